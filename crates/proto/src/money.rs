@@ -1,0 +1,82 @@
+//! Amounts of money: integers of 1e-8 USD, written as decimal text.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::serde_as_string;
+use crate::text::Invalid;
+
+const DECIMALS: usize = 8;
+const UNITS_PER_DOLLAR: u64 = 100_000_000;
+
+/// A non-negative amount that fits a signed 64-bit database column.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Usd(u64);
+
+serde_as_string!(Usd);
+
+impl Usd {
+    /// No money.
+    pub const ZERO: Usd = Usd(0);
+
+    /// The amount of so many units of 1e-8 USD, if it fits.
+    pub fn from_units(units: u128) -> Option<Usd> {
+        i64::try_from(units).ok().map(|units| Usd(units.unsigned_abs()))
+    }
+
+    /// The amount in units of 1e-8 USD.
+    pub const fn units(self) -> u64 {
+        self.0
+    }
+}
+
+impl FromStr for Usd {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let invalid = |why: &str| Invalid(format!("`{text}` is not an amount in USD: {why}"));
+        let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
+        let mut digits = whole.bytes().chain(fraction.bytes()).peekable();
+        if digits.peek().is_none() || !digits.all(|b| b.is_ascii_digit()) {
+            return Err(invalid("write digits and at most one point, such as 0.50"));
+        }
+        if fraction.len() > DECIMALS {
+            return Err(invalid("it has more than 8 decimals"));
+        }
+        let units = format!("{whole}{fraction:0<DECIMALS$}").parse().ok();
+        units.and_then(Usd::from_units).ok_or_else(|| invalid("it is too large"))
+    }
+}
+
+impl fmt::Display for Usd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fraction = format!("{:0DECIMALS$}", self.0 % UNITS_PER_DOLLAR);
+        f.pad(&format!("{}.{:0<2}", self.0 / UNITS_PER_DOLLAR, fraction.trim_end_matches('0')))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_are_exact() {
+        for (text, units, shown) in [
+            (".5", 50_000_000, "0.50"),
+            ("1.", 100_000_000, "1.00"),
+            (" 0.00000001 ", 1, "0.00000001"),
+            ("92233720368.54775807", i64::MAX as u64, "92233720368.54775807"),
+        ] {
+            let amount: Usd = text.parse().unwrap();
+            assert_eq!((amount.units(), amount.to_string().as_str()), (units, shown));
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused() {
+        for text in ["", ".", "-1", "+1", "1e3", "$1", "0,5", "1.2.3", "0.000000001", "92233720368.54775808"]
+        {
+            assert!(text.parse::<Usd>().is_err(), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! The one table of reason codes, and the error that carries one.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A refusal or failure: a stable code, what happened, and what to do next.
+///
+/// The texts may quote outside input. Whoever prints them escapes them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// The code that scripts match on.
+    pub reason: Reason,
+    /// What happened, naming the cause.
+    pub message: String,
+    /// The next step.
+    pub hint: Cow<'static, str>,
+}
+
+/// The result of anything that a user can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// Replaces the table's general next step with one that fits this case.
+    #[must_use]
+    pub fn hint(mut self, hint: impl Into<Cow<'static, str>>) -> Self {
+        self.hint = hint.into();
+        self
+    }
+}
+
+/// Turns a library's error into ours, saying what was being attempted.
+pub trait Because<T> {
+    /// Gives the error a reason, and the message "`attempt`: cause".
+    fn because(self, reason: Reason, attempt: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: fmt::Display> Because<T> for Result<T, E> {
+    fn because(self, reason: Reason, attempt: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| reason.error(format!("{attempt}: {cause}")))
+    }
+}
+
+macro_rules! reasons {
+    ($($variant:ident $code:literal $sentence:literal $next:literal)*) => {
+        /// Why something was refused or failed. A code never changes its meaning.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Reason {
+            $(#[doc = $sentence] #[serde(rename = $code)] $variant,)*
+        }
+
+        impl Reason {
+            /// Every reason, in the manual's order.
+            pub const ALL: &[Reason] = &[$(Reason::$variant),*];
+
+            /// The stable code.
+            pub const fn code(self) -> &'static str {
+                match self { $(Reason::$variant => $code,)* }
+            }
+
+            /// What the code means, in one sentence.
+            pub const fn sentence(self) -> &'static str {
+                match self { $(Reason::$variant => $sentence,)* }
+            }
+
+            /// What the user can do about it.
+            pub const fn next_step(self) -> &'static str {
+                match self { $(Reason::$variant => $next,)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    Usage "usage"
+        "The command line is not valid."
+        "See `proxenos help`."
+    FileUnreadable "file_unreadable"
+        "A file could not be read."
+        "Check its path and permissions."
+    FileUnwritable "file_unwritable"
+        "A file could not be written."
+        "Check its path, its permissions and the free space."
+    AlreadyExists "already_exists"
+        "The name is taken, and nothing was overwritten."
+        "Choose another name, or move the old one away."
+    FormatTooNew "format_too_new"
+        "The data was written by a newer Proxenos."
+        "Upgrade Proxenos."
+
+    AgentfileInvalid "agentfile_invalid"
+        "The Agentfile has an error."
+        "Correct the line shown, then check with `proxenos validate`."
+    AgentfileUnconfirmed "agentfile_unconfirmed"
+        "An Agentfile was found, but its content has not been confirmed."
+        "Read it and run `proxenos validate --trust`, or ignore it with `--no-file`."
+    NotEnforceable "not_enforceable"
+        "The policy declares something that this version cannot enforce."
+        "Remove the field named."
+    CommandMissing "command_missing"
+        "No command was given."
+        "Put one after `--`, or set `sandbox.command`."
+    CredentialMissing "credential_missing"
+        "A declared variable is unset or empty on the host."
+        "Export it, or remove it from the policy."
+
+    SandboxUnavailable "sandbox_unavailable"
+        "This machine cannot make a sandbox."
+        "Use Linux 5.14 or later, with unprivileged user namespaces allowed."
+    SandboxFailed "sandbox_failed"
+        "A step of setting up or watching the sandbox failed."
+        "The message names the step and the system's error."
+    IsolationTooWeak "isolation_too_weak"
+        "The policy needs stronger isolation than the backend gives."
+        "Lower `sandbox.isolation`, or drop the capabilities that raise it."
+    PathRefused "path_refused"
+        "A path cannot be shared with the sandbox."
+        "Name an existing, narrower path with `--read` or `--write`."
+    ProgramNotFound "program_not_found"
+        "The program could not be started inside the sandbox."
+        "Check its name. If it is outside the project and `PATH`, share it with `--read`."
+    PortUnavailable "port_unavailable"
+        "A port could not be published on the host."
+        "Free the port, or publish another."
+
+    TimeLimit "time_limit"
+        "The run reached its time limit."
+        "Raise `--timeout` or `limits.max_duration_seconds`."
+    MemoryLimit "memory_limit"
+        "The run reached its memory limit."
+        "Raise `sandbox.memory_mb`."
+    ProcessLimit "process_limit"
+        "The run reached its limit of processes and threads."
+        "Raise `sandbox.max_processes`."
+    ProtectionLost "protection_lost"
+        "A denied or read-only path was created or replaced during the run."
+        "Start the run again, and leave that path alone while it lasts."
+    Stopped "stopped_by_user"
+        "The operator stopped the run."
+        "Nothing to do."
+    Interrupted "interrupted"
+        "The supervisor ended before it could record the run's end."
+        "See what the run did with `proxenos audit --run RUN`."
+    RunNotFound "run_not_found"
+        "No single run matches."
+        "List the runs with `proxenos ps`."
+    RunNotActive "run_not_active"
+        "The run has already ended."
+        "List the runs with `proxenos ps`."
+
+    EgressNone "egress_none"
+        "The policy allows no network at all."
+        "Change `sandbox.network.egress`."
+    HostNotAllowed "host_not_allowed"
+        "The host is not in the policy."
+        "Add it with `--allow HOST`."
+    PortNotAllowed "port_not_allowed"
+        "The host is allowed, but not on this port."
+        "Add it with `--allow HOST:PORT`."
+    UdpNotAllowed "udp_not_allowed"
+        "UDP does not leave the sandbox."
+        "Use TCP, and the sandbox's own resolver."
+    InternalAddress "internal_address"
+        "The name leads to a private, loopback or link-local address."
+        "If that is intended, add `--allow-internal HOST`."
+    SniMismatch "sni_mismatch"
+        "A connection to port 443 did not open with a TLS hello for the host that it dialled."
+        "Dial the name that the TLS client asks for."
+    HostMismatch "host_mismatch"
+        "A request to port 80 was not plain HTTP for the host that it dialled."
+        "Dial the name that is in the `Host` header."
+    GateFull "gate_full"
+        "The run has too many open connections, or has looked up too many names."
+        "Close idle connections, or split the work over several runs."
+    UpstreamUnreachable "upstream_unreachable"
+        "An allowed host could not be resolved or reached."
+        "Check the host from outside the sandbox."
+    ProxyFailed "proxy_failed"
+        "The host's proxy is misconfigured, unreachable, or refused the connection."
+        "Check `HTTPS_PROXY` and `NO_PROXY`."
+
+    StoreUnavailable "store_unavailable"
+        "The store could not be read or written, so nothing was done."
+        "Check the permissions and free space of `PROXENOS_HOME`."
+    IdentityNotFound "identity_not_found"
+        "There is no such identity in this home."
+        "See `proxenos identity list`."
+    IdentityMismatch "identity_mismatch"
+        "The identity is not the one that the Agentfile names."
+        "Import its key with `proxenos identity import --constle`, or correct `identity`."
+    KeyUnusable "key_unusable"
+        "A private key is missing, damaged, or readable by other users."
+        "Restore the key file, with mode 0600."
+    HistoryInvalid "history_invalid"
+        "A key history does not verify."
+        "Get a fresh copy from its owner."
+
+    RecordMalformed "record_malformed"
+        "A line of the journal is not a record."
+        "Do not rely on this copy; get another from its signer."
+    RecordAltered "record_altered"
+        "A record was changed after it was written."
+        "Do not rely on this copy; get another from its signer."
+    RecordMissing "record_missing"
+        "A record was removed."
+        "Do not rely on this copy; get another from its signer."
+    RecordReordered "record_reordered"
+        "A record is repeated or out of order."
+        "Do not rely on this copy; get another from its signer."
+    JournalCut "journal_cut"
+        "The journal ends early."
+        "Do not rely on this copy; get another from its signer."
+    SignatureInvalid "signature_invalid"
+        "A signature does not verify."
+        "Do not rely on this copy; get another from its signer."
+    SignerMismatch "signer_mismatch"
+        "The signer is not the expected one."
+        "Check the DID with its owner."
+    HeadMismatch "head_mismatch"
+        "The journal does not extend the checkpoint that was kept."
+        "It was rolled back or forked. Keep both files as evidence."
+    ApprovalUnproven "approval_unproven"
+        "A recorded approval is not backed by its evidence."
+        "Do not rely on this approval."
+    JournalDamaged "journal_damaged"
+        "The stored journal does not match its signed checkpoint, so nothing more is added to it."
+        "Find the place with `proxenos audit verify`, and go on under another identity."
+}
+
+impl Reason {
+    /// An error with this reason and its general next step.
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { reason: self, message: message.into(), hint: self.next_step().into() }
+    }
+}
+
+impl From<Reason> for Error {
+    fn from(reason: Reason) -> Self {
+        reason.error(reason.sentence())
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.code())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn codes_are_distinct_snake_case_words() {
+        let codes: HashSet<_> = Reason::ALL.iter().map(|reason| reason.code()).collect();
+        assert_eq!(codes.len(), Reason::ALL.len());
+        assert!(codes.iter().all(|code| code.bytes().all(|b| b.is_ascii_lowercase() || b == b'_')));
+    }
+}

@@ -1,0 +1,2 @@
+//! The `proxenos` command.
+fn main() {}
