@@ -1,0 +1,137 @@
+//! What the command line adds to an Agentfile.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use proxenos_proto::name::Name;
+use proxenos_proto::{Reason, Result};
+
+use crate::address::{HostRule, Publish, Redirect};
+use crate::credential::{Credential, VariableName};
+use crate::network::Egress;
+use crate::policy::{Dialect, MAX_SECONDS, Policy};
+use crate::sandbox::{MAX_MB, is_glob};
+
+/// The operator's own words. They grant on top of a file in either dialect.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Flags {
+    /// Replaces the file's command, unless empty.
+    pub command: Vec<String>,
+    /// More allowed hosts.
+    pub allow: Vec<HostRule>,
+    /// More hosts that may be internal.
+    pub allow_internal: Vec<HostRule>,
+    /// More redirects. Each replaces an earlier one from the same target.
+    pub connect_to: Vec<Redirect>,
+    /// More published ports. Each replaces an earlier one on the same port of the host.
+    pub publish: Vec<Publish>,
+    /// More read-only paths, absolute.
+    pub read: Vec<PathBuf>,
+    /// More writable paths, absolute.
+    pub write: Vec<PathBuf>,
+    /// More hidden paths, absolute.
+    pub deny: Vec<PathBuf>,
+    /// Replaces the file's named home.
+    pub home: Option<Name>,
+    /// Variables to pass in. One that the file already declares stays as declared.
+    pub env: Vec<VariableName>,
+    /// A time limit. The lower of this and the file's holds.
+    pub timeout: Option<Duration>,
+    /// A memory limit in MiB. The lower of this and the file's holds.
+    pub memory_mb: Option<u64>,
+}
+
+impl Policy {
+    /// Adds the flags. After an error the policy is as it was.
+    pub fn add(&mut self, flags: Flags) -> Result<()> {
+        flags.check(self.sandbox.network.egress)?;
+        let stale = self.network_warnings();
+        self.warnings.retain(|warning| !stale.contains(warning));
+
+        let sandbox = &mut self.sandbox;
+        if !flags.command.is_empty() {
+            sandbox.command = flags.command;
+        }
+        sandbox.home = flags.home.or(sandbox.home.take());
+        sandbox.memory_mb = sandbox.memory_mb.into_iter().chain(flags.memory_mb).min();
+        self.time_limit = self.time_limit.into_iter().chain(flags.timeout).min();
+
+        add_new(&mut sandbox.filesystem.read, flags.read);
+        add_new(&mut sandbox.filesystem.write, flags.write);
+        add_new(&mut sandbox.filesystem.deny, flags.deny);
+
+        let network = &mut sandbox.network;
+        for rule in flags.allow {
+            // Repeating an entry of a Constle file is not idle: the flag may reach an internal address.
+            if !network.allowed_hosts.iter().skip(network.public_only).any(|known| *known == rule) {
+                network.allowed_hosts.push(rule);
+            }
+        }
+        add_new(&mut network.allow_internal, flags.allow_internal);
+        for redirect in flags.connect_to {
+            network.connect_to.retain(|earlier| !earlier.applies_to(&redirect.from));
+            network.connect_to.push(redirect);
+        }
+        for publish in flags.publish {
+            network.publish.retain(|earlier| earlier.host != publish.host);
+            network.publish.push(publish);
+        }
+
+        for name in flags.env.iter().map(VariableName::as_str) {
+            if !self.credentials.iter().any(|credential| credential.name == name) {
+                self.credentials.push(Credential {
+                    name: name.into(),
+                    secret_ref: name.into(),
+                    hosts: Vec::new(),
+                });
+            }
+        }
+        self.warnings.extend(self.network_warnings());
+        Ok(())
+    }
+}
+
+impl Flags {
+    fn check(&self, egress: Egress) -> Result<()> {
+        let refuse = |message: String, hint: &'static str| Err(Reason::Usage.error(message).hint(hint));
+        if let (Egress::None, Some(rule)) = (egress, self.allow.iter().chain(&self.allow_internal).next()) {
+            return Err(
+                Reason::EgressNone.error(format!("cannot allow {rule}: the Agentfile has `egress: none`"))
+            );
+        }
+        if let Some(name) = self.env.iter().find(|name| name.is_reserved(Dialect::Proxenos)) {
+            return refuse(
+                format!("`{name}` is reserved for the sandbox's own use"),
+                "Leave out that `--env`.",
+            );
+        }
+        // A bracket further up is more likely part of the working directory's real name.
+        let is_pattern = |path: &&PathBuf| {
+            path.to_string_lossy().contains(['*', '?'])
+                || path.file_name().is_some_and(|name| is_glob(&name.to_string_lossy()))
+        };
+        if let Some(path) = self.deny.iter().find(is_pattern) {
+            let message = format!("`{}` is a pattern, and `--deny` takes exact paths", path.display());
+            return refuse(message, "Deny each file, or the directory that holds them.");
+        }
+        if self.timeout.is_some_and(|timeout| timeout.is_zero() || timeout.as_secs() > MAX_SECONDS) {
+            let message = format!("a time limit is above 0 and at most {MAX_SECONDS} seconds");
+            return refuse(message, "Leave the flag out to add no limit.");
+        }
+        if self.memory_mb.is_some_and(|mb| !(1..=MAX_MB).contains(&mb)) {
+            return refuse(
+                format!("a memory limit is from 1 to {MAX_MB} MiB"),
+                "Leave the flag out to add no limit.",
+            );
+        }
+        Ok(())
+    }
+}
+
+fn add_new<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
+    for item in more {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}

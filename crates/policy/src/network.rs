@@ -1,0 +1,89 @@
+//! Where a sandbox may connect.
+
+use proxenos_proto::Reason;
+use proxenos_proto::host::{Domain, Host, Target};
+
+use crate::address::{HostRule, Publish, Redirect, WEB_PORTS, canonical};
+use crate::keywords;
+
+/// A sandbox's network policy. The default allows nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Network {
+    /// How much may leave at all.
+    pub egress: Egress,
+    /// The allowlist. An address or `localhost` in it may be internal; a name may not.
+    pub allowed_hosts: Vec<HostRule>,
+    /// How many leading `allowed_hosts` come from a Constle file, and so are never internal.
+    pub public_only: usize,
+    /// Hosts that are allowed, and may lead to an internal address.
+    pub allow_internal: Vec<HostRule>,
+    /// Allowed targets that are dialled elsewhere. These grant nothing.
+    pub connect_to: Vec<Redirect>,
+    /// Servers inside that the host can reach.
+    pub publish: Vec<Publish>,
+}
+
+keywords! {
+    /// How much may leave a sandbox.
+    #[derive(Default)]
+    pub enum Egress {
+        /// Nothing.
+        None = "none",
+        /// What the rules name.
+        #[default]
+        Restricted = "restricted",
+        /// Any public host on ports 80 and 443, and what the rules name.
+        Open = "open",
+    }
+}
+
+/// How to make an allowed connection.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    /// What to dial, after `connect_to`. `localhost` is given as `127.0.0.1`.
+    pub dial: Target,
+    /// Whether it may lead to an internal address.
+    pub internal: bool,
+}
+
+impl Network {
+    /// Every rule that grants something.
+    pub fn rules(&self) -> impl Iterator<Item = &HostRule> {
+        self.allowed_hosts.iter().chain(&self.allow_internal).filter(|_| self.egress != Egress::None)
+    }
+
+    /// Whether `name` is allowed on some port, and so may get an address inside.
+    pub fn knows(&self, name: &Domain) -> Result<(), Reason> {
+        self.admits(&Host::Name(name.clone()))
+    }
+
+    /// Decides a connection to `target`.
+    pub fn route(&self, target: &Target) -> Result<Route, Reason> {
+        self.admits(&target.host)?;
+        let is_open = self.egress == Egress::Open && WEB_PORTS.contains(&target.port);
+        if !is_open && !self.rules().any(|rule| rule.allows(target)) {
+            return Err(Reason::PortNotAllowed);
+        }
+        let redirect = self.connect_to.iter().find(|redirect| redirect.applies_to(target));
+        let dial = redirect.map_or(target, |redirect| &redirect.to);
+        Ok(Route {
+            dial: Target { host: canonical(&dial.host).clone(), port: dial.port },
+            internal: redirect.is_some() || self.names_as_internal(target),
+        })
+    }
+
+    fn admits(&self, host: &Host) -> Result<(), Reason> {
+        match self.egress {
+            Egress::None => Err(Reason::EgressNone),
+            Egress::Restricted if !self.rules().any(|rule| rule.covers(host)) => Err(Reason::HostNotAllowed),
+            Egress::Restricted | Egress::Open => Ok(()),
+        }
+    }
+
+    /// Whoever lists an address knows where it leads. Where a name leads is up to its DNS.
+    fn names_as_internal(&self, target: &Target) -> bool {
+        let is_address = matches!(canonical(&target.host), Host::Ip(_));
+        let addresses = self.allowed_hosts.iter().skip(self.public_only).filter(|_| is_address);
+        addresses.chain(&self.allow_internal).any(|rule| rule.allows(target))
+    }
+}

@@ -1,0 +1,93 @@
+//! Everything that a run may do.
+
+use std::time::Duration;
+
+use proxenos_proto::name::Name;
+
+use crate::credential::Credential;
+use crate::gates::{HumanGates, McpServer, Model, Spending};
+use crate::keywords;
+use crate::sandbox::Sandbox;
+
+/// The longest duration whose nanoseconds fit an `i64`: 292 years, which any clock can add.
+pub(crate) const MAX_SECONDS: u64 = i64::MAX as u64 / 1_000_000_000;
+
+/// A checked Agentfile with its defaults applied. The default is the policy of a run with no file.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// Whose format the file is in.
+    pub dialect: Dialect,
+    /// Who the agent is.
+    pub identity: Identity,
+    /// The agent's sandbox.
+    pub sandbox: Sandbox,
+    /// The variables that the agent gets.
+    pub credentials: Vec<Credential>,
+    /// How long the run may last.
+    pub time_limit: Option<Duration>,
+    /// The model APIs, at most one for each provider.
+    pub models: Vec<Model>,
+    /// The tool servers.
+    pub mcp_servers: Vec<McpServer>,
+    /// The approvals, unless there are none or they are turned off.
+    pub human_gates: Option<HumanGates>,
+    /// The caps on spending.
+    pub spending: Spending,
+    /// What may not work as the author expects. These quote the file, so escape them.
+    pub warnings: Vec<String>,
+    /// Declared fields that have no checked form here.
+    pub(crate) shape_only: Vec<&'static str>,
+}
+
+keywords! {
+    /// The format of an Agentfile, written as its `apiVersion`.
+    #[derive(Default)]
+    pub enum Dialect {
+        /// Our own.
+        #[default]
+        Proxenos = "proxenos/v1",
+        /// Constle's, with Constle's defaults.
+        Constle = "constle.dev/v1alpha1",
+    }
+}
+
+/// The identity that a file asks for.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Identity {
+    /// Its local name.
+    pub name: Option<Name>,
+    /// The `did:key` or `did:proxenos` that it must have.
+    pub did: Option<String>,
+    /// Who answers for it.
+    pub owner: Option<String>,
+}
+
+impl Policy {
+    /// The dotted names of declared fields that nothing enforces yet. A run must refuse to start on any.
+    pub fn unenforced(&self) -> Vec<&'static str> {
+        let checked = [
+            ("sandbox.image", self.sandbox.image.is_some()),
+            ("credentials[].hosts", self.credentials.iter().any(|credential| !credential.hosts.is_empty())),
+            ("models", !self.models.is_empty()),
+            ("mcp.servers", !self.mcp_servers.is_empty()),
+            ("human_gates", self.human_gates.is_some()),
+            ("spending", self.spending.is_capped()),
+        ];
+        let declared = checked.into_iter().filter_map(|(field, is_declared)| is_declared.then_some(field));
+        declared.chain(self.shape_only.iter().copied()).collect()
+    }
+
+    /// The warnings that depend on which hosts are allowed, and so change with flags.
+    pub(crate) fn network_warnings(&self) -> Vec<String> {
+        let network = &self.sandbox.network;
+        let idle = network.connect_to.iter().filter(|redirect| network.route(&redirect.from).is_err());
+        let mut warnings: Vec<_> = idle
+            .map(|redirect| format!("`connect_to` has no effect on {}, which is not allowed", redirect.from))
+            .collect();
+        if self.dialect == Dialect::Constle && self.spending.is_capped() && network.rules().next().is_some() {
+            warnings
+                .push("what the agent spends at its allowed hosts does not count towards `spending`".into());
+        }
+        warnings
+    }
+}

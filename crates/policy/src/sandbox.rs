@@ -1,0 +1,90 @@
+//! What runs in a sandbox, and within which walls.
+
+use std::path::PathBuf;
+
+use proxenos_proto::name::Name;
+
+use crate::keywords;
+use crate::network::Network;
+
+/// The largest size whose bytes still fit the kernel's signed 64-bit counters.
+pub(crate) const MAX_MB: u64 = i64::MAX as u64 >> 20;
+
+/// One sandbox: the agent's, or a stdio server's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sandbox {
+    /// The program and its arguments. Empty if nothing has named one.
+    pub command: Vec<String>,
+    /// The image to run, instead of the host's programs.
+    pub image: Option<String>,
+    /// The private home that persists between runs.
+    pub home: Option<Name>,
+    /// The weakest isolation that will do: the declared one, else what the capabilities need.
+    pub isolation: Isolation,
+    /// The memory limit in MiB. Its bytes fit an `i64`.
+    pub memory_mb: Option<u64>,
+    /// The size of the scratch space in MiB. Its bytes fit an `i64`.
+    pub disk_mb: u64,
+    /// The limit on processes and threads.
+    pub max_processes: u32,
+    /// The host's files that are shared.
+    pub filesystem: Filesystem,
+    /// Where it may connect.
+    pub network: Network,
+}
+
+/// The host's files that a sandbox sees. Paths are absolute, and may hold `..` and symbolic links.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Filesystem {
+    /// Whether the working directory is shared, writable, without being listed.
+    pub workdir: bool,
+    /// Shared and writable.
+    pub write: Vec<PathBuf>,
+    /// Shared and read-only.
+    pub read: Vec<PathBuf>,
+    /// Hidden, even within a shared path.
+    pub deny: Vec<PathBuf>,
+}
+
+keywords! {
+    /// How strongly a sandbox is set apart from the host, weakest first.
+    #[derive(Default)]
+    pub enum Isolation {
+        /// No demand.
+        #[default]
+        None = "none",
+        /// Its own processes and files.
+        Process = "process",
+        /// Its own network as well.
+        Network = "network",
+        /// Its own kernel.
+        Kernel = "kernel",
+    }
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        Sandbox {
+            command: Vec::new(),
+            image: None,
+            home: None,
+            isolation: Isolation::None,
+            memory_mb: None,
+            disk_mb: 2048,
+            max_processes: 4096,
+            filesystem: Filesystem::default(),
+            network: Network::default(),
+        }
+    }
+}
+
+impl Default for Filesystem {
+    fn default() -> Self {
+        Filesystem { workdir: true, write: Vec::new(), read: Vec::new(), deny: Vec::new() }
+    }
+}
+
+/// Whether a shell would take `path` as a pattern. Taken literally, it would deny nothing.
+pub(crate) fn is_glob(path: &str) -> bool {
+    path.contains(['*', '?', '[', '{'])
+}
