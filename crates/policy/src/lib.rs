@@ -1,13 +1,16 @@
 //! The Agentfile, and the decisions that follow from it. No I/O, no clock.
 
 mod address;
+mod check;
 mod credential;
+mod file;
 mod flags;
 mod gates;
 mod network;
 mod policy;
 mod problem;
 mod sandbox;
+mod yaml;
 
 use std::path::PathBuf;
 
@@ -41,14 +44,23 @@ pub struct Origin {
 }
 
 /// Reads an Agentfile in either dialect.
-pub fn parse(_bytes: &[u8], origin: &Origin) -> Result<Policy, Problems> {
-    let problem = Problem::at(problem::Place::START, "Agentfiles are not read yet", "Use flags.");
-    Err(Problems::new(&origin.name, "", vec![problem]))
+pub fn parse(bytes: &[u8], origin: &Origin) -> Result<Policy, Problems> {
+    let text = yaml::decode(bytes).map_err(|problem| Problems::new(&origin.name, "", vec![problem]))?;
+    let read = || {
+        let root = yaml::load(&text).map_err(|problem| vec![problem])?;
+        let (dialect, file) = file::read(&root)?;
+        check::policy(dialect, file, origin)
+    };
+    read().map_err(|problems| Problems::new(&origin.name, &text, problems))
 }
 
 /// The Agentfile's JSON Schema, for editors.
 pub fn schema() -> serde_json::Value {
-    serde_json::Value::Bool(true)
+    // Draft 7 is the newest that the common YAML editors understand in full.
+    schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<file::Agentfile>()
+        .into()
 }
 
 /// Defines an enum whose values are written as fixed words.
@@ -59,7 +71,7 @@ macro_rules! keywords {
         $vis enum $name { $($(#[$each])* $variant,)+ }
 
         impl $name {
-            const WORDS: &[&str] = &[$($word),+];
+            pub(crate) const WORDS: &[&str] = &[$($word),+];
         }
 
         impl std::str::FromStr for $name {

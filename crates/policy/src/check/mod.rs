@@ -1,0 +1,154 @@
+//! From a well-formed file to a policy: defaults, ranges, and the rules between fields.
+
+mod constle;
+mod gates;
+mod sandbox;
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::hash::Hash;
+use std::time::Duration;
+
+use proxenos_proto::key::DidKey;
+
+use crate::file::scalar::Integer;
+use crate::file::shape::At;
+use crate::file::{self, Agentfile};
+use crate::policy::MAX_SECONDS;
+use crate::problem::{MAX_PROBLEMS, Place, Problem};
+use crate::{Credential, Dialect, Identity, Origin, Policy};
+
+/// Gives the policy, or everything that is wrong with the file.
+pub(crate) fn policy(dialect: Dialect, file: At<Agentfile>, origin: &Origin) -> Result<Policy, Vec<Problem>> {
+    let mut check = Check { dialect, origin, problems: Vec::new(), warnings: Vec::new() };
+    if check.is_constle() {
+        check.constle_rules(&file);
+        check.constle_differences(&file);
+    }
+    let file = file.value;
+    let shape_only = check.shape_only(&file);
+    let mcp_servers = check.servers(file.mcp.servers);
+    let mut policy = Policy {
+        dialect,
+        identity: check.identity(file.identity.value),
+        sandbox: check.sandbox(file.sandbox, &file.capabilities),
+        credentials: check.credentials(file.credentials),
+        time_limit: check.seconds(file.limits.max_duration_seconds),
+        models: check.models(file.models),
+        human_gates: check.human_gates(file.human_gates, &mcp_servers),
+        mcp_servers,
+        spending: check.spending(file.spending),
+        warnings: check.warnings,
+        shape_only,
+    };
+    policy.warnings.extend(policy.network_warnings());
+    if check.problems.is_empty() { Ok(policy) } else { Err(check.problems) }
+}
+
+/// One pass over a file. After a problem it goes on with a stand-in value, which is never used.
+struct Check<'a> {
+    dialect: Dialect,
+    origin: &'a Origin,
+    problems: Vec<Problem>,
+    warnings: Vec<String>,
+}
+
+impl Check<'_> {
+    fn identity(&mut self, identity: file::Identity) -> Identity {
+        if let Some(did) = &identity.did {
+            let is_base32 =
+                |id: &str| id.len() == 52 && id.bytes().all(|b| matches!(b, b'a'..=b'z' | b'2'..=b'7'));
+            let why = match did.strip_prefix("did:proxenos:").filter(|_| !self.is_constle()) {
+                Some(id) if is_base32(id) => None,
+                Some(_) => Some(format!("`{}` does not end in 52 lower-case base32 characters", did.value)),
+                None => did.parse::<DidKey>().err().map(|invalid| invalid.0),
+            };
+            if let Some(why) = why {
+                self.fail(did.place, why, "Copy it from `proxenos identity show`.");
+            }
+        }
+        Identity {
+            name: identity.name,
+            did: identity.did.map(|did| did.value),
+            owner: identity.owner.filter(|owner| !owner.is_empty()),
+        }
+    }
+
+    fn credentials(&mut self, credentials: Vec<file::Credential>) -> Vec<Credential> {
+        let names = credentials.iter().map(|credential| &credential.name);
+        self.unique("credential", names.map(|name| (name.place, name.as_str().to_ascii_uppercase())));
+        let check = |file::Credential { name, secret_ref, hosts }| {
+            if name.is_reserved(self.dialect) {
+                let message = format!("`{}` is reserved for the sandbox's own use", name.value);
+                self.fail(
+                    name.place,
+                    message,
+                    "Choose another `name`, and give this one as its `secret_ref`.",
+                );
+            }
+            let secret_ref = secret_ref.as_ref().unwrap_or(&name).to_string();
+            Credential { name: name.to_string(), secret_ref, hosts }
+        };
+        credentials.into_iter().map(check).collect()
+    }
+
+    /// Names the declared fields that the policy has no place for.
+    fn shape_only(&mut self, file: &Agentfile) -> Vec<&'static str> {
+        if let Some(level) = file.compliance.audit_log_level.as_ref().filter(|level| *level != "standard") {
+            self.warn(format!(
+                "`audit_log_level: {level}` has no effect: the journal always records the same"
+            ));
+        }
+        let fields = [
+            ("sandbox.network.rules", file.sandbox.network.rules.0),
+            ("a2a", file.a2a.listen.is_some() || !file.a2a.peers.is_empty()),
+            ("delegation", file.delegation.0),
+            ("inbound", file.inbound.0),
+            ("skills", file.skills.0),
+            ("compliance.geo_restrictions", file.compliance.geo_restrictions.0 && !self.is_constle()),
+        ];
+        fields.into_iter().filter_map(|(field, is_declared)| is_declared.then_some(field)).collect()
+    }
+
+    /// A number up to `max`. Zero asks for the default, as in Constle.
+    fn count<T: TryFrom<i64>>(&mut self, number: Option<At<Integer>>, max: u64) -> Option<T> {
+        let At { place, value: Integer(number) } = number.filter(|number| number.0 != 0)?;
+        if !u64::try_from(number).is_ok_and(|number| number <= max) {
+            let hint = format!("Write a number from 1 to {max}, or leave the key out.");
+            self.fail(place, format!("{number} is out of range"), hint);
+        }
+        number.try_into().ok()
+    }
+
+    fn seconds(&mut self, number: Option<At<Integer>>) -> Option<Duration> {
+        self.count(number, MAX_SECONDS).map(Duration::from_secs)
+    }
+
+    fn unique<K: Hash + Eq + Display>(&mut self, what: &str, keys: impl Iterator<Item = (Place, K)>) {
+        let mut seen = HashSet::new();
+        for (place, key) in keys {
+            if let Some(key) = seen.replace(key) {
+                let message = format!("the {what} `{key}` is declared twice");
+                self.fail(place, message, "Remove one of the two, or change it.");
+            }
+        }
+    }
+
+    fn is_constle(&self) -> bool {
+        self.dialect == Dialect::Constle
+    }
+
+    fn fail(&mut self, place: Place, message: impl Into<String>, hint: impl Into<String>) {
+        if self.problems.len() < MAX_PROBLEMS {
+            self.problems.push(Problem::at(place, message, hint));
+        }
+    }
+
+    fn warn(&mut self, warning: impl Into<String>) {
+        self.warnings.push(warning.into());
+    }
+}
+
+fn values<T>(placed: Vec<At<T>>) -> Vec<T> {
+    placed.into_iter().map(|at| at.value).collect()
+}
