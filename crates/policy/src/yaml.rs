@@ -198,7 +198,7 @@ fn is_harmless(tag: &Tag) -> bool {
 
 fn syntax_problem(error: &ScanError, text: &str) -> Problem {
     let place = place_of(error.marker());
-    if matches!(error.kind(), ErrorKind::RecursionLimitExceeded { .. }) {
+    if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
         return too_deep(place);
     }
     let line = text.lines().nth(place.line - 1).unwrap_or_default();

@@ -152,7 +152,9 @@ impl<K: Shape, V: Shape> Shape for Map<K, V> {
         let Value::Map(entries) = &node.value else {
             return reader.mismatch(node, "a mapping", "Write `key: value` on each line.");
         };
-        let present = entries.iter().filter(|entry| !matches!(entry.node.value, Value::Null));
+        // In our dialect nothing is dropped: a `connect_to` with no value would dial the real host.
+        let keeps_null = reader.dialect == Dialect::Proxenos;
+        let present = entries.iter().filter(|entry| keeps_null || !matches!(entry.node.value, Value::Null));
         let pairs = present.map(|entry| {
             let key = Node { place: entry.place, value: Value::Text(entry.key.clone()) };
             At::read(&key, reader).zip(V::read(&entry.node, reader))
