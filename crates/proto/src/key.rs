@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+pub use ed25519_dalek::SigningKey;
 use ed25519_dalek::{Signature, VerifyingKey};
 
 use crate::serde_as_string;

@@ -1,0 +1,238 @@
+//! A key history with pre-rotation: each event names a key, and commits to the hash of the next.
+
+use data_encoding::BASE64;
+use ed25519_dalek::Signer;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::identity::{AgentId, Did};
+use crate::key::{DidKey, SigningKey};
+use crate::merkle::Hash;
+use crate::{Because, Reason, Result, version};
+
+/// The most events that a history may have.
+pub const MAX_EVENTS: usize = 1000;
+const EVENT_LABEL: &[u8] = b"proxenos/key-event/v1\n";
+const NEXT_LABEL: &[u8] = b"proxenos/next-key/v1\n";
+
+/// A history that has been verified. It has at least one event.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct History {
+    signed: Vec<SignedEvent>,
+    #[serde(skip)]
+    events: Vec<KeyEvent>,
+}
+
+/// An event as it is kept and sent: its exact text, and its own key's signature.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignedEvent {
+    event: String,
+    sig: String,
+}
+
+/// One step of a history.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct KeyEvent {
+    pub v: u32,
+    pub index: usize,
+    pub kind: Kind,
+    pub time: Timestamp,
+    pub key: DidKey,
+    pub next: Hash,
+    pub prev: Hash,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub head: Option<Anchor>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Inception,
+    Rotation,
+    /// A rotation that also declares the old key stolen.
+    Recovery,
+}
+
+/// The journal as it stood when a key was replaced. The old key vouches for nothing later.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Anchor {
+    pub epoch: u32,
+    pub size: u64,
+    pub root: Hash,
+}
+
+impl History {
+    /// Starts an identity that signs with `key`, which only `next` can replace.
+    pub fn begin(key: &SigningKey, next: DidKey, time: Timestamp) -> History {
+        let event = KeyEvent {
+            v: version::CURRENT,
+            index: 0,
+            kind: Kind::Inception,
+            time,
+            key: key.verifying_key().into(),
+            next: commitment(next),
+            prev: Hash::ZERO,
+            head: None,
+        };
+        History { signed: vec![event.sign(key)], events: vec![event] }
+    }
+
+    /// Checks every signature and every link.
+    pub fn verify(signed: Vec<SignedEvent>) -> Result<History> {
+        if !(1..=MAX_EVENTS).contains(&signed.len()) {
+            return Err(Reason::HistoryInvalid.error(format!("a key history has 1 to {MAX_EVENTS} events")));
+        }
+        let mut history = History { signed: Vec::new(), events: Vec::new() };
+        for next in signed {
+            let place = format!("key event {}", history.events.len());
+            version::refuse_newer(next.event.as_bytes(), &place)?;
+            let event = serde_json::from_str(&next.event).because(Reason::HistoryInvalid, &place)?;
+            history.admits(&event, &next).because(Reason::HistoryInvalid, &place)?;
+            history.signed.push(next);
+            history.events.push(event);
+        }
+        Ok(history)
+    }
+
+    /// The identity's id.
+    pub fn id(&self) -> AgentId {
+        AgentId(self.signed[0].hash())
+    }
+
+    /// The key that signs now.
+    pub fn key(&self) -> DidKey {
+        self.events[self.events.len() - 1].key
+    }
+
+    /// Whether `did` is the id, or a present or past key.
+    pub fn is_named_by(&self, did: Did) -> bool {
+        match did {
+            Did::Agent(id) => id == self.id(),
+            Did::Key(key) => self.events.iter().any(|event| event.key == key),
+        }
+    }
+
+    /// Whether this is `earlier`, or `earlier` with more events.
+    pub fn extends(&self, earlier: &History) -> bool {
+        self.signed.starts_with(&earlier.signed)
+    }
+
+    /// The journal's head at each change of key, oldest first.
+    pub(crate) fn anchors(&self) -> impl DoubleEndedIterator<Item = Anchor> {
+        self.events.iter().filter_map(|event| event.head)
+    }
+
+    fn admits(&self, event: &KeyEvent, signed: &SignedEvent) -> Result<(), &'static str> {
+        let require = |holds: bool, fault| if holds { Ok(()) } else { Err(fault) };
+        let signature = BASE64.decode(signed.sig.as_bytes()).unwrap_or_default();
+        require(event.key.verifies(&labelled(&signed.event), &signature), "its signature is wrong")?;
+        require(event.v == version::CURRENT, "its version is unknown")?;
+        let prev = self.signed.last().map_or(Hash::ZERO, SignedEvent::hash);
+        require(event.index == self.events.len() && event.prev == prev, "it is out of place")?;
+        let Some(before) = self.events.last() else {
+            return require(event.kind == Kind::Inception && event.head.is_none(), "it is not an inception");
+        };
+        require(event.kind != Kind::Inception, "it is a second inception")?;
+        require(commitment(event.key) == before.next, "its key is not the one that was committed to")?;
+        let place = |head: Option<Anchor>| head.map(|head| (head.epoch, head.size));
+        require(place(event.head) > place(before.head), "it does not commit to a later head of the journal")
+    }
+}
+
+impl KeyEvent {
+    fn sign(&self, key: &SigningKey) -> SignedEvent {
+        let event = serde_json::to_string(self).expect("an event is strings and numbers");
+        SignedEvent { sig: BASE64.encode(&key.sign(&labelled(&event)).to_bytes()), event }
+    }
+}
+
+impl SignedEvent {
+    fn hash(&self) -> Hash {
+        Hash::of(&[self.event.as_bytes()])
+    }
+}
+
+fn labelled(event: &str) -> Vec<u8> {
+    [EVENT_LABEL, event.as_bytes()].concat()
+}
+
+fn commitment(key: DidKey) -> Hash {
+    Hash::of(&[NEXT_LABEL, key.as_bytes()])
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub fn key(n: usize) -> SigningKey {
+        SigningKey::from_bytes(&[n as u8; 32])
+    }
+
+    pub fn did_key(n: usize) -> DidKey {
+        key(n).verifying_key().into()
+    }
+
+    pub fn begun() -> History {
+        History::begin(&key(0), did_key(1), Timestamp::UNIX_EPOCH)
+    }
+
+    pub fn rotated(history: &History, size: u64, root: Hash) -> History {
+        rotated_with(history, history.events.len(), |event| {
+            event.head = Some(Anchor { epoch: 1, size, root })
+        })
+        .unwrap()
+    }
+
+    fn rotated_with(history: &History, signer: usize, change: impl Fn(&mut KeyEvent)) -> Result<History> {
+        let index = history.events.len();
+        let mut event = KeyEvent {
+            index,
+            kind: Kind::Rotation,
+            key: did_key(index),
+            next: commitment(did_key(index + 1)),
+            prev: history.signed[index - 1].hash(),
+            head: Some(Anchor { epoch: 1, size: 9, root: Hash::ZERO }),
+            ..history.events[0].clone()
+        };
+        change(&mut event);
+        History::verify([&history.signed[..], &[event.sign(&key(signer))]].concat())
+    }
+
+    #[test]
+    fn the_id_outlasts_rotation_and_recovery() {
+        let once = rotated(&begun(), 3, Hash::ZERO);
+        let twice = rotated_with(&once, 2, |event| event.kind = Kind::Recovery).unwrap();
+        assert_eq!((twice.id(), twice.key()), (begun().id(), did_key(2)));
+        assert!(twice.is_named_by(Did::Key(did_key(0))) && !twice.is_named_by(Did::Key(did_key(3))));
+        assert!(twice.extends(&once) && !once.extends(&twice));
+        assert!(!twice.extends(&rotated(&begun(), 4, Hash::ZERO)));
+    }
+
+    #[test]
+    fn only_the_committed_key_can_rotate() {
+        for attempt in [
+            rotated_with(&begun(), 0, |_| ()),
+            rotated_with(&begun(), 0, |event| event.key = did_key(0)),
+            rotated_with(&begun(), 7, |event| event.key = did_key(7)),
+        ] {
+            assert_eq!(attempt.unwrap_err().reason, Reason::HistoryInvalid);
+        }
+    }
+
+    #[test]
+    fn an_event_must_follow_the_last_and_commit_to_a_later_head() {
+        for attempt in [
+            History::verify(Vec::new()),
+            History::verify(rotated(&begun(), 3, Hash::ZERO).signed[1..].to_vec()),
+            rotated_with(&begun(), 1, |event| event.index = 2),
+            rotated_with(&begun(), 1, |event| event.prev = Hash::ZERO),
+            rotated_with(&begun(), 1, |event| event.kind = Kind::Inception),
+            rotated_with(&begun(), 1, |event| event.head = None),
+            rotated_with(&rotated(&begun(), 10, Hash::ZERO), 2, |_| ()),
+        ] {
+            assert_eq!(attempt.unwrap_err().reason, Reason::HistoryInvalid);
+        }
+        assert_eq!(rotated_with(&begun(), 1, |event| event.v = 2).unwrap_err().reason, Reason::FormatTooNew);
+    }
+}
