@@ -1,1 +1,103 @@
-//! store
+//! A home's state: one SQLite database that any number of processes share, its keys and its journals.
+
+mod audit;
+mod database;
+mod home;
+mod identity;
+mod journal;
+mod keys;
+mod liveness;
+mod lock;
+mod pending;
+mod runs;
+mod schema;
+mod syncer;
+mod trust;
+mod tx;
+mod writer;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use proxenos_proto::{Because, Reason, Result};
+pub use rusqlite;
+use rusqlite::Connection;
+
+use crate::database::Database;
+pub use crate::database::sql_error;
+pub use crate::identity::{Identity, IdentityInfo};
+pub use crate::liveness::Liveness;
+pub use crate::pending::Pending;
+pub use crate::runs::{RunInfo, RunStatus};
+pub use crate::tx::Tx;
+use crate::writer::{Job, Writer};
+
+/// An open home. Clones share one writer.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+/// What a write must survive before its caller hears of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// The end of this process. Its sync to disk starts within 100 ms.
+    Committed,
+    /// A power cut.
+    Synced,
+}
+
+struct Shared {
+    database: Arc<Database>,
+    /// Started by the first write, so that a process that only reads has no threads.
+    writer: Mutex<Option<Writer>>,
+}
+
+impl Store {
+    /// Opens the home, making it and its database if need be.
+    pub fn open(home: &Path) -> Result<Store> {
+        let database = Arc::new(Database::open(home::prepare(home)?)?);
+        Ok(Store(Arc::new(Shared { database, writer: Mutex::new(None) })))
+    }
+
+    /// The home's absolute path.
+    pub fn home(&self) -> &Path {
+        &self.0.database.home
+    }
+
+    /// Queues `job`, whose changes are committed together, or not at all if it fails.
+    ///
+    /// Jobs run in order, holding the home's write lock: a job must be brief, and never wait for another.
+    pub fn write<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        job: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let (pending, work, reply) = pending::split(job);
+        let mut writer = locked(&self.0.writer);
+        match writer.take().map_or_else(|| Writer::start(&self.0.database), Ok) {
+            Ok(started) => writer.insert(started).queue(Job { durability, work, reply }),
+            Err(error) => reply.send(Err(error)),
+        }
+        pending
+    }
+
+    /// Runs `job` on one snapshot. It neither waits for writers nor holds them up.
+    pub fn read<T>(&self, job: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.0.database.with_connection(|sql| job(&*sql.transaction().map_err(sql_error)?))
+    }
+
+    /// Finishes and syncs all queued writes. Dropping the last clone does so too, but cannot report.
+    pub fn close(self) -> Result<()> {
+        let writer = locked(&self.0.writer).take();
+        drop(writer);
+        self.0.database.check_health()
+    }
+}
+
+/// No mutex here guards anything that a panic could leave half changed.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn fill_random(bytes: &mut [u8]) -> Result<()> {
+    getrandom::fill(bytes).because(Reason::StoreUnavailable, "getting random bytes")
+}

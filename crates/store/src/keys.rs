@@ -1,0 +1,86 @@
+//! Secret files: an identity's current key, and apart from it the seed of its later keys.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use data_encoding::HEXLOWER;
+use proxenos_proto::identity::{AgentId, Seed};
+use proxenos_proto::key::{DidKey, SigningKey};
+use proxenos_proto::{Because, Reason, Result};
+use zeroize::Zeroizing;
+
+use crate::home;
+
+const KEY_LABEL: &str = "proxenos-key-v1 ";
+const SEED_LABEL: &str = "proxenos-seed-v1 ";
+
+/// Where one identity's secrets are. They are named by id, so no identity can overwrite another's.
+#[derive(Clone)]
+pub struct KeyFiles {
+    directory: PathBuf,
+    stem: String,
+}
+
+impl KeyFiles {
+    pub fn new(home: &Path, id: AgentId) -> Self {
+        KeyFiles { directory: home.join("keys"), stem: id.base32() }
+    }
+
+    /// Writes a new identity's two files, durably.
+    pub fn create(&self, key: &SigningKey, seed: &Seed) -> Result<()> {
+        home::make_private(&self.directory)
+            .and_then(|()| write(&self.key_path(0), KEY_LABEL, key.as_bytes()))
+            .and_then(|()| write(&self.seed_path(), SEED_LABEL, &seed.0))
+            .and_then(|()| home::sync_directory(&self.directory))
+            .because(Reason::StoreUnavailable, format_args!("writing keys to {}", self.directory.display()))
+    }
+
+    /// Removes what [`KeyFiles::create`] wrote, for an identity that did not come to be.
+    pub fn discard(&self) {
+        for path in [self.key_path(0), self.seed_path()] {
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    /// Reads the key of event `index`, which must be the private half of `public`.
+    pub fn load(&self, index: u32, public: DidKey) -> Result<SigningKey> {
+        let path = self.key_path(index);
+        let key = read(&path, KEY_LABEL).map(|secret| SigningKey::from_bytes(&secret)).and_then(|key| {
+            let matches = DidKey::from(key.verifying_key()) == public;
+            matches.then_some(key).ok_or_else(|| io::Error::other(format!("it is not the key of {public}")))
+        });
+        key.because(Reason::KeyUnusable, format_args!("reading {}", path.display()))
+    }
+
+    fn key_path(&self, index: u32) -> PathBuf {
+        self.directory.join(format!("{}.{index}.key", self.stem))
+    }
+
+    fn seed_path(&self) -> PathBuf {
+        self.directory.join(format!("{}.seed", self.stem))
+    }
+}
+
+fn write(path: &Path, label: &str, secret: &[u8; 32]) -> io::Result<()> {
+    let digits = Zeroizing::new(HEXLOWER.encode(secret));
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    writeln!(file, "{label}{}", *digits)?;
+    file.sync_all()
+}
+
+fn read(path: &Path, label: &str) -> io::Result<Zeroizing<[u8; 32]>> {
+    let mut file = File::open(path)?;
+    let mode = file.metadata()?.mode() & 0o777;
+    if mode & 0o077 != 0 {
+        return Err(io::Error::other(format!("its mode is {mode:04o}, so other users have access")));
+    }
+    let mut text = Zeroizing::new(vec![0; label.len() + 64]);
+    let mut secret = Zeroizing::new([0; 32]);
+    let whole = file.read_exact(&mut text).is_ok();
+    match text.strip_prefix(label.as_bytes()) {
+        Some(digits) if whole && HEXLOWER.decode_mut(digits, &mut *secret).is_ok() => Ok(secret),
+        _ => Err(io::Error::other("it is not a key file")),
+    }
+}
