@@ -54,7 +54,7 @@ fn stores_that_write_at_once_leave_one_valid_journal() {
                 let store = f.reopen();
                 for _ in 0..25 {
                     let seq = f.append(&store, None, "").wait().unwrap();
-                    assert!(seq % 20 != 0 || f.verified_records().unwrap() >= seq);
+                    assert!(!seq.is_multiple_of(20) || f.verified_records().unwrap() >= seq);
                 }
             });
         }
