@@ -1,0 +1,142 @@
+//! The messages between the supervisor and the init, and the socket that carries them with descriptors.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use proxenos_proto::Reason;
+use rustix::io::Errno;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::{Spec, sys};
+
+/// The kernel's `SCM_MAX_FD`.
+const MAX_DESCRIPTORS: usize = 253;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// The supervisor's first message. Its descriptors: each standard stream that is not the
+/// terminal, then the cgroup files to join.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Prepare {
+    pub spec: Spec,
+    pub on_terminal: [bool; 3],
+}
+
+/// The supervisor's later messages.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Start,
+    /// Signal the program's process group.
+    Signal(i32),
+    /// Signal every process.
+    Broadcast(i32),
+}
+
+/// On a channel of its own: asks for a TCP socket of the sandbox's network, and is the answer too.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SocketRequest {
+    pub ipv6: bool,
+}
+
+/// The init's messages.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// Its descriptors: the init's pidfd, `/proc`, scratch, the socket channel, the terminal's
+    /// master if there is one, then the network's sockets.
+    Ready {
+        in_cgroup: bool,
+    },
+    Started,
+    Suspended,
+    /// The program has ended with this code, 128 + n for a signal, and so has every other process.
+    Exited(i32),
+    Failed(Reason, String),
+}
+
+/// One end of a connection that carries length-prefixed JSON.
+pub(crate) struct Channel(UnixStream);
+
+impl Channel {
+    pub fn pair() -> io::Result<(Channel, OwnedFd)> {
+        UnixStream::pair().map(|(ours, theirs)| (Channel(ours), theirs.into()))
+    }
+
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let body = serde_json::to_vec(message)?;
+        let frame = [&body.len().to_ne_bytes()[..], &body].concat();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+            return Err(Errno::TOOMANYREFS.into());
+        }
+        let sent = rustix::io::retry_on_intr(|| {
+            rustix::net::sendmsg(&self.0, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)
+        })?;
+        (&self.0).write_all(&frame[sent..])
+    }
+
+    /// Waits for a message. `UnexpectedEof` means that the other side is gone.
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.receive_with(RecvFlags::empty())
+    }
+
+    fn receive_with<T: DeserializeOwned>(&self, flags: RecvFlags) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut header = [0; size_of::<usize>()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = flags | RecvFlags::CMSG_CLOEXEC;
+        let received = rustix::io::retry_on_intr(|| {
+            rustix::net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut header)], &mut control, flags)
+        })?;
+        let mut descriptors = Vec::new();
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = message {
+                descriptors.extend(rights);
+            }
+        }
+        (&self.0).read_exact(&mut header[received.bytes..])?;
+        let length = usize::from_ne_bytes(header);
+        if length > MAX_MESSAGE_BYTES {
+            return Err(Errno::MSGSIZE.into());
+        }
+        let mut body = vec![0; length];
+        (&self.0).read_exact(&mut body)?;
+        Ok((serde_json::from_slice(&body)?, descriptors))
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(fd: OwnedFd) -> Self {
+        Channel(fd.into())
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// The supervisor's end, which waits for a message without blocking its thread.
+pub(crate) struct AsyncChannel {
+    pub channel: Channel,
+    readable: AsyncFd<OwnedFd>,
+}
+
+impl AsyncChannel {
+    pub fn new(channel: Channel) -> io::Result<AsyncChannel> {
+        Ok(AsyncChannel { readable: sys::watch(channel.as_fd().try_clone_to_owned()?)?, channel })
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.readable.async_io(Interest::READABLE, |_| self.channel.receive_with(RecvFlags::DONTWAIT)).await
+    }
+}

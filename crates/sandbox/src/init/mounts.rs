@@ -1,0 +1,185 @@
+//! A tree of mounts under construction.
+//!
+//! Earlier runs may have written the directories involved, and others may be writing them now. So
+//! every step works on descriptors, and none follows a link.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
+
+use crate::{Source, sys};
+
+const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
+/// Where the work is staged. It exists on every host, and nothing below it can be shared.
+const STAGE: &str = "/proc";
+/// Empty files cost memory but no space, so scratch gets one inode for this many bytes.
+const BYTES_PER_INODE: u64 = 2048;
+
+pub(super) struct Tree {
+    pub root: OwnedFd,
+    pub scratch: OwnedFd,
+    /// Holds the root, scratch and loose files while they are mounted from. It never becomes visible.
+    stage: OwnedFd,
+    serial: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Directory,
+    File,
+}
+
+impl Tree {
+    pub fn new(scratch_bytes: u64) -> io::Result<Tree> {
+        let stage = new_filesystem("tmpfs", &[], NO_DEVICES)?;
+        move_onto(&stage, &open(CWD, Path::new(STAGE))?)?;
+        let root = new_filesystem("tmpfs", &[("mode", "0755")], NO_DEVICES)?;
+        move_onto(&root, &create(&stage, Path::new("root"), Kind::Directory, 0o755)?)?;
+        let (size, inodes) = (scratch_bytes.to_string(), (scratch_bytes / BYTES_PER_INODE).to_string());
+        let scratch = new_filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes)], NO_DEVICES)?;
+        move_onto(&scratch, &create(&stage, Path::new("scratch"), Kind::Directory, 0o755)?)?;
+        Ok(Tree { root, scratch, stage, serial: 0 })
+    }
+
+    pub fn add(&mut self, at: &Path, source: &Source) -> io::Result<()> {
+        self.serial += 1;
+        let fresh = self.serial.to_string();
+        let fresh = Path::new(&fresh);
+        match source {
+            Source::Host { path, writable: true } => self.bind_host(at, path, NO_DEVICES),
+            Source::Host { path, writable: false } => self.bind_host(at, path, NO_DEVICES | READ_ONLY),
+            Source::Scratch => {
+                let directory = create(&self.scratch, fresh, Kind::Directory, 0o700)?;
+                self.attach(at, &copy_of(&directory, NO_DEVICES)?)
+            }
+            Source::Directory => self.mount_point(at, Kind::Directory).map(drop),
+            Source::Link(target) => {
+                let (parent, name) = self.parent_of(at)?;
+                match rustix::fs::symlinkat(target, parent, name) {
+                    // Left in a named home by an earlier run.
+                    Err(Errno::EXIST) => Ok(()),
+                    outcome => Ok(outcome?),
+                }
+            }
+            Source::File(content) => {
+                let (parent, name) = self.parent_of(at)?;
+                if rustix::fs::fstat(&parent)?.st_dev == rustix::fs::fstat(&self.root)?.st_dev {
+                    return File::from(create(&parent, name, Kind::File, 0o644)?)
+                        .write_all(content.as_bytes());
+                }
+                let mut file = File::from(create(&self.stage, fresh, Kind::File, 0o644)?);
+                file.write_all(content.as_bytes())?;
+                move_onto(&copy_of(&file, READ_ONLY)?, &open(&parent, name)?)
+            }
+            Source::Hidden => {
+                let hidden = open(&self.root, relative(at))?;
+                move_onto(&copy_of(create(&self.stage, fresh, kind_of(&hidden)?, 0)?, READ_ONLY)?, &hidden)
+            }
+            Source::Pinned { read_only } => {
+                let pinned = open(&self.root, relative(at))?;
+                move_onto(&copy_of(&pinned, if *read_only { READ_ONLY } else { NO_DEVICES })?, &pinned)
+            }
+        }
+    }
+
+    pub fn bind_host(&self, at: &Path, path: &Path, attributes: MountAttrFlags) -> io::Result<()> {
+        let source = open(CWD, path)?;
+        if FileType::from_raw_mode(rustix::fs::fstat(&source)?.st_mode).is_symlink() {
+            return Err(Errno::LOOP.into());
+        }
+        self.attach(at, &copy_of(&source, attributes)?)
+    }
+
+    pub fn attach(&self, at: &Path, mount: &OwnedFd) -> io::Result<()> {
+        move_onto(mount, &self.mount_point(at, kind_of(mount)?)?)
+    }
+
+    /// Opens `at`, making it and its parents if they are missing.
+    fn mount_point(&self, at: &Path, kind: Kind) -> io::Result<OwnedFd> {
+        match open(&self.root, relative(at)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let (parent, name) = self.parent_of(at)?;
+                match create(&parent, name, kind, 0o755) {
+                    // Two runs can share a named home.
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(&parent, name),
+                    created => created,
+                }
+            }
+            opened => opened,
+        }
+    }
+
+    fn parent_of<'a>(&self, at: &'a Path) -> io::Result<(OwnedFd, &'a Path)> {
+        let (parent, name) = at.parent().zip(at.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok((self.mount_point(parent, Kind::Directory)?, Path::new(name)))
+    }
+}
+
+/// A new, detached mount.
+pub(super) fn new_filesystem(
+    kind: &str,
+    options: &[(&str, &str)],
+    attributes: MountAttrFlags,
+) -> io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", kind)].iter().chain(options) {
+        rustix::mount::fsconfig_set_string(&context, *key, *value)?;
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    Ok(rustix::mount::fsmount(
+        context,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        attributes | MountAttrFlags::MOUNT_ATTR_NOSUID,
+    )?)
+}
+
+/// A detached bind mount of `source` and all that is mounted below it.
+fn copy_of(source: impl AsFd, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let copy = rustix::mount::open_tree(source, "", flags)?;
+    sys::restrict_mount(&copy, attributes | MountAttrFlags::MOUNT_ATTR_NOSUID, true)?;
+    Ok(copy)
+}
+
+fn move_onto(mount: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(rustix::mount::move_mount(mount, "", target, "", flags)?)
+}
+
+/// Refers to `path` itself, even if it is a link.
+fn open(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(directory, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+fn create(parent: &OwnedFd, name: &Path, kind: Kind, mode: u32) -> io::Result<OwnedFd> {
+    let mode = Mode::from_raw_mode(mode);
+    if kind == Kind::Directory {
+        rustix::fs::mkdirat(parent, name, mode)?;
+        return open(parent, name);
+    }
+    Ok(rustix::fs::openat(
+        parent,
+        name,
+        OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC,
+        mode,
+    )?)
+}
+
+fn kind_of(fd: &OwnedFd) -> io::Result<Kind> {
+    let is_directory = FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode).is_dir();
+    Ok(if is_directory { Kind::Directory } else { Kind::File })
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").ok().filter(|rest| !rest.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

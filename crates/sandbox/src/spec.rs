@@ -1,0 +1,77 @@
+//! What a sandbox is made of: plain data, with every policy question already answered.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Where the supervisor answers DNS inside every sandbox.
+pub const GATE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 64, 0, 1);
+
+/// The host name inside every sandbox.
+pub const HOSTNAME: &str = "proxenos";
+
+/// One sandbox. Its root starts empty, but for `/proc` and `/dev`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Spec {
+    /// The program and its arguments. A bare name is looked up in the `PATH` of `environment`.
+    pub command: Vec<String>,
+    /// The program's whole environment.
+    pub environment: Vec<(String, OsString)>,
+    /// Where the program starts.
+    pub directory: PathBuf,
+    /// What the root holds, applied in order.
+    pub mounts: Vec<Mount>,
+    /// The TCP addresses inside whose connections go to the supervisor.
+    pub captured: Vec<SocketAddr>,
+    /// What the program may use up.
+    pub limits: Limits,
+}
+
+/// One entry of the sandbox's root.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    /// The absolute path inside. No part of it but the last may be a link.
+    pub at: PathBuf,
+    /// What appears there.
+    pub source: Source,
+}
+
+/// What a [`Mount`] shows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// A file or tree of the host. No part of `path` may be a link.
+    Host {
+        /// The path on the host.
+        path: PathBuf,
+        /// Whether writes reach the host.
+        writable: bool,
+    },
+    /// An empty, writable directory that ends with the run.
+    Scratch,
+    /// An empty directory, unless one is there already.
+    Directory,
+    /// A read-only file with this content.
+    File(String),
+    /// A symbolic link.
+    Link(PathBuf),
+    /// Covers what is there, so that it cannot be opened, linked, moved or removed.
+    Hidden,
+    /// Keeps what is there from being moved, removed or replaced.
+    Pinned {
+        /// Whether its content is frozen too.
+        read_only: bool,
+    },
+}
+
+/// Bounds on what the sandbox as a whole may use.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Limits {
+    /// Memory, scratch files included.
+    pub memory_bytes: Option<u64>,
+    /// All scratch directories together.
+    pub scratch_bytes: u64,
+    /// Processes and threads.
+    pub processes: u32,
+}

@@ -1,0 +1,133 @@
+//! The system calls that have no safe wrapper. All of the project's `unsafe` is in this file.
+#![expect(unsafe_code)]
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::ptr;
+
+use rustix::mount::MountAttrFlags;
+use rustix::process::{Pid, Signal};
+use rustix::thread::UnshareFlags;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+fn checked<T: PartialOrd + Default>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Proof that this process has one thread, and so may fork.
+pub(crate) struct Unshared(());
+
+/// Leaves the host's namespaces. The new PID namespace is for children.
+pub(crate) fn unshare_namespaces() -> io::Result<Unshared> {
+    let flags = UnshareFlags::NEWUSER
+        | UnshareFlags::NEWNS
+        | UnshareFlags::NEWPID
+        | UnshareFlags::NEWNET
+        | UnshareFlags::NEWIPC
+        | UnshareFlags::NEWUTS
+        | UnshareFlags::NEWCGROUP;
+    // SAFETY: only `FILES`, which is not among the flags, can invalidate descriptors.
+    unsafe { rustix::thread::unshare_unsafe(flags) }?;
+    Ok(Unshared(()))
+}
+
+/// Returns the child's id in the parent, and `None` in the child.
+pub(crate) fn fork(_: Unshared) -> io::Result<Option<Pid>> {
+    // SAFETY: the kernel refuses a new user namespace to a process with threads, and refuses threads
+    // to one that has unshared its PID namespace. So no other thread can hold a lock.
+    checked(unsafe { libc::fork() }).map(Pid::from_raw)
+}
+
+/// Keeps every inherited descriptor above the standard three from reaching the program.
+pub(crate) fn close_inherited_on_exec() -> io::Result<()> {
+    // SAFETY: with this flag nothing is closed, so no owned descriptor is invalidated.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
+}
+
+/// Adds `attributes` to a mount, and to those below it if `recursive`.
+pub(crate) fn restrict_mount(
+    mount: impl AsFd,
+    attributes: MountAttrFlags,
+    recursive: bool,
+) -> io::Result<()> {
+    let change =
+        libc::mount_attr { attr_set: attributes.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&change));
+    // SAFETY: the kernel only reads the path and `size` bytes of `change`, which outlive the call.
+    checked(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &raw const change, size)
+    })
+    .map(drop)
+}
+
+/// The kernel's Landlock ABI version, or 0 if it has none.
+pub(crate) fn landlock_abi() -> i64 {
+    const GET_VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel reads no memory and makes no descriptor.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0usize, GET_VERSION) }.max(0)
+}
+
+/// Whether this process was started with `signal` ignored, as `nohup` does.
+pub fn is_ignored(signal: Signal) -> bool {
+    let mut current = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action the call only fills `current`, for which all zeros is valid too.
+    unsafe {
+        libc::sigaction(signal.as_raw(), ptr::null(), current.as_mut_ptr());
+        current.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Undoes an inherited "ignore `SIGCHLD`", under which the kernel discards exit statuses.
+pub(crate) fn keep_exit_statuses() {
+    // SAFETY: the default action runs no code in this process.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
+/// Blocks `SIGCHLD`, and returns a descriptor that is readable while one is pending.
+pub(crate) fn child_signals() -> io::Result<OwnedFd> {
+    let mut set = MaybeUninit::<libc::sigset_t>::uninit();
+    // SAFETY: `sigemptyset` initialises the set before it is read, and nothing else owns the new descriptor.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
+        checked(libc::sigprocmask(libc::SIG_BLOCK, set.as_ptr(), ptr::null_mut()))?;
+        checked(libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC)).map(|fd| OwnedFd::from_raw_fd(fd))
+    }
+}
+
+/// Makes `command`, which leads a process group, take the foreground of `terminal` before it runs.
+pub(crate) fn start_in_foreground(command: &mut Command, terminal: OwnedFd) {
+    let take = move || {
+        // SAFETY: neither disposition runs code. While ignored, `SIGTTOU` cannot stop a background caller.
+        unsafe { libc::signal(libc::SIGTTOU, libc::SIG_IGN) };
+        let taken = rustix::termios::tcsetpgrp(&terminal, rustix::process::getpid());
+        // SAFETY: as above.
+        unsafe { libc::signal(libc::SIGTTOU, libc::SIG_DFL) };
+        Ok(taken?)
+    };
+    // SAFETY: the closure makes only async-signal-safe calls, and does not allocate.
+    unsafe { command.pre_exec(take) };
+}
+
+/// Lets only the packets that pass the classic BPF program `filter` reach `socket`.
+pub(crate) fn attach_filter(socket: impl AsFd, filter: &[libc::sock_filter]) -> io::Result<()> {
+    let len = filter.len().try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
+    let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut() };
+    let (fd, size) = (socket.as_fd().as_raw_fd(), size_of_val(&program) as libc::socklen_t);
+    // SAFETY: the kernel only copies `program` and the `len` instructions that it points to.
+    checked(unsafe {
+        libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, (&raw const program).cast(), size)
+    })
+    .map(drop)
+}
+
+/// Has the runtime say when `fd` is readable.
+pub fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open and the same until the `AsyncFd` that owns it is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
