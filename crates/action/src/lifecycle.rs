@@ -1,0 +1,153 @@
+//! A run's first and last records, and the last one for a supervisor that could not write its own.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use proxenos_policy::Policy;
+use proxenos_proto::journal::Event;
+use proxenos_proto::name::RunId;
+use proxenos_proto::{Reason, Result};
+use proxenos_store::{Durability, Identity, RunStatus, Store};
+use serde::Serialize;
+
+use crate::{Actions, Permit, Refused};
+
+/// What to ring a supervisor with, to have it stop its run. That needs no record first.
+pub const STOP: u8 = b's';
+
+/// Starting a program, with all that it is given. Its arguments are content, and are left out.
+#[derive(Debug, Serialize)]
+pub struct Start {
+    /// The program's name.
+    pub program: String,
+    /// The kind of sandbox.
+    pub backend: &'static str,
+    /// How strong that is.
+    pub isolation_achieved: proxenos_policy::Isolation,
+    /// The names of the host's variables that it gets.
+    pub credentials_granted: Vec<String>,
+    /// The egress mode.
+    pub egress: String,
+    /// The rules that allow hosts.
+    pub allowed_hosts: Vec<String>,
+    /// The host's paths that it can write.
+    pub write: Vec<PathBuf>,
+    /// The host's paths that it can read, besides the system's.
+    pub read: Vec<PathBuf>,
+    /// The paths that are hidden from it.
+    pub deny: Vec<PathBuf>,
+    /// Its memory limit.
+    pub memory_mb: Option<u64>,
+    /// Its time limit.
+    pub max_duration_seconds: Option<f64>,
+}
+
+/// How a run ended.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Ending {
+    /// What `run` exits with. Nobody knows it for an interrupted run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// What ended it, unless the program did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// How long it lasted.
+    #[serde(
+        rename = "duration_ms",
+        serialize_with = "milliseconds",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub duration: Option<Duration>,
+}
+
+#[derive(Serialize)]
+struct RefusalsCounted {
+    count: u64,
+}
+
+impl Actions {
+    /// Records the start of `run`, durably.
+    pub async fn begin(
+        store: Store,
+        identity: Identity,
+        run: RunId,
+        policy: Arc<Policy>,
+        start: Start,
+    ) -> Result<(Actions, Permit<Start>)> {
+        let actions = Actions { store, identity, run, policy, refusals: Mutex::default() };
+        let recorded = actions.write(Durability::Synced, move |tx, identity, run| {
+            tx.start_run(identity, run, &start.program, &start)?;
+            Ok(start)
+        });
+        Ok((actions, Permit(recorded.await?)))
+    }
+
+    /// Queues the run's last record at once. Awaiting the result tells whether it was written.
+    pub fn end(&self, ending: Ending) -> impl Future<Output = Result<()>> + use<> {
+        let count = self.refusals().unrecorded;
+        self.write(Durability::Synced, move |tx, identity, run| {
+            if count > 0 {
+                tx.append(identity, Some(run), &RefusalsCounted { count })?;
+            }
+            tx.end_run(identity, run, ending.status(), ending.exit_code, ending.reason, &ending).map(drop)
+        })
+    }
+
+    /// Each kind of refusal so far, in the order of first occurrence.
+    pub fn refused(&self) -> Vec<Refused> {
+        self.refusals().kinds.clone()
+    }
+}
+
+/// Marks each run whose supervisor is gone as interrupted, in its own identity's journal.
+pub fn record_abandoned_runs(store: &Store) -> Result<()> {
+    let ending = Ending { exit_code: None, reason: Some(Reason::Interrupted), duration: None };
+    let outcomes = store.abandoned_runs()?.into_iter().map(|run| {
+        let identity = store.identity(&run.identity)?;
+        let recorded = store.write(Durability::Committed, move |tx| {
+            tx.end_run(&identity, run.run, ending.status(), None, ending.reason, &ending)
+        });
+        recorded.wait().map(drop)
+    });
+    // One identity's trouble does not hold up the others.
+    outcomes.collect::<Vec<_>>().into_iter().collect()
+}
+
+impl Ending {
+    fn status(&self) -> RunStatus {
+        match self.reason {
+            None if self.exit_code == Some(0) => RunStatus::Finished,
+            Some(Reason::Stopped) => RunStatus::Stopped,
+            Some(Reason::Interrupted) => RunStatus::Interrupted,
+            _ => RunStatus::Failed,
+        }
+    }
+}
+
+impl Event for Start {
+    fn name(&self) -> &'static str {
+        "run_started"
+    }
+}
+
+impl Event for Ending {
+    fn name(&self) -> &'static str {
+        match self.reason {
+            None => "run_finished",
+            Some(Reason::TimeLimit | Reason::MemoryLimit | Reason::ProcessLimit) => "terminated_by_limit",
+            Some(Reason::Interrupted) => "run_interrupted",
+            Some(_) => "run_failed",
+        }
+    }
+}
+
+impl Event for RefusalsCounted {
+    fn name(&self) -> &'static str {
+        "refusals_counted"
+    }
+}
+
+fn milliseconds<S: serde::Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_millis()).serialize(serializer)
+}

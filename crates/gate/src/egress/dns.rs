@@ -1,0 +1,87 @@
+//! The sandbox's resolver. It answers from the policy alone, and never asks anyone.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use proxenos_action::{Attempt, Protocol};
+use proxenos_proto::Reason;
+use proxenos_proto::host::Domain;
+use rustix::net::RecvFlags;
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+
+use super::Gate;
+
+const MAX_QUESTION_BYTES: usize = 1232;
+/// A name keeps its address for the whole run.
+const TTL_SECONDS: u32 = 3600;
+
+pub(super) async fn serve_datagrams(gate: Arc<Gate>, socket: UdpSocket) {
+    let mut buffer = [0; MAX_QUESTION_BYTES];
+    let mut ended = std::pin::pin!(gate.program_ended());
+    loop {
+        let (length, client): (usize, SocketAddr) = tokio::select! {
+            received = socket.recv_from(&mut buffer) => match received {
+                Ok(received) => received,
+                Err(_) => continue,
+            },
+            () = &mut ended => break,
+        };
+        if let Some(answer) = answer(&gate, &buffer[..length]).await {
+            let _ = socket.send_to(&answer, client).await;
+        }
+    }
+    // Questions whose asker did not wait still belong in the journal.
+    while let Ok((length, _)) = rustix::net::recv(&socket, &mut buffer, RecvFlags::empty()) {
+        answer(&gate, &buffer[..length]).await;
+    }
+}
+
+pub(super) async fn serve_stream(gate: Arc<Gate>, mut client: TcpStream) {
+    let mut buffer = [0; MAX_QUESTION_BYTES];
+    let mut exchange = async || {
+        let question = buffer.get_mut(..client.read_u16().await.ok()?.into())?;
+        client.read_exact(question).await.ok()?;
+        let answer = answer(&gate, question).await?;
+        client.write_all(&[&u16::try_from(answer.len()).ok()?.to_be_bytes()[..], &answer].concat()).await.ok()
+    };
+    while exchange().await.is_some() {}
+}
+
+/// `None` for anything that is not one well-formed question.
+async fn answer(gate: &Gate, message: &[u8]) -> Option<Vec<u8>> {
+    let query = Packet::parse(message).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let [question] = query.questions.as_slice() else { return None };
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(
+        PacketFlag::AUTHORITATIVE_ANSWER | PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE,
+    );
+    reply.questions.push(question.clone());
+
+    let labels: Vec<_> = question.qname.as_bytes().map(|label| label.escape_ascii().to_string()).collect();
+    let host = labels.join(".").to_ascii_lowercase();
+    let address = host.parse::<Domain>().or(Err(Reason::HostNotAllowed)).and_then(|name| {
+        // Inside, `localhost` is the sandbox itself, whatever the policy says.
+        if name.as_str() != "localhost" {
+            gate.actions.policy().sandbox.network.knows(&name)?;
+        }
+        gate.capture().address_of(&name)
+    });
+    match address {
+        Ok(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
+            let data = RData::A(address.into());
+            reply.answers.push(ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, data));
+        }
+        Ok(_) => {}
+        Err(reason) => {
+            *reply.rcode_mut() = RCODE::NameError;
+            // Servers look up the name of each client, which is no attempt to reach anything.
+            if !(question.qtype == QTYPE::TYPE(TYPE::PTR) && host.ends_with(".arpa")) {
+                gate.actions.refuse(Attempt { host, port: None, protocol: Protocol::Dns }, reason).await;
+            }
+        }
+    }
+    reply.build_bytes_vec().ok()
+}
