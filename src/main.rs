@@ -1,2 +1,41 @@
-//! The `proxenos` command.
-fn main() {}
+//! The `proxenos` command: arguments in, output out. The logic lives in the crates.
+
+mod agentfile;
+mod cli;
+mod commands;
+mod context;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use proxenos_proto::Reason;
+
+use crate::cli::Cli;
+use crate::context::Context;
+
+fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    proxenos_sandbox::become_init_if_asked();
+
+    let Cli { identity, json, command } = Cli::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
+    let failure = command.failure_code();
+    match Context::new(identity, json).map_err(Into::into).and_then(|context| command.execute(&context)) {
+        Ok(code) => code.into(),
+        Err(error) => {
+            output::report(&error, json);
+            if error.error.reason == Reason::Usage { 2 } else { failure }.into()
+        }
+    }
+}
+
+fn exit_with_usage(error: &clap::Error) -> ! {
+    let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    if !(wants_json && error.use_stderr()) {
+        error.exit();
+    }
+    let text = error.to_string();
+    let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    output::report(&Reason::Usage.error(message).into(), true);
+    std::process::exit(error.exit_code())
+}

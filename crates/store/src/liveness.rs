@@ -65,6 +65,11 @@ impl Store {
         }
     }
 
+    /// Whether the run has a supervisor.
+    pub fn is_supervised(&self, run: RunId) -> Result<bool> {
+        Ok(reach(&self.fifo_path(run))?.is_some())
+    }
+
     /// The runs that are listed as running but have no supervisor. Removes the FIFOs of dead supervisors.
     pub fn abandoned_runs(&self) -> Result<Vec<RunInfo>> {
         let mut abandoned = Vec::new();

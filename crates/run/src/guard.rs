@@ -1,0 +1,108 @@
+//! Notices when a mount no longer protects what it was put on.
+//!
+//! A mount covers a file, not a name. If the host replaces that file, or a missing one appears, the
+//! name leads to something uncovered, and the run has to end.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use proxenos_proto::{Because, Error, Reason, Result};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::{Mode, OFlags};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// The paths to keep an eye on.
+#[derive(Default)]
+pub(crate) struct Guard {
+    watches: Vec<Watch>,
+}
+
+/// Wakes as soon as a directory above a denied path changes.
+pub(crate) struct Alarm(Option<AsyncFd<OwnedFd>>);
+
+/// Why a path is watched.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protection {
+    Denied,
+    ReadOnly,
+}
+
+struct Watch {
+    path: PathBuf,
+    protection: Protection,
+    /// What was there at the start. Holding it keeps its inode number from being used again.
+    found: Option<fs::File>,
+}
+
+impl Guard {
+    /// Watches `path`, and says whether it exists.
+    pub fn watch(&mut self, path: &Path, protection: Protection) -> bool {
+        let found = rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+        let exists = found.is_ok();
+        self.watches.push(Watch { path: path.into(), protection, found: found.ok().map(Into::into) });
+        exists
+    }
+
+    /// The first path that is no longer what it was.
+    pub fn breach(&self) -> Option<Error> {
+        let watch = self.watches.iter().find(|watch| !watch.holds())?;
+        let kind = if watch.protection == Protection::Denied { "denied" } else { "read-only" };
+        let change = if watch.found.is_some() { "replaced or removed" } else { "created" };
+        Some(
+            Reason::ProtectionLost
+                .error(format!("the {kind} path {} was {change} during the run", watch.path.display())),
+        )
+    }
+
+    /// Once nothing runs inside, moves aside what appeared where the host's tools would obey it.
+    pub fn disarm(&self) -> Result<()> {
+        let planted = |watch: &&Watch| {
+            watch.protection == Protection::ReadOnly && watch.found.is_none() && !watch.holds()
+        };
+        self.watches.iter().filter(planted).try_for_each(|Watch { path, .. }| {
+            let aside = (1..)
+                .map(|n| path.with_added_extension(format!("refused-{n}")))
+                .find(|aside| fs::symlink_metadata(aside).is_err());
+            let attempt = format!("cannot move {} aside; remove it before you use git there", path.display());
+            fs::rename(path, aside.unwrap_or_default()).because(Reason::ProtectionLost, attempt)
+        })
+    }
+
+    /// Closing an inotify descriptor takes milliseconds, so only denied paths get one.
+    /// Without it, a breach is found by the next regular check.
+    pub fn alarm(&self) -> Alarm {
+        let mut denied =
+            self.watches.iter().filter(|watch| watch.protection == Protection::Denied).peekable();
+        let changes =
+            denied.peek().and_then(|_| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok());
+        Alarm(changes.and_then(|changes| {
+            let entries = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+            for directory in
+                denied.filter_map(|watch| watch.path.ancestors().skip(1).find(|above| above.is_dir()))
+            {
+                inotify::add_watch(&changes, directory, entries).ok()?;
+            }
+            proxenos_sandbox::watch(changes).ok()
+        }))
+    }
+}
+
+impl Alarm {
+    pub async fn rung(&self) {
+        let Some(changes) = &self.0 else { return std::future::pending().await };
+        let _ = changes
+            .async_io(Interest::READABLE, |changes| Ok(rustix::io::read(changes, &mut [0; 4096])?))
+            .await;
+    }
+}
+
+impl Watch {
+    fn holds(&self) -> bool {
+        let identity = |found: fs::Metadata| (found.dev(), found.ino());
+        let then = self.found.as_ref().and_then(|found| found.metadata().ok());
+        fs::symlink_metadata(&self.path).ok().map(identity) == then.map(identity)
+    }
+}

@@ -1,0 +1,167 @@
+//! Turns a file policy into mounts: what is shared, what is covered up, and what is held in place.
+
+mod git;
+mod hard_links;
+mod protect;
+mod resolve;
+mod shares;
+mod system;
+mod toolchains;
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use proxenos_policy::{Dialect, Policy};
+use proxenos_proto::{Because, Reason, Result};
+use proxenos_sandbox::{Mount, Source};
+use resolve::{Resolved, resolve};
+
+use crate::Caller;
+use crate::guard::Guard;
+
+/// Where git finds the user's name inside.
+pub(crate) const GIT_CONFIG: &str = "/etc/gitconfig";
+const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// What a program can see of the host, besides the system's directories. Links are resolved.
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    /// What it can change.
+    pub write: Vec<PathBuf>,
+    /// What it can read.
+    pub read: Vec<PathBuf>,
+    /// The toolchains that it can read.
+    pub toolchains: Vec<PathBuf>,
+    /// What stays read-only inside the writable paths.
+    pub protected: Vec<PathBuf>,
+    /// What is hidden inside all of those.
+    pub deny: Vec<PathBuf>,
+}
+
+/// A sandbox's root.
+#[derive(Default)]
+pub(crate) struct Layout {
+    pub access: Access,
+    pub guard: Guard,
+    pub user: String,
+    pub warnings: Vec<String>,
+    mounts: Vec<Mount>,
+    /// The host's links that lead to something shared, and their targets.
+    links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Layout {
+    pub fn plan(policy: &Policy, caller: &Caller) -> Result<Layout> {
+        // Constle shows an agent nothing of the user's.
+        let is_personal = policy.dialect == Dialect::Proxenos;
+        let author = is_personal.then(|| git::Author::ask(caller));
+        let mut layout = Layout::system(caller);
+        let home = resolve(&caller.home)?;
+        // It must exist to be covered up.
+        make_private(&caller.state)?;
+
+        layout.share_listed(&policy.sandbox.filesystem, caller, &home.real)?;
+        let git_directories = layout.share_git_directories()?;
+        if is_personal {
+            layout.share_toolchains(caller, &home.real, policy.sandbox.command.first())?;
+        }
+        layout.add_home_and_scratch(policy, caller, home)?;
+        layout.deny(&policy.sandbox.filesystem.deny, caller)?;
+        for directory in git_directories {
+            layout.protect_git(&directory)?;
+        }
+        if let Some(agentfile) = &caller.agentfile {
+            layout.keep_read_only(agentfile)?;
+        }
+        if !layout.is_shared(&caller.directory) {
+            layout.mount(&caller.directory, Source::Directory);
+        }
+        if !layout.is_shared(Path::new(GIT_CONFIG)) {
+            layout.mount(GIT_CONFIG, Source::File(author.map(git::Author::config).unwrap_or_default()));
+        }
+        Ok(layout)
+    }
+
+    /// The mounts, each after those that it sits in.
+    pub fn mounts(&self) -> Vec<Mount> {
+        let missing_links = self.links.iter().filter(|(link, _)| !self.is_shared(link));
+        let links =
+            missing_links.map(|(at, target)| Mount { at: at.clone(), source: Source::Link(target.clone()) });
+        let mut mounts: Vec<_> = self.mounts.iter().cloned().chain(links).collect();
+        mounts.sort_by(|a, b| a.at.cmp(&b.at));
+        mounts.dedup();
+        // Nothing can be mounted below what is hidden, and nothing needs to be.
+        let mut hidden = None::<PathBuf>;
+        mounts.retain(|mount| {
+            let is_covered = hidden.as_ref().is_some_and(|hidden| mount.at.starts_with(hidden));
+            if !is_covered && mount.source == Source::Hidden {
+                hidden = Some(mount.at.clone());
+            }
+            !is_covered
+        });
+        mounts
+    }
+
+    /// Whether the host's `path` leads to the same place inside, or to a part of it.
+    pub fn shows(&self, path: &Path) -> bool {
+        resolve(path).is_ok_and(|Resolved { real, .. }| {
+            self.is_shared(&real) || self.access.toolchains.iter().any(|part| part.parent() == Some(&real))
+        })
+    }
+
+    fn add_home_and_scratch(&mut self, policy: &Policy, caller: &Caller, home: Resolved) -> Result<()> {
+        let source = match &policy.sandbox.home {
+            Some(name) if self.is_shared(&home.real) => {
+                let message =
+                    format!("the home `{name}` and the user's own cannot both be at {}", home.real.display());
+                return Err(Reason::PathRefused.error(message));
+            }
+            Some(name) => {
+                let directory = caller.state.join("homes").join(name.as_str());
+                make_private(&directory)?;
+                Source::Host { path: resolve(&directory)?.real, writable: true }
+            }
+            None => Source::Scratch,
+        };
+        self.links.extend(home.links);
+        for (at, source) in
+            [(home.real, source)].into_iter().chain(SCRATCH.map(|at| (at.into(), Source::Scratch)))
+        {
+            if !self.is_shared(&at) && !self.mounts.iter().any(|mount| mount.at == at) {
+                self.mount(at, source);
+            }
+        }
+        Ok(())
+    }
+
+    fn mount(&mut self, at: impl Into<PathBuf>, source: Source) {
+        self.mounts.push(Mount { at: at.into(), source });
+    }
+
+    /// Shows the host's `path` at the same place inside.
+    fn share(&mut self, path: &Path, writable: bool) {
+        self.mount(path, Source::Host { path: path.into(), writable });
+    }
+
+    fn is_shared(&self, path: &Path) -> bool {
+        self.mounts.iter().any(|mount| {
+            matches!(&mount.source, Source::Host { path: shared, .. } if *shared == mount.at && path.starts_with(shared))
+        })
+    }
+
+    /// Whether `path` lies within something that the program can write.
+    fn is_within_writable(&self, path: &Path) -> bool {
+        self.access.write.iter().any(|writable| path.starts_with(writable))
+    }
+
+    /// A link on the way to `resolved` that the program could have made.
+    fn untrusted_link<'a>(&self, resolved: &'a Resolved) -> Option<&'a Path> {
+        resolved.links.iter().map(|(link, _)| link.as_path()).find(|link| self.is_within_writable(link))
+    }
+}
+
+fn make_private(directory: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
+    made.because(Reason::StoreUnavailable, format_args!("cannot make {}", directory.display()))
+}

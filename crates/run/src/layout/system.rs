@@ -1,0 +1,97 @@
+//! The part of the root that every sandbox has: the system's programs, and an `/etc` made for it.
+
+use std::fs;
+use std::path::Path;
+
+use proxenos_sandbox::{GATE_ADDRESS, HOSTNAME, Source};
+
+use super::Layout;
+use crate::Caller;
+
+const DIRECTORIES: [&str; 10] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/gnu/store",
+    "/sys/devices/system/cpu",
+];
+
+/// What programs need of `/etc`. A list of what to show fails closed: it keeps out passwords, host
+/// keys and registry tokens even when root runs the sandbox. A final `*` matches any ending.
+const SETTINGS: &str = "alternatives bash.bashrc ca-certificates chromium* crypto-policies debian_version fonts groff \
+    ImageMagick* inputrc java* ld.so.* locale.alias localtime lsb-release magic manpath.config maven mime.types \
+    os-release perl php profile protocols python* R services shells terminfo texmf timezone vim zsh";
+/// The same, for directories that hold private keys too.
+const NESTED_SETTINGS: [&str; 9] = [
+    "/etc/ssl/certs",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/openssl.cnf",
+    "/etc/pki/ca-trust",
+    "/etc/pki/java",
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/tls/certs",
+    "/etc/pki/tls/openssl.cnf",
+    "/etc/ssh/ssh_known_hosts",
+];
+
+impl Layout {
+    pub(super) fn system(caller: &Caller) -> Layout {
+        let mut layout = Layout { user: user_name(caller), ..Layout::default() };
+        let is_setting = |name: &str| {
+            SETTINGS.split_whitespace().any(|wanted| {
+                wanted.strip_suffix('*').map_or(name == wanted, |start| name.starts_with(start))
+            })
+        };
+        let settings = fs::read_dir("/etc").into_iter().flatten().flatten();
+        let settings = settings
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_setting))
+            .map(|entry| entry.path());
+        for path in DIRECTORIES.into_iter().chain(NESTED_SETTINGS).map(Into::into).chain(settings) {
+            layout.mirror(&path);
+        }
+
+        let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let (user, home) = (&layout.user, caller.home.display());
+        let generated = [
+            ("passwd", format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")),
+            ("group", format!("{user}:x:{gid}:\nnogroup:x:65534:\n")),
+            ("hosts", format!("127.0.0.1 localhost {HOSTNAME}\n")),
+            ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+            ("resolv.conf", format!("nameserver {GATE_ADDRESS}\n")),
+        ];
+        for (name, content) in generated {
+            layout.mount(Path::new("/etc").join(name), Source::File(content));
+        }
+        layout
+    }
+
+    /// Shows `path` as the host has it: as a link, read-only, or not at all.
+    fn mirror(&mut self, path: &Path) {
+        match fs::read_link(path) {
+            Ok(target) => self.links.push((path.into(), target)),
+            // A link further up, as where `/etc/ssl` is one, is followed.
+            Err(_) => {
+                if let Ok(real) = path.canonicalize() {
+                    self.mount(path, Source::Host { path: real, writable: false });
+                }
+            }
+        }
+    }
+}
+
+fn user_name(caller: &Caller) -> String {
+    let uid = rustix::process::geteuid().as_raw().to_string();
+    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let listed = accounts
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(&uid))
+        .and_then(|line| line.split(':').next());
+    // Accounts from a directory service are not in the file.
+    let claimed = || caller.variable("USER")?.to_str().filter(|name| !name.contains([':', '\n']));
+    listed.or_else(claimed).unwrap_or("agent").into()
+}

@@ -1,0 +1,16 @@
+//! One run from start to end: a sandbox, its gates, and the records of both.
+//!
+//! Nothing here reads the process's environment, directory or signals. A [`Caller`] brings them.
+#![cfg(target_os = "linux")]
+
+mod caller;
+mod environment;
+mod guard;
+mod layout;
+mod plan;
+mod supervise;
+
+pub use caller::Caller;
+pub use layout::Access;
+pub use plan::{Plan, probe};
+pub use supervise::{Control, Operator, Outcome, Prepared};

@@ -1,0 +1,139 @@
+//! A policy applied to this host: everything that can be checked or decided before a process exists.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use proxenos_action::Start;
+use proxenos_gate::egress::Capture;
+use proxenos_policy::{Isolation, Policy};
+use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Source, Spec};
+
+use crate::layout::{Access, Layout};
+use crate::{Caller, environment};
+
+/// What the native backend delivers.
+const ISOLATION: Isolation = Isolation::Network;
+
+/// The files and network of one run.
+pub struct Plan {
+    pub(crate) layout: Layout,
+    pub(crate) capture: Capture,
+    captured: Vec<SocketAddr>,
+}
+
+impl Plan {
+    /// Works out what `policy` shares and captures here.
+    pub fn new(policy: &Policy, caller: &Caller) -> Result<Plan> {
+        let (capture, captured) = Capture::plan(&policy.sandbox.network)?;
+        Ok(Plan { layout: Layout::plan(policy, caller)?, capture, captured })
+    }
+
+    /// Each reason, short of the file system, for which `policy` cannot run here.
+    pub fn obstacles(policy: &Policy, caller: &Caller) -> Vec<Error> {
+        let mut obstacles = Vec::new();
+        let unenforced = policy.unenforced();
+        if !unenforced.is_empty() {
+            let message = format!("this version cannot enforce `{}`", unenforced.join("`, `"));
+            obstacles.push(Reason::NotEnforceable.error(message));
+        }
+        if policy.sandbox.isolation > ISOLATION {
+            let needed = policy.sandbox.isolation;
+            let message =
+                format!("the policy needs `isolation: {needed}`, and the native backend gives `{ISOLATION}`");
+            obstacles.push(Reason::IsolationTooWeak.error(message));
+        }
+        obstacles.extend(
+            policy
+                .credentials
+                .iter()
+                .filter_map(|credential| environment::value_of(credential, caller).err()),
+        );
+        obstacles
+    }
+
+    /// What the program can see of the host.
+    pub fn access(&self) -> &Access {
+        &self.layout.access
+    }
+
+    /// Where the protection is weaker than its name suggests.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.layout.warnings.clone();
+        if proxenos_sandbox::landlock() != Landlock::FilesAndSockets {
+            let is_socket_haven =
+                |path: &&std::path::PathBuf| path.starts_with("/run") || *path == Path::new("/tmp");
+            let havens = self.access().write.iter().chain(&self.access().read).filter(is_socket_haven);
+            warnings
+                .extend(havens.map(|path| {
+                    format!("this kernel cannot block the host's sockets in {}", path.display())
+                }));
+        }
+        warnings
+    }
+
+    pub(crate) fn spec(&self, policy: &Policy, caller: &Caller) -> Result<Spec> {
+        Ok(Spec {
+            command: policy.sandbox.command.clone(),
+            environment: environment::build(policy, caller, &self.layout)?,
+            directory: caller.directory.clone(),
+            mounts: self.layout.mounts(),
+            captured: self.captured.clone(),
+            limits: limits(policy),
+        })
+    }
+
+    pub(crate) fn start(&self, policy: &Policy) -> Start {
+        let (Access { write, read, deny, .. }, network) = (self.access().clone(), &policy.sandbox.network);
+        Start {
+            program: policy.sandbox.command.first().cloned().unwrap_or_default(),
+            backend: "native",
+            isolation_achieved: ISOLATION,
+            credentials_granted: policy
+                .credentials
+                .iter()
+                .map(|credential| credential.name.clone())
+                .collect(),
+            egress: network.egress.to_string(),
+            allowed_hosts: network.rules().map(ToString::to_string).collect(),
+            write,
+            read,
+            deny,
+            memory_mb: policy.sandbox.memory_mb,
+            max_duration_seconds: policy.time_limit.map(|limit| limit.as_secs_f64()),
+        }
+    }
+}
+
+/// Builds an empty sandbox with the limits of `policy`, and starts nothing in it.
+pub async fn probe(policy: &Policy) -> Result<Enforcement> {
+    let program = std::env::current_exe().because(Reason::SandboxFailed, "cannot find this executable")?;
+    let spec = Spec {
+        command: vec!["/program".into()],
+        environment: Vec::new(),
+        directory: "/".into(),
+        mounts: vec![Mount {
+            at: "/program".into(),
+            source: Source::Host { path: program, writable: false },
+        }],
+        captured: Vec::new(),
+        limits: limits(policy),
+    };
+    let null = || {
+        std::fs::File::open("/dev/null")
+            .map(OwnedFd::from)
+            .because(Reason::SandboxFailed, "cannot open /dev/null")
+    };
+    let (sandbox, _) = Launched::new()?.prepare(spec, [null()?, null()?, null()?])?.ready().await?;
+    Ok(sandbox.enforcement())
+}
+
+fn limits(policy: &Policy) -> Limits {
+    let sandbox = &policy.sandbox;
+    Limits {
+        memory_bytes: sandbox.memory_mb.map(|mb| mb << 20),
+        scratch_bytes: sandbox.disk_mb << 20,
+        processes: sandbox.max_processes,
+    }
+}

@@ -1,0 +1,67 @@
+//! Finding, reading and confirming Agentfiles.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use proxenos_policy::{MAX_BYTES, Origin, Policy};
+use proxenos_proto::{Because, Reason, Result};
+use sha2::{Digest, Sha256};
+
+use crate::context::{Context, absolute};
+use crate::output::Failure;
+
+/// The Agentfile that is used without being named.
+pub const DEFAULT: &str = "agent.yaml";
+
+pub struct Agentfile {
+    pub policy: Policy,
+    /// Where its relative paths start.
+    pub directory: PathBuf,
+    /// `None` if it came from a pipe.
+    pub path: Option<PathBuf>,
+    digest: [u8; 32],
+}
+
+/// Reads `./agent.yaml`, if there is one.
+pub fn find(context: &Context) -> Result<Option<Agentfile>, Failure> {
+    let path = Path::new(DEFAULT);
+    if path.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    // Reading a pipe that a program left here would never end.
+    if !path.is_file() {
+        return Err(Reason::FileUnreadable.error(format!("{DEFAULT} is not a regular file")).into());
+    }
+    read(context, path).map(Some)
+}
+
+pub fn read(context: &Context, named: &Path) -> Result<Agentfile, Failure> {
+    let mut bytes = Vec::new();
+    let read = File::open(named).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.because(Reason::FileUnreadable, format_args!("cannot read {}", named.display()))?;
+
+    let parent = named.parent().filter(|parent| named.is_file() && !parent.as_os_str().is_empty());
+    let directory = parent
+        .unwrap_or(Path::new("."))
+        .canonicalize()
+        .because(Reason::FileUnreadable, "cannot locate the Agentfile")?;
+    let path = named.file_name().filter(|_| named.is_file()).map(|name| directory.join(name));
+    let origin =
+        Origin { name: named.display().to_string(), dir: directory.clone(), home: absolute(&context.home)? };
+    let policy = proxenos_policy::parse(&bytes, &origin)?;
+    Ok(Agentfile { policy, directory, path, digest: Sha256::digest(&bytes).into() })
+}
+
+impl Agentfile {
+    /// Whether the operator has confirmed this content at this path.
+    pub fn is_trusted(&self, context: &Context) -> Result<bool> {
+        self.path.as_ref().map_or(Ok(false), |path| context.store()?.is_trusted(path, &self.digest))
+    }
+
+    pub fn trust(&self, context: &Context) -> Result<()> {
+        let path =
+            self.path.as_ref().ok_or_else(|| Reason::Usage.error("only a regular file can be confirmed"))?;
+        context.store()?.trust(path, &self.digest)
+    }
+}

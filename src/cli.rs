@@ -1,0 +1,201 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use proxenos_policy::{HostRule, Publish, Redirect, VariableName};
+use proxenos_proto::identity::Did;
+use proxenos_proto::key::DidKey;
+use proxenos_proto::name::Name;
+
+/// Run AI agents you don't fully trust, and prove afterwards what they did.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Example:\n  proxenos run --allow api.example.com -- python3 agent.py\n  proxenos audit verify"
+)]
+pub struct Cli {
+    /// The identity to act as [default: $PROXENOS_AS, the Agentfile's, the only one, or `default`]
+    #[arg(long = "as", global = true, value_name = "NAME", display_order = 100)]
+    pub identity: Option<Name>,
+    /// Print results and errors as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a program in a sandbox
+    Run(Box<Run>),
+    /// Write a short agent.yaml to start from
+    Init,
+    /// Check an Agentfile, and say what will be enforced on this machine
+    Validate(Validate),
+    /// Print the Agentfile's JSON Schema
+    Schema,
+    /// List runs, the newest first
+    Ps {
+        /// List every run, not only the active ones and the last 50
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Stop a run, and wait until it has ended
+    Stop {
+        /// The start of its id, or `last`
+        run: String,
+    },
+    /// Read, export or verify the journal
+    Audit(Audit),
+    /// Manage the identities that sign journals
+    #[command(subcommand)]
+    Identity(Identity),
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The Agentfile [default: ./agent.yaml, if there is one]
+    pub file: Option<PathBuf>,
+    /// Ignore ./agent.yaml
+    #[arg(long, conflicts_with = "file")]
+    pub no_file: bool,
+    /// Print no warnings and no summary of refusals
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// The kind of sandbox
+    #[arg(long, value_enum, default_value = "native")]
+    pub backend: Backend,
+
+    /// Allow a host, on ports 80 and 443 unless one is given; *.HOST covers subdomains
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
+    pub allow: Vec<HostRule>,
+    /// Allow a host even if its name leads to a private address
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
+    pub allow_internal: Vec<HostRule>,
+    /// Dial an allowed host at another address
+    #[arg(long, value_name = "HOST:PORT:ADDR:PORT", help_heading = "Network")]
+    pub connect_to: Vec<Redirect>,
+    /// Make a server inside reachable on the host's loopback
+    #[arg(long, value_name = "[HOST_PORT:]PORT", help_heading = "Network")]
+    pub publish: Vec<Publish>,
+
+    /// Share a path, read-only
+    #[arg(long, value_name = "PATH", help_heading = "Files and variables")]
+    pub read: Vec<PathBuf>,
+    /// Share a path, writable
+    #[arg(long, value_name = "PATH", help_heading = "Files and variables")]
+    pub write: Vec<PathBuf>,
+    /// Hide a path, even inside a shared one
+    #[arg(long, value_name = "PATH", help_heading = "Files and variables")]
+    pub deny: Vec<PathBuf>,
+    /// Use a private home that persists between runs
+    #[arg(long, value_name = "NAME", help_heading = "Files and variables")]
+    pub home: Option<Name>,
+    /// Pass one of your variables in
+    #[arg(long, value_name = "NAME", value_parser = variable_name, help_heading = "Files and variables")]
+    pub env: Vec<Result<VariableName, String>>,
+
+    /// End the run after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Limits")]
+    pub timeout: Option<Duration>,
+    /// End the run if it uses more memory than this
+    #[arg(long, value_name = "MIB", help_heading = "Limits")]
+    pub memory: Option<u64>,
+
+    /// The program and its arguments [default: the Agentfile's]
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Backend {
+    Native,
+    #[value(hide = true)]
+    Docker,
+    #[value(hide = true)]
+    Microvm,
+}
+
+#[derive(Args)]
+pub struct Validate {
+    /// The Agentfile
+    #[arg(default_value = crate::agentfile::DEFAULT)]
+    pub file: PathBuf,
+    /// Confirm its content, so that `run` may use it without being given its name
+    #[arg(long)]
+    pub trust: bool,
+}
+
+#[derive(Args)]
+pub struct Audit {
+    /// Only this run's records: the start of its id, or `last`
+    #[arg(long)]
+    pub run: Option<String>,
+    /// Keep printing records as they come; with --run, until that run ends
+    #[arg(short, long)]
+    pub follow: bool,
+    #[command(subcommand)]
+    pub action: Option<AuditAction>,
+}
+
+#[derive(Subcommand)]
+pub enum AuditAction {
+    /// Print the journal and its signed checkpoint, for anyone to verify
+    Export,
+    /// Verify the journal, an export, or a Constle log
+    Verify(Verify),
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// An export or a Constle log; `-` is standard input [default: the identity's own journal]
+    pub file: Option<PathBuf>,
+    /// Who must have signed
+    #[arg(long)]
+    pub did: Option<Did>,
+    /// An earlier export, or its last line, which the journal must extend
+    #[arg(long, value_name = "FILE")]
+    pub head: Option<PathBuf>,
+    /// The key that must have signed each signed approval
+    #[arg(long, value_name = "DID")]
+    pub approver_pubkey: Option<DidKey>,
+}
+
+#[derive(Subcommand)]
+pub enum Identity {
+    /// Make an identity
+    Create {
+        /// What to call it on this machine
+        name: Name,
+        /// Who answers for it
+        #[arg(long)]
+        owner: Option<String>,
+    },
+    /// Print an identity's id and key
+    Show {
+        /// Which one [default: as for --as]
+        name: Option<Name>,
+    },
+    /// List the identities
+    List,
+    /// Take over the keys of Constle's identities
+    Import {
+        /// Constle's directory, or one identity's [default: ~/.constle]
+        #[arg(long, value_name = "DIR", required = true, num_args = 0..=1)]
+        constle: Option<PathBuf>,
+    },
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a number of seconds")
+}
+
+/// The error is kept for later, because clap would quote the value, and `NAME=secret` is a likely one.
+fn variable_name(text: &str) -> Result<Result<VariableName, String>, std::convert::Infallible> {
+    Ok(text.parse().map_err(|invalid| format!("--env: {invalid}")))
+}

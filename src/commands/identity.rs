@@ -1,0 +1,74 @@
+//! `identity`: making, listing and importing the identities of a home.
+
+use std::path::Path;
+
+use proxenos_proto::key::DidKey;
+use proxenos_proto::name::Name;
+use proxenos_proto::{Reason, Result};
+use proxenos_store::IdentityInfo;
+
+use crate::cli::Identity;
+use crate::context::Context;
+use crate::output;
+
+pub fn identity(context: &Context, action: Identity) -> Result<()> {
+    let store = context.store()?;
+    match action {
+        Identity::Create { name, owner } => show(context, store.create_identity(&name, owner, None)?.info()),
+        Identity::Show { name: Some(name) } => show(context, &store.identity_info(&name)?),
+        Identity::Show { name: None } => show(context, &context.existing_identity()?),
+        Identity::List => list(context, &store.identities()?),
+        Identity::Import { constle } => {
+            list(context, &import(context, &constle.unwrap_or_else(|| context.home.join(".constle")))?)
+        }
+    }
+}
+
+/// Imports all or, if a name is taken by another key, none. Importing again changes nothing.
+fn import(context: &Context, directory: &Path) -> Result<Vec<IdentityInfo>> {
+    let (found, store) = (proxenos_constle::identities(directory)?, context.store()?);
+    let known = store.identities()?;
+    let namesake = |name: &Name| known.iter().find(|info| info.name == *name);
+    for identity in &found {
+        if namesake(&identity.name)
+            .is_some_and(|info| info.did_key != DidKey::from(identity.key.verifying_key()))
+        {
+            let message = format!("there is already an identity named `{}`, with another key", identity.name);
+            return Err(Reason::AlreadyExists
+                .error(message)
+                .hint("Import a copy of its directory under another name."));
+        }
+    }
+    let import_one = |identity: &proxenos_constle::Imported| match namesake(&identity.name) {
+        Some(info) => Ok(info.clone()),
+        None => Ok(store
+            .create_identity(&identity.name, identity.owner.clone(), Some(identity.key.clone()))?
+            .info()
+            .clone()),
+    };
+    found.iter().map(import_one).collect()
+}
+
+fn show(context: &Context, info: &IdentityInfo) -> Result<()> {
+    if context.json {
+        return output::json(info);
+    }
+    let rows = [
+        ("name", Some(info.name.to_string())),
+        ("id", Some(info.id.to_string())),
+        ("key", Some(info.did_key.to_string())),
+        ("owner", info.owner.clone()),
+        ("created", Some(format!("{:.0}", info.created))),
+    ];
+    output::table(rows.into_iter().filter_map(|(label, value)| Some([label.into(), value?])))
+        .iter()
+        .try_for_each(output::line)
+}
+
+fn list(context: &Context, identities: &[IdentityInfo]) -> Result<()> {
+    if context.json {
+        return identities.iter().try_for_each(output::json);
+    }
+    let rows = identities.iter().map(|info| [info.name.to_string(), info.id.to_string()]);
+    output::table([["NAME", "ID"].map(Into::into)].into_iter().chain(rows)).iter().try_for_each(output::line)
+}

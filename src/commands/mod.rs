@@ -1,0 +1,44 @@
+//! One module for each group of commands.
+
+mod audit;
+mod identity;
+mod init;
+#[cfg(target_os = "linux")]
+mod run;
+mod runs;
+#[cfg(target_os = "linux")]
+mod signals;
+#[cfg(target_os = "linux")]
+mod summary;
+mod validate;
+
+use crate::cli::Command;
+use crate::context::Context;
+use crate::output::Failure;
+
+impl Command {
+    /// Returns the exit code.
+    pub fn execute(self, context: &Context) -> Result<u8, Failure> {
+        match self {
+            #[cfg(target_os = "linux")]
+            Command::Run(arguments) => return run::run(context, *arguments),
+            #[cfg(not(target_os = "linux"))]
+            Command::Run(_) => {
+                return Err(proxenos_proto::Error::from(proxenos_proto::Reason::SandboxUnavailable).into());
+            }
+            Command::Init => init::init(context)?,
+            Command::Validate(arguments) => validate::validate(context, &arguments)?,
+            Command::Schema => init::schema()?,
+            Command::Ps { all } => runs::list(context, all)?,
+            Command::Stop { run } => runs::stop(context, &run)?,
+            Command::Audit(arguments) => audit::audit(context, arguments)?,
+            Command::Identity(action) => identity::identity(context, action)?,
+        }
+        Ok(0)
+    }
+
+    /// The exit code for a failure. `run` keeps the low codes for its program.
+    pub fn failure_code(&self) -> u8 {
+        if matches!(self, Command::Run(_)) { 125 } else { 1 }
+    }
+}

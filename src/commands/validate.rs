@@ -1,0 +1,150 @@
+//! `validate`: what an Agentfile will be held to on this machine.
+
+use std::fmt::Display;
+
+use proxenos_policy::{Egress, Policy};
+use serde_json::{Map, Value, json};
+
+use crate::agentfile::{self, Agentfile};
+use crate::cli::Validate;
+use crate::context::Context;
+use crate::output::{self, Failure};
+
+/// A policy in words.
+#[derive(Default)]
+pub struct Report {
+    rows: Vec<(&'static str, String)>,
+    pub warnings: Vec<String>,
+    /// Whether `run` would start.
+    runnable: bool,
+}
+
+pub fn validate(context: &Context, arguments: &Validate) -> Result<(), Failure> {
+    let file = agentfile::read(context, &arguments.file)
+        .map_err(|failure| failure.with(json!({ "valid": false, "warnings": [] })))?;
+    let report = Report::new(context, &file);
+    if arguments.trust {
+        file.trust(context)?;
+    }
+    if context.json {
+        let enforced: Map<_, _> = report
+            .rows
+            .iter()
+            .map(|(label, text)| (label.replace(' ', "_"), Value::from(text.as_str())))
+            .collect();
+        let (runnable, warnings, unenforced) = (report.runnable, &report.warnings, file.policy.unenforced());
+        let result = json!({ "valid": true, "runnable": runnable, "warnings": warnings, "unenforced": unenforced, "enforced": enforced });
+        return Ok(output::json(&result)?);
+    }
+    let confirmed = if arguments.trust { ", and confirmed" } else { "" };
+    output::line(format_args!("{} is valid{confirmed}.", arguments.file.display()))?;
+    report.lines().iter().try_for_each(output::line)?;
+    report.warnings.iter().for_each(|warning| output::warn(warning));
+    Ok(())
+}
+
+impl Report {
+    pub fn new(context: &Context, file: &Agentfile) -> Report {
+        let policy = &file.policy;
+        let mut report = Report { warnings: policy.warnings.clone(), runnable: true, ..Report::default() };
+        report.list("identity", &policy.identity.name);
+        report.list("command", (!policy.sandbox.command.is_empty()).then(|| json!(policy.sandbox.command)));
+        report.describe_network(policy);
+        let credentials =
+            policy.credentials.iter().map(|credential| match credential.name == credential.secret_ref {
+                true => credential.name.clone(),
+                false => format!("{} (from {})", credential.name, credential.secret_ref),
+            });
+        report.list("variables", credentials);
+        report.describe_host(context, file);
+        report.list("home", policy.sandbox.home.iter().map(|name| format!("{name}, kept between runs")));
+        report.list("scratch", [format!("{} MiB", policy.sandbox.disk_mb)]);
+        report.list("time", policy.time_limit.map(|limit| format!("{} s", limit.as_secs_f64())));
+        report
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        output::table(self.rows.iter().map(|(label, text)| [format!("  {label}"), text.clone()]))
+    }
+
+    fn describe_network(&mut self, policy: &Policy) {
+        let network = &policy.sandbox.network;
+        let mut hosts: Vec<_> = network.rules().map(ToString::to_string).collect();
+        if network.egress == Egress::Open {
+            hosts.insert(0, "any public host".into());
+        } else if hosts.is_empty() {
+            hosts.push("no host".into());
+        }
+        self.list("network", hosts);
+        self.list("internal", &network.allow_internal);
+        self.list(
+            "connect to",
+            network.connect_to.iter().map(|redirect| format!("{} at {}", redirect.from, redirect.to)),
+        );
+        self.list("publish", &network.publish);
+    }
+
+    #[cfg(target_os = "linux")]
+    fn describe_host(&mut self, context: &Context, file: &Agentfile) {
+        use proxenos_run::Plan;
+        use proxenos_sandbox::{Landlock, Method};
+
+        let (policy, caller) = (&file.policy, context.caller(file.directory.clone(), file.path.clone()));
+        Plan::obstacles(policy, &caller).into_iter().for_each(|obstacle| self.refuse(obstacle));
+        match Plan::new(policy, &caller) {
+            Err(error) => self.refuse(error),
+            Ok(plan) => {
+                let access = plan.access();
+                let lists = [
+                    ("write", &access.write),
+                    ("protected", &access.protected),
+                    ("read", &access.read),
+                    ("toolchains", &access.toolchains),
+                    ("deny", &access.deny),
+                ];
+                for (label, paths) in lists {
+                    self.list(label, paths.iter().map(|path| path.display()));
+                }
+                self.warnings.extend(plan.warnings());
+            }
+        }
+        let enforcement = match super::run::block_on(proxenos_run::probe(policy)) {
+            Ok(enforcement) => enforcement,
+            Err(error) => return self.refuse(error),
+        };
+        let landlock = match proxenos_sandbox::landlock() {
+            Landlock::FilesAndSockets => "Landlock",
+            Landlock::Files => "Landlock for files (a host's socket inside a shared path stays reachable)",
+            Landlock::Absent => "no Landlock (a host's socket inside a shared path stays reachable)",
+        };
+        self.list("sandbox", ["namespaces", "seccomp", landlock]);
+        let limits = [
+            ("memory", policy.sandbox.memory_mb.map(|mb| format!("{mb} MiB")), enforcement.memory),
+            ("processes", Some(policy.sandbox.max_processes.to_string()), Some(enforcement.processes)),
+        ];
+        for (label, limit, method) in limits {
+            self.list(label, limit.zip(method).map(|(limit, method)| format!("{limit} ({method})")));
+            if method == Some(Method::BestEffort) {
+                self.warnings
+                    .push(format!("no cgroup can be had here, so the limit on {label} is best effort"));
+            }
+        }
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn describe_host(&mut self, _: &Context, _: &Agentfile) {
+        self.refuse(proxenos_proto::Reason::SandboxUnavailable.into());
+    }
+
+    fn refuse(&mut self, error: proxenos_proto::Error) {
+        self.runnable = false;
+        self.warnings.push(format!("`run` will refuse: {error} [{}]. {}", error.reason, error.hint));
+    }
+
+    fn list(&mut self, label: &'static str, items: impl IntoIterator<Item = impl Display>) {
+        let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+        if !items.is_empty() {
+            self.rows.push((label, items.join(", ")));
+        }
+    }
+}

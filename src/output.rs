@@ -1,0 +1,117 @@
+//! Everything that is printed passes through here, so that outside text stays text.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use proxenos_policy::Problems;
+use proxenos_proto::text::Escaped;
+use proxenos_proto::{Because, Error, Reason, Result};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// What the shell reports for a program that `SIGPIPE` ended.
+const EXIT_BROKEN_PIPE: i32 = 141;
+
+/// Why a command failed.
+pub struct Failure {
+    pub error: Error,
+    /// The places in an Agentfile, if the fault is in one.
+    problems: Option<Box<Problems>>,
+    /// Keys that the command's JSON has whether or not it succeeds.
+    keys: Value,
+}
+
+/// Standard output. If its reader goes away, the process ends quietly.
+pub struct Stdout;
+
+impl Failure {
+    /// Adds the keys of the object `keys` to the JSON form.
+    pub fn with(self, keys: Value) -> Failure {
+        Failure { keys, ..self }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Failure { error, problems: None, keys: json!({}) }
+    }
+}
+
+impl From<Problems> for Failure {
+    fn from(problems: Problems) -> Self {
+        Failure { error: problems.clone().into(), problems: Some(problems.into()), keys: json!({}) }
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match io::stdout().write(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(EXIT_BROKEN_PIPE),
+            outcome => outcome,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
+/// Prints one line of a result.
+pub fn line(text: impl Display) -> Result<()> {
+    let line = format!("{}\n", Escaped(&text.to_string()));
+    Stdout.write_all(line.as_bytes()).because(Reason::FileUnwritable, "cannot write to standard output")
+}
+
+/// Prints `value` as one line of JSON.
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string(value).because(Reason::FileUnwritable, "cannot write JSON")?)
+}
+
+/// Lays `rows` out in columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| Escaped(&cell).to_string())).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let lay_out = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    rows.iter().map(|row| lay_out(row).trim_end().into()).collect()
+}
+
+/// Tells the user something that is no result.
+pub fn note(text: impl Display) {
+    to_stderr(Escaped(&text.to_string()));
+}
+
+pub fn warn(text: &str) {
+    labelled("warning", "33", text);
+}
+
+pub fn report(failure: &Failure, as_json: bool) {
+    let Failure { error, problems, keys } = failure;
+    if as_json {
+        let mut object = keys.clone();
+        object["error"] = json!(error);
+        if let Some(problems) = problems {
+            object["error"]["problems"] = json!(problems);
+        }
+        let _ = json(&object);
+    } else if let Some(problems) = problems {
+        to_stderr(problems.render());
+    } else {
+        labelled("error", "31", &format!("{error} [{}]", error.reason));
+        note(format_args!("  {}", error.hint));
+    }
+}
+
+fn labelled(label: &str, colour: &str, text: &str) {
+    let is_plain =
+        !io::stderr().is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    let label = if is_plain { label.into() } else { format!("\x1b[1;{colour}m{label}\x1b[0m") };
+    to_stderr(format_args!("proxenos: {label}: {}", Escaped(text)));
+}
+
+fn to_stderr(escaped: impl Display) {
+    // There is nowhere left to report a failure to.
+    let _ = io::stderr().write_all(format!("{escaped}\n").as_bytes());
+}
