@@ -95,6 +95,7 @@ impl Prepared {
     /// Records the run and sees it through. An error means that it was neither recorded nor started.
     pub async fn run(self, store: Store, identity: Identity, mut operator: Operator) -> Result<Outcome> {
         let Prepared { policy, plan, sandbox, dialer, published } = self;
+        store.warm_up(&identity);
         let liveness = store.claim_run()?;
         let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
         let doorbell = doorbell.because(Reason::SandboxFailed, "cannot listen for `stop`")?;

@@ -48,6 +48,8 @@ pub enum Source {
         /// Whether writes reach the host.
         writable: bool,
     },
+    /// What the host has at the same path, read-only. Links are followed, so only root may control it.
+    System,
     /// An empty, writable directory that ends with the run.
     Scratch,
     /// An empty directory, unless one is there already.

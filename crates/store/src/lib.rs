@@ -80,6 +80,12 @@ impl Store {
         pending
     }
 
+    /// Gets ready to write to the identity's journal, in the background. The first write reports any fault.
+    pub fn warm_up(&self, identity: &Identity) {
+        let identity = identity.clone();
+        drop(self.write(Durability::Committed, move |tx| tx.tip(&identity).map(drop)));
+    }
+
     /// Runs `job` on one snapshot. It neither waits for writers nor holds them up.
     pub fn read<T>(&self, job: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         self.0.database.with_connection(|sql| job(&*sql.transaction().map_err(sql_error)?))

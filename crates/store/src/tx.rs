@@ -26,15 +26,10 @@ pub struct Tx<'a> {
 impl<'a> Tx<'a> {
     /// Adds a record to the identity's journal, and returns its `seq`.
     pub fn append(&mut self, identity: &Identity, run: Option<RunId>, event: &impl Event) -> Result<u64> {
-        self.check_open()?;
-        let journal = identity.info().journal;
-        let tip = match self.grown.entry(journal) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Tip::load(self.sql, identity, self.known.get(&journal))?),
-        };
-        let seq = tip.append(self.sql, self.now, run, event)?;
+        let (sql, now) = (self.sql, self.now);
+        let seq = self.tip(identity)?.append(sql, now, run, event)?;
         if let Some(run) = run {
-            self.extend_ended_run(run, journal.place(seq))?;
+            self.extend_ended_run(run, identity.info().journal.place(seq))?;
         }
         Ok(seq)
     }
@@ -59,6 +54,16 @@ impl<'a> Tx<'a> {
             .prepare_cached(statement)
             .and_then(|mut statement| statement.execute(params))
             .map_err(sql_error)
+    }
+
+    /// The end of the identity's journal, as this transaction has it.
+    pub(crate) fn tip(&mut self, identity: &Identity) -> Result<&mut Tip> {
+        self.check_open()?;
+        let journal = identity.info().journal;
+        Ok(match self.grown.entry(journal) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Tip::load(self.sql, identity, self.known.get(&journal))?),
+        })
     }
 
     /// Makes the identity's journal one that starts in this transaction.

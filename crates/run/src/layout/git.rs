@@ -1,24 +1,16 @@
-//! Lets the program commit, under the user's name, without letting it set what the host's git runs.
+//! Lets the program commit, without letting it set what the host's git runs.
 
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 
 use proxenos_proto::Result;
 use walkdir::WalkDir;
 
 use super::{Layout, resolve};
-use crate::Caller;
 
 /// The entries of a git directory that name programs, or lead to entries that do.
 const CONTROL_FILES: [&str; 4] = ["config", "config.worktree", "hooks", "commondir"];
-/// Never from `PATH`, which can lead into a directory that a program has written.
-const GIT: [&str; 3] = ["/usr/bin/git", "/usr/local/bin/git", "/run/current-system/sw/bin/git"];
-const SETTINGS: &str = r"^(user\.(name|email)|init\.defaultbranch)$";
-
-/// The user's name and address, while the host's git is still looking them up.
-pub(super) struct Author(Option<Child>);
 
 impl Layout {
     /// Finds the git directory of each writable path. That of a linked work tree is shared with it.
@@ -78,40 +70,4 @@ fn path_in(file: &Path, prefix: &str) -> Option<PathBuf> {
         .read_to_string(&mut text)
         .ok()?;
     Some(resolve(&file.parent()?.join(text.strip_prefix(prefix)?.trim_end())).ok()?.real)
-}
-
-impl Author {
-    /// Starts git, since only git knows all of its includes and conditions.
-    pub fn ask(caller: &Caller) -> Author {
-        let config = caller.variable("XDG_CONFIG_HOME").map_or(caller.home.join(".config"), PathBuf::from);
-        let chosen = caller.variable("GIT_CONFIG_GLOBAL").map(PathBuf::from);
-        let has_config = [caller.home.join(".gitconfig"), config.join("git/config")]
-            .iter()
-            .chain(&chosen)
-            .any(|file| file.exists());
-        let git = GIT.iter().filter(|_| has_config).find(|git| Path::new(git).exists());
-        Author(git.and_then(|git| {
-            let mut command = Command::new(git);
-            command.args(["config", "--null", "--get-regexp", SETTINGS]).current_dir(&caller.directory);
-            command.env_clear().env("HOME", &caller.home).env("XDG_CONFIG_HOME", config);
-            command.envs(chosen.map(|file| ("GIT_CONFIG_GLOBAL", file)));
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
-        }))
-    }
-
-    /// The answer as a git configuration file.
-    pub fn config(self) -> String {
-        let answer = self
-            .0
-            .and_then(|git| git.wait_with_output().ok())
-            .map(|output| output.stdout)
-            .unwrap_or_default();
-        let section = |entry: &str| {
-            let (key, value) = entry.split_once('\n')?;
-            let (section, name) = key.split_once('.')?;
-            let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            Some(format!("[{section}]\n\t{name} = \"{value}\"\n"))
-        };
-        String::from_utf8_lossy(&answer).split('\0').filter_map(section).collect()
-    }
 }

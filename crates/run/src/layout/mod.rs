@@ -1,5 +1,6 @@
 //! Turns a file policy into mounts: what is shared, what is covered up, and what is held in place.
 
+mod author;
 mod git;
 mod hard_links;
 mod protect;
@@ -55,7 +56,7 @@ impl Layout {
     pub fn plan(policy: &Policy, caller: &Caller) -> Result<Layout> {
         // Constle shows an agent nothing of the user's.
         let is_personal = policy.dialect == Dialect::Proxenos;
-        let author = is_personal.then(|| git::Author::ask(caller));
+        let author = is_personal.then(|| author::Author::ask(caller));
         let mut layout = Layout::system(caller);
         let home = resolve(&caller.home)?;
         // It must exist to be covered up.
@@ -78,7 +79,7 @@ impl Layout {
             layout.mount(&caller.directory, Source::Directory);
         }
         if !layout.is_shared(Path::new(GIT_CONFIG)) {
-            layout.mount(GIT_CONFIG, Source::File(author.map(git::Author::config).unwrap_or_default()));
+            layout.mount(GIT_CONFIG, Source::File(author.map(author::Author::config).unwrap_or_default()));
         }
         Ok(layout)
     }
@@ -145,9 +146,7 @@ impl Layout {
     }
 
     fn is_shared(&self, path: &Path) -> bool {
-        self.mounts.iter().any(|mount| {
-            matches!(&mount.source, Source::Host { path: shared, .. } if *shared == mount.at && path.starts_with(shared))
-        })
+        self.mounts.iter().any(|mount| is_mirror(mount) && path.starts_with(&mount.at))
     }
 
     /// Whether `path` lies within something that the program can write.
@@ -158,6 +157,14 @@ impl Layout {
     /// A link on the way to `resolved` that the program could have made.
     fn untrusted_link<'a>(&self, resolved: &'a Resolved) -> Option<&'a Path> {
         resolved.links.iter().map(|(link, _)| link.as_path()).find(|link| self.is_within_writable(link))
+    }
+}
+
+/// Whether `mount` shows what the host has at the same path.
+fn is_mirror(mount: &Mount) -> bool {
+    match &mount.source {
+        Source::Host { path, .. } => path.as_os_str() == mount.at.as_os_str(),
+        source => *source == Source::System,
     }
 }
 

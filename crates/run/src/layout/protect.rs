@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use proxenos_proto::{Reason, Result};
 use proxenos_sandbox::Source;
 
-use super::{Layout, Resolved, hard_links, resolve};
+use super::{Layout, Resolved, hard_links, is_mirror, resolve};
 use crate::Caller;
 use crate::guard::Protection;
 
@@ -64,8 +64,7 @@ impl Layout {
     pub(super) fn hide(&mut self, path: &Resolved) {
         self.hold_in_place(path);
         // What is shared from below it, such as a toolchain, goes too.
-        let is_below = |at: &Path, shared: &Path| at == shared && shared.starts_with(&path.real);
-        self.mounts.retain(|mount| !matches!(&mount.source, Source::Host { path: shared, .. } if is_below(&mount.at, shared)));
+        self.mounts.retain(|mount| !(is_mirror(mount) && mount.at.starts_with(&path.real)));
         self.access.toolchains.retain(|toolchain| !toolchain.starts_with(&path.real));
         if self.is_shared(&path.real) && !self.access.deny.contains(&path.real) {
             if self.guard.watch(&path.real, Protection::Denied) {

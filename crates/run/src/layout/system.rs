@@ -1,6 +1,7 @@
 //! The part of the root that every sandbox has: the system's programs, and an `/etc` made for it.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use proxenos_sandbox::{GATE_ADDRESS, HOSTNAME, Source};
@@ -74,12 +75,8 @@ impl Layout {
     fn mirror(&mut self, path: &Path) {
         match fs::read_link(path) {
             Ok(target) => self.links.push((path.into(), target)),
-            // A link further up, as where `/etc/ssl` is one, is followed.
-            Err(_) => {
-                if let Ok(real) = path.canonicalize() {
-                    self.mount(path, Source::Host { path: real, writable: false });
-                }
-            }
+            Err(error) if error.kind() == ErrorKind::InvalidInput => self.mount(path, Source::System),
+            Err(_) => {}
         }
     }
 }

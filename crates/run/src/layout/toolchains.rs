@@ -45,6 +45,7 @@ impl Layout {
         parts.extend(program.filter(|name| !name.contains('/')).and_then(|name| locate(name)));
 
         parts.sort();
+        parts.dedup();
         let mut shared = Vec::new();
         for part in parts.iter().filter(|part| part.is_absolute() && part.exists()) {
             let part = resolve(part)?;

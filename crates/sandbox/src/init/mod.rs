@@ -78,7 +78,6 @@ fn run(channel: &Channel) -> Result<()> {
     let sockets = network::capture(&spec.captured)?;
     let root = root::enter(&spec)?;
     let (program, master) = Program::find(&spec, stdio)?;
-    confine::apply(&spec, program.stdio())?;
 
     let pidfd =
         rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty()).step("open a pidfd")?;
@@ -88,6 +87,8 @@ fn run(channel: &Channel) -> Result<()> {
     let borrowed: Vec<_> = handed.iter().map(AsFd::as_fd).collect();
     channel.send(&Report::Ready { in_cgroup }, &borrowed).step("hand the sockets over")?;
     drop(handed);
+    // Meanwhile the supervisor records the start.
+    confine::apply(&spec, program.stdio())?;
     program.run(channel, &socket_requests)
 }
 

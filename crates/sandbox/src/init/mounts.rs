@@ -54,6 +54,7 @@ impl Tree {
         match source {
             Source::Host { path, writable: true } => self.bind_host(at, path, NO_DEVICES),
             Source::Host { path, writable: false } => self.bind_host(at, path, NO_DEVICES | READ_ONLY),
+            Source::System => self.bind_system(at, NO_DEVICES | READ_ONLY),
             Source::Scratch => {
                 let directory = create(&self.scratch, fresh, Kind::Directory, 0o700)?;
                 self.attach(at, &copy_of(&directory, NO_DEVICES)?)
@@ -88,7 +89,11 @@ impl Tree {
         }
     }
 
-    pub fn bind_host(&self, at: &Path, path: &Path, attributes: MountAttrFlags) -> io::Result<()> {
+    pub fn bind_system(&self, path: &Path, attributes: MountAttrFlags) -> io::Result<()> {
+        self.attach(path, &copy_at(CWD, path, attributes)?)
+    }
+
+    fn bind_host(&self, at: &Path, path: &Path, attributes: MountAttrFlags) -> io::Result<()> {
         let source = open(CWD, path)?;
         if FileType::from_raw_mode(rustix::fs::fstat(&source)?.st_mode).is_symlink() {
             return Err(Errno::LOOP.into());
@@ -141,11 +146,15 @@ pub(super) fn new_filesystem(
 
 /// A detached bind mount of `source` and all that is mounted below it.
 fn copy_of(source: impl AsFd, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    copy_at(source, Path::new(""), attributes)
+}
+
+fn copy_at(directory: impl AsFd, path: &Path, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_RECURSIVE;
-    let copy = rustix::mount::open_tree(source, "", flags)?;
+    let copy = rustix::mount::open_tree(directory, path, flags)?;
     sys::restrict_mount(&copy, attributes | MountAttrFlags::MOUNT_ATTR_NOSUID, true)?;
     Ok(copy)
 }

@@ -69,7 +69,7 @@ fn add_devices(tree: &mut Tree) -> std::io::Result<()> {
     let dev = Path::new("/dev");
     for name in DEVICES {
         // Read-only keeps the host's node as it is. The device itself still takes writes.
-        tree.bind_host(&dev.join(name), &dev.join(name), MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+        tree.bind_system(&dev.join(name), MountAttrFlags::MOUNT_ATTR_RDONLY)?;
     }
     for (name, target) in DEVICE_LINKS {
         tree.add(&dev.join(name), &Source::Link(target.into()))?;

@@ -1,0 +1,39 @@
+//! Measures the release binary beside its peers, in one run and on loopback alone.
+//!
+//! `cargo bench` runs everything; `cargo bench -- NAME` runs the groups whose name contains NAME.
+
+mod journal;
+mod load;
+mod report;
+mod rig;
+mod startup;
+mod tunnel;
+
+use std::process::ExitCode;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Group = (&'static str, fn() -> Result);
+
+const GROUPS: [Group; 2] = [("startup", startup::measure), ("tunnel", tunnel::measure)];
+
+fn main() -> Result<ExitCode> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.split_first() {
+        Some((role, rest)) if role == load::ROLE => return load::act(rest).map(|()| ExitCode::SUCCESS),
+        // `cargo test --all-targets` starts benchmarks too, but without this flag.
+        _ if !arguments.iter().any(|argument| argument == "--bench") => return Ok(ExitCode::SUCCESS),
+        _ => {}
+    }
+    let filters: Vec<_> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
+    let mut code = ExitCode::SUCCESS;
+    for (name, measure) in GROUPS {
+        if filters.is_empty() || filters.iter().any(|filter| name.contains(*filter)) {
+            println!("\n{name}");
+            if let Err(error) = measure() {
+                println!("  not measured: {error}");
+                code = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(code)
+}
