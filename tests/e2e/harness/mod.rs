@@ -1,0 +1,81 @@
+//! What all tests share: a world to act in, processes to drive, and servers to reach.
+
+mod process;
+mod server;
+mod world;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use process::{Cmd, Running};
+pub use server::{Server, free_port, read_head};
+pub use world::World;
+
+/// Only a hang takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Programs that any user can run, unlike the toolchains in one user's home.
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+const ORDINARY_UID: u32 = 23456;
+
+/// Plays `test` in a new world as the current user and, if that is root, as an ordinary user too.
+pub fn scenario(programs: &[&str], test: impl Fn(&World)) {
+    if !have(programs) {
+        return;
+    }
+    test(&World::new());
+    if is_root() {
+        eprintln!("passed as root; now as an ordinary user");
+        test(&World::of(Some(ORDINARY_UID)));
+    }
+}
+
+/// Whether the system has all of `programs`. If not, the test is skipped.
+pub fn have(programs: &[&str]) -> bool {
+    let exists =
+        |name: &str| SYSTEM_PATH.split(':').any(|directory| Path::new(directory).join(name).exists());
+    programs.iter().all(|name| require(exists(name), name))
+}
+
+/// Returns `is_present`. Without `what`, the test is skipped.
+pub fn require(is_present: bool, what: &str) -> bool {
+    if !is_present {
+        assert!(std::env::var_os("CI").is_none(), "CI must provide {what}");
+        let line =
+            format!("skipped {}: it needs {what}\n", std::thread::current().name().unwrap_or("a test"));
+        // Unlike `eprintln!`, this is not captured.
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
+    }
+    is_present
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Files that Constle itself wrote, which are kept beside the checkout.
+pub fn constle_data() -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/constle");
+    require(path.is_dir(), "Constle's sample files").then_some(path)
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "did not expect {part:?} in:\n{text}");
+}
+
+fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(3));
+    }
+    true
+}
