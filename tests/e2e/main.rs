@@ -1,0 +1,22 @@
+//! End-to-end tests. Each drives the real binary, in a temporary home, against servers of its own.
+//!
+//! Run as root, each scenario is played twice: as root, and as an ordinary user. A test that needs
+//! something this machine lacks says that it was skipped, or fails if the variable `CI` is set.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
+
+mod agentfiles;
+mod clients;
+mod denied;
+mod egress;
+mod files;
+mod git;
+mod harness;
+mod identities;
+mod isolation;
+mod journal;
+mod lifecycle;
+mod limits;
+mod outside;
+mod store;
+mod terminal;
