@@ -3,6 +3,7 @@
 //! Writing it anew leaves the server no second way to read where one request ends.
 
 use std::convert::Infallible;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderValue, PROXY_AUTHORIZATION, UPGRADE};
+use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
@@ -21,7 +23,7 @@ use proxenos_proto::{Error, Reason, Result};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::{Gate, locked};
+use super::{Gate, locked, tunnel};
 
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 
@@ -45,20 +47,24 @@ struct Server {
 
 pub(super) async fn serve(gate: Arc<Gate>, client: TcpStream, target: Target) {
     let session = Arc::new(Session { gate, target, server: Mutex::default(), upgrade: Mutex::default() });
+    // Hyper closes its socket on any error, and to an HTTP/1.0 client a close is the body's proper end.
+    let Ok(twin) = client.as_fd().try_clone_to_owned() else { return tunnel::reset(&client) };
     let served = hyper::server::conn::http1::Builder::new()
         .preserve_header_case(true)
         .auto_date_header(false)
         .half_close(true)
         .max_buf_size(MAX_BUFFER_BYTES)
-        .serve_connection(
-            TokioIo::new(client),
-            hyper::service::service_fn(|request| session.clone().answer(request)),
-        )
+        .serve_connection(TokioIo::new(client), service_fn(|request| session.clone().answer(request)))
         .with_upgrades()
         .await;
-    if served.is_err_and(|error| error.is_parse()) {
-        session.gate.refuse(&session.target, Reason::HostMismatch).await;
+    match served {
+        Err(error) if error.is_parse() => {
+            drop(session.gate.refuse(&session.target, Reason::HostMismatch).await)
+        }
+        Err(_) => tunnel::reset(&twin),
+        Ok(()) => {}
     }
+    drop(twin);
     let upgrade = locked(&session.upgrade).take();
     if let Some((client, server)) = upgrade
         && let Ok((client, server)) = tokio::try_join!(client, server)

@@ -1,9 +1,10 @@
 //! Relays two TCP streams with `splice`, so that their bytes never enter this process.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustix::net::Shutdown;
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
@@ -62,8 +63,8 @@ pub(super) async fn relay(gate: &Gate, inside: &TcpStream, outside: &TcpStream) 
 }
 
 /// Makes closing `stream` send a reset.
-pub(super) fn reset(stream: &TcpStream) {
-    let _ = stream.set_zero_linger();
+pub(super) fn reset(stream: &impl AsFd) {
+    let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
 }
 
 async fn pump(pipes: &Pipes, source: &TcpStream, sink: &TcpStream) -> Result<(), Broken> {

@@ -28,6 +28,7 @@ impl Layout {
         self.access.write = write.iter().map(|path| path.real.clone()).collect();
         self.access.read = read.iter().map(|path| path.real.clone()).collect();
 
+        self.check_links(&write, &read)?;
         let state = resolve(&caller.state)?.real;
         for (path, writable) in
             write.into_iter().map(|path| (path, true)).chain(read.into_iter().map(|path| (path, false)))
@@ -60,16 +61,26 @@ impl Layout {
         Err(Reason::PathRefused.error(message).hint("Change to the project's directory, or to an empty one."))
     }
 
+    /// A link that the program can rewrite may lead only to what the program has in any case.
+    fn check_links(&self, write: &[Resolved], read: &[Resolved]) -> Result<()> {
+        let is_own = |path: &Path| {
+            write.iter().any(|share| self.untrusted_link(share).is_none() && path.starts_with(&share.real))
+        };
+        for path in write.iter().chain(read).filter(|path| !is_own(&path.real)) {
+            if let Some(link) = self.untrusted_link(path) {
+                let (link, real) = (link.display(), path.real.display());
+                let error = Reason::PathRefused
+                    .error(format!("{link} is a link that the program can rewrite, and it leads to {real}"));
+                return Err(error.hint(format!("If that is intended, share {real} by its own name.")));
+            }
+        }
+        Ok(())
+    }
+
     fn check(&self, path: &Resolved, state: &Path) -> Result<()> {
         let real = path.real.display();
         let refuse = |why: &str| Err(Reason::PathRefused.error(format!("cannot share {real}: {why}")));
-        if let Some(link) = self.untrusted_link(path).filter(|_| !self.is_within_writable(&path.real)) {
-            let message =
-                format!("{} is a link that the program can rewrite, and it leads to {real}", link.display());
-            return Err(Reason::PathRefused
-                .error(message)
-                .hint(format!("If that is intended, share {real} by its own name.")));
-        }
+
         let kind = path
             .real
             .metadata()
