@@ -1,9 +1,18 @@
-//! The one dialer: every outgoing connection is located, checked and opened here.
+//! Every outgoing connection is located, checked and opened here, and every body is bounded here.
 
 mod address;
+pub mod body;
 mod dial;
+mod drain;
 mod proxy;
+mod redact;
+pub mod sse;
+mod upstream;
 
 pub use address::is_internal;
+pub use body::Body;
 pub use dial::{Dialer, Path};
+pub use drain::Drain;
 pub use proxy::Proxy;
+pub use redact::Redactor;
+pub use upstream::{Unanswered, Upstream, strip_hop_by_hop};

@@ -1,0 +1,89 @@
+//! Takes a secret out of a response that echoes it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hyper::HeaderMap;
+use hyper::header::HeaderValue;
+use memchr::memmem::Finder;
+
+/// Anything shorter is a placeholder such as `EMPTY`, and turns up in honest text.
+const MIN_SECRET_BYTES: usize = 8;
+const MASK: u8 = b'*';
+
+/// Overwrites a secret with as many asterisks, so that lengths stay true. Clone one for each response.
+#[derive(Clone, Default)]
+pub struct Redactor {
+    secret: Option<Arc<Finder<'static>>>,
+    /// The end of the stream so far, if it could be the start of the secret.
+    held: Vec<u8>,
+}
+
+impl Redactor {
+    /// With no secret, it changes nothing.
+    pub fn new(secret: Option<&str>) -> Redactor {
+        let secret = secret.filter(|secret| secret.len() >= MIN_SECRET_BYTES);
+        Redactor { secret: secret.map(|secret| Finder::new(secret).into_owned().into()), held: Vec::new() }
+    }
+
+    /// Redacts each header's value.
+    pub fn headers(&self, headers: &mut HeaderMap) {
+        for value in headers.values_mut() {
+            if let Some(masked) = self.masked(value.as_bytes()) {
+                *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static(""));
+            }
+        }
+    }
+
+    /// Redacts a body that is all there.
+    pub fn whole(&self, body: Bytes) -> Bytes {
+        self.masked(&body).map_or(body, Into::into)
+    }
+
+    /// Redacts the next chunk of a stream. Only bytes that could begin the secret are held back.
+    pub fn push(&mut self, chunk: Bytes) -> Bytes {
+        let Some(secret) = self.secret.as_ref().map(|finder| finder.needle()) else { return chunk };
+        let mut chunk =
+            self.whole(if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() });
+        let starts = chunk.len().saturating_sub(secret.len() - 1)..chunk.len();
+        let safe =
+            starts.into_iter().find(|&start| secret.starts_with(&chunk[start..])).unwrap_or(chunk.len());
+        self.held = chunk.split_off(safe).into();
+        chunk
+    }
+
+    /// What was still held back when the stream ended.
+    pub fn finish(&mut self) -> Bytes {
+        std::mem::take(&mut self.held).into()
+    }
+
+    fn masked(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let (finder, mut masked) = (self.secret.as_ref()?, None::<Vec<u8>>);
+        for start in finder.find_iter(bytes) {
+            masked.get_or_insert_with(|| bytes.to_vec())[start..][..finder.needle().len()].fill(MASK);
+        }
+        masked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_secret_is_found_however_the_stream_is_cut() {
+        let text = b"sk-sk-secret and sk-secret, not sk-sec";
+        for size in 1..=text.len() {
+            let mut redactor = Redactor::new(Some("sk-secret"));
+            let mut seen: Vec<u8> =
+                text.chunks(size).flat_map(|chunk| redactor.push(Bytes::from_static(chunk))).collect();
+            seen.extend(redactor.finish());
+            assert_eq!(seen, b"sk-********* and *********, not sk-sec", "chunks of {size}");
+        }
+    }
+
+    #[test]
+    fn a_whole_event_is_not_held_back() {
+        assert_eq!(Redactor::new(Some("sk-secret")).push("data: sk\n\n".into()), "data: sk\n\n");
+    }
+}
