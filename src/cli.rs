@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use proxenos_policy::{HostRule, Publish, Redirect, VariableName};
+use proxenos_policy::{HostRule, Provider, Publish, Redirect, VariableName};
 use proxenos_proto::identity::Did;
 use proxenos_proto::key::DidKey;
+use proxenos_proto::money::Usd;
 use proxenos_proto::name::Name;
 
 /// Run AI agents you don't fully trust, and prove afterwards what they did.
@@ -47,6 +48,8 @@ pub enum Command {
         /// The start of its id, or `last`
         run: String,
     },
+    /// Show what was spent this month, by run, model and tool
+    Spend,
     /// Read, export or verify the journal
     Audit(Audit),
     /// Manage the identities that sign journals
@@ -96,6 +99,13 @@ pub struct Run {
     /// Pass one of your variables in
     #[arg(long, value_name = "NAME", value_parser = variable_name, help_heading = "Files and variables")]
     pub env: Vec<Result<VariableName, String>>,
+
+    /// Let the program call this API, while its key stays outside: openai, anthropic or gemini
+    #[arg(long, value_name = "PROVIDER", help_heading = "Models and money")]
+    pub model: Vec<Provider>,
+    /// The most that the run may spend on models and tools
+    #[arg(long, value_name = "USD", help_heading = "Models and money")]
+    pub budget: Option<Usd>,
 
     /// End the run after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Limits")]

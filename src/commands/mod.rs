@@ -8,6 +8,7 @@ mod run;
 mod runs;
 #[cfg(target_os = "linux")]
 mod signals;
+mod spend;
 #[cfg(target_os = "linux")]
 mod summary;
 mod validate;
@@ -31,6 +32,7 @@ impl Command {
             Command::Schema => init::schema()?,
             Command::Ps { all } => runs::list(context, all)?,
             Command::Stop { run } => runs::stop(context, &run)?,
+            Command::Spend => spend::spend(context)?,
             Command::Audit(arguments) => audit::audit(context, arguments)?,
             Command::Identity(action) => identity::identity(context, action)?,
         }

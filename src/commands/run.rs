@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use proxenos_policy::Flags;
+use proxenos_policy::{Flags, Model, Provider};
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_run::{Operator, Prepared};
 use rustix::process::{Resource, Rlimit};
@@ -92,8 +92,8 @@ fn confirm(context: &Context, file: &Agentfile) -> Result<()> {
         let report = Report::new(context, file);
         report.lines().iter().for_each(output::note);
         report.warnings.iter().for_each(|warning| output::warn(warning));
-        output::note("Use it? [y/N]");
         let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
+        output::note("Use it? [y/N]");
         let mut answer = String::new();
         if io::stdin().read_line(&mut answer).is_ok()
             && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
@@ -117,6 +117,8 @@ fn flags(arguments: Run) -> Result<Flags> {
             .map(|name| name.map_err(|why| Reason::Usage.error(why)))
             .collect::<Result<_>>()?,
         memory_mb: memory,
+        models: arguments.model.into_iter().map(model).collect::<Result<_>>()?,
+        budget: arguments.budget,
         command,
         allow,
         allow_internal,
@@ -125,6 +127,15 @@ fn flags(arguments: Run) -> Result<Flags> {
         home,
         timeout,
     })
+}
+
+/// The API that the user's own SDK would call, since that is what their key is for.
+fn model(provider: Provider) -> Result<Model> {
+    let (usual, variable) = (Model::usual(provider), provider.base_url_variable());
+    match std::env::var(variable).ok().filter(|url| !url.is_empty()) {
+        Some(url) => Ok(Model { url: url.parse().because(Reason::Usage, variable)?, ..usual }),
+        None => Ok(usual),
+    }
 }
 
 fn standard_streams() -> Result<[OwnedFd; 3]> {

@@ -17,7 +17,7 @@ pub fn print(outcome: &Outcome) {
     let rows = outcome.refused.iter().take(MAX_ROWS).map(|refused| {
         let Refused { attempt, cause, count } = refused;
         let times =
-            if *count > 1 && attempt.port.is_some() { format!(" ({count} times)") } else { String::new() };
+            if *count > 1 && !attempt.is_lookup() { format!(" ({count} times)") } else { String::new() };
         [format!("  {attempt}{times}"), cause.reason.to_string(), advice(refused)]
     });
     output::table(rows).iter().for_each(output::note);
@@ -27,15 +27,18 @@ pub fn print(outcome: &Outcome) {
 }
 
 fn advice(Refused { attempt, cause, .. }: &Refused) -> String {
-    let flag = match cause.reason {
-        Reason::HostNotAllowed | Reason::PortNotAllowed => "--allow",
-        Reason::InternalAddress => "--allow-internal",
+    let (flag, host, port) = match (attempt, cause.reason) {
+        (Attempt::Network { host, port, .. }, Reason::HostNotAllowed | Reason::PortNotAllowed) => {
+            ("--allow", host, *port)
+        }
+        (Attempt::Network { host, port, .. }, Reason::InternalAddress) => ("--allow-internal", host, *port),
+        (_, Reason::ModelNotAllowed | Reason::ToolNotAllowed) => return cause.hint.to_string(),
         _ => return cause.message.clone(),
     };
     // The program chose the text, and the user may paste it into a shell.
-    match (attempt.host.parse::<Host>(), attempt) {
+    match (host.parse::<Host>(), port) {
         (Err(_), _) => "This is not a host name.".into(),
-        (Ok(host), Attempt { port: Some(port), .. }) if host.is_loopback() || ![80, 443].contains(port) => {
+        (Ok(host), Some(port)) if host.is_loopback() || ![80, 443].contains(&port) => {
             format!("{flag} {host}:{port}")
         }
         (Ok(host), _) => format!("{flag} {host}"),

@@ -1,75 +1,78 @@
-//! The one path that every action takes: decide, record, and only then hand out a [`Permit`].
+//! The one path that every action takes: decide, ask a person, hold the money, record, and only then
+//! hand out a [`Permit`].
 //!
 //! Code that acts takes a permit, and nothing else can make one. So an action that was refused, or
 //! that the journal could not take, does not happen.
 
+mod attempt;
+mod budget;
+mod calls;
 mod lifecycle;
 mod network;
 mod refusals;
+mod session;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use attempt::{Attempt, Protocol};
+use budget::Hold;
+pub use budget::{Cost, Estimate, Line, Price, Settlement, Statement};
+pub use calls::{ModelCall, ToolCall};
 pub use lifecycle::{Ending, STOP, Start, record_abandoned_runs};
 pub use network::{Connect, Inbound, Lookup};
 use proxenos_policy::Policy;
 use proxenos_proto::journal::Event;
-use proxenos_proto::name::RunId;
 use proxenos_proto::{Error, Reason, Result};
-use proxenos_store::{Durability, Identity, Store, Tx};
+use proxenos_store::Durability;
 use refusals::Refusals;
-pub use refusals::{Attempt, Protocol, Refused};
+pub use refusals::Refused;
+pub use session::Notice;
+use session::Session;
 
 /// Something that a run wants to do. As an [`Event`] it is the record that it was allowed.
-pub trait Action: Event + Send + 'static {
-    /// How safe the record must be before the action happens.
-    const DURABILITY: Durability;
-
+pub trait Action: Event + Send + Sync + 'static {
     /// What to call the action if it is refused.
     fn attempt(&self) -> Attempt;
 
     /// Whether `policy` allows it.
     fn decide(&self, policy: &Policy) -> Result<(), Reason>;
+
+    /// What it may cost. A call has a price even if that is zero, and its record is synced before it
+    /// happens. A connection has none, and its record is committed first and synced soon after.
+    fn price(&self, _: &Policy) -> Option<Price> {
+        None
+    }
 }
 
-/// Proof that an action was allowed and is in the journal.
+/// Proof that an action was allowed, that its cost is held, and that it is in the journal.
+///
+/// Dropping the permit of a call without settling it costs the whole hold.
 #[must_use]
-pub struct Permit<A>(A);
-
-impl<A> Deref for Permit<A> {
-    type Target = A;
-
-    fn deref(&self) -> &A {
-        &self.0
-    }
+pub struct Permit<A> {
+    action: Arc<A>,
+    hold: Option<Hold>,
 }
 
 /// One run's way to act.
 pub struct Actions {
-    store: Store,
-    identity: Identity,
-    run: RunId,
-    policy: Arc<Policy>,
+    session: Arc<Session>,
     refusals: Mutex<Refusals>,
 }
 
 impl Actions {
     /// The policy that decides.
     pub fn policy(&self) -> &Policy {
-        &self.policy
+        &self.session.policy
     }
 
-    /// Decides `action` and records the decision.
+    /// Takes `action` down the path. Dropping the future withdraws it, at no cost.
     pub async fn admit<A: Action>(&self, action: A) -> Result<Permit<A>> {
-        let attempt = action.attempt();
-        if let Err(reason) = action.decide(&self.policy) {
-            return Err(self.refuse(attempt, reason).await);
+        let action = Arc::new(action);
+        match self.try_admit(action.clone()).await {
+            Ok(hold) => Ok(Permit { action, hold }),
+            Err(cause) => Err(self.refuse(action.attempt(), cause).await),
         }
-        let recorded = self.write(A::DURABILITY, move |tx, identity, run| {
-            tx.append(identity, Some(run), &action)?;
-            Ok(action)
-        });
-        recorded.await.map(Permit).inspect_err(|error| self.refusals().count_unrecorded(attempt, error))
     }
 
     /// Records that `attempt` was refused, or that it failed after it was allowed.
@@ -77,30 +80,61 @@ impl Actions {
         let cause = cause.into();
         let record = self.refusals().count(attempt, &cause);
         if let Some(record) = record {
-            let written = self.write(Durability::Committed, move |tx, identity, run| {
-                tx.append(identity, Some(run), &record)
-            });
             // A refusal stands even if the journal cannot take it. It is then counted at the run's end.
-            if written.await.is_err() {
+            if self.session.record(Durability::Committed, Arc::new(record)).await.is_err() {
                 self.refusals().unrecorded += 1;
             }
         }
         cause
     }
 
-    fn write<T: Send + 'static, F>(
-        &self,
-        durability: Durability,
-        job: F,
-    ) -> impl Future<Output = Result<T>> + use<T, F>
-    where
-        F: FnOnce(&mut Tx, &Identity, RunId) -> Result<T> + Send + 'static,
-    {
-        let (identity, run) = (self.identity.clone(), self.run);
-        self.store.write(durability, move |tx| job(tx, &identity, run))
+    /// Has the run ended. From now on every action is refused.
+    pub fn abort(&self, cause: Error) {
+        self.session.abort(cause);
+    }
+
+    /// Why the run was aborted, if it was.
+    pub fn aborted(&self) -> Option<Error> {
+        self.session.check_running().err()
+    }
+
+    /// Warns the operator.
+    pub fn notify(&self, text: String) {
+        self.session.notify(Notice::Warning(text));
+    }
+
+    async fn try_admit<A: Action>(&self, action: Arc<A>) -> Result<Option<Hold>> {
+        self.session.check_running()?;
+        action.decide(self.policy())?;
+        match action.price(self.policy()) {
+            Some(price) => budget::hold(&self.session, action, price).await.map(Some),
+            None => self.session.record(Durability::Committed, action).await.map(|()| None),
+        }
     }
 
     fn refusals(&self) -> MutexGuard<'_, Refusals> {
         self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<A> Permit<A> {
+    /// The output limit that the budget buys, if that is below the one asked for. The call must keep to it.
+    pub fn output_limit(&self) -> Option<u64> {
+        self.hold.as_ref()?.output_limit
+    }
+
+    /// Turns the hold into the real cost, and records the call's end.
+    pub fn settle(self, settlement: Settlement) {
+        if let Some(hold) = self.hold {
+            hold.settle(settlement);
+        }
+    }
+}
+
+impl<A> Deref for Permit<A> {
+    type Target = A;
+
+    fn deref(&self) -> &A {
+        &self.action
     }
 }

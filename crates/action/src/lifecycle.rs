@@ -8,10 +8,12 @@ use proxenos_policy::Policy;
 use proxenos_proto::journal::Event;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Reason, Result};
-use proxenos_store::{Durability, Identity, RunStatus, Store};
+use proxenos_store::{Durability, Identity, Pending, RunStatus, Store, Tx};
 use serde::Serialize;
+use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{Actions, Permit, Refused};
+use crate::session::Session;
+use crate::{Actions, Notice, Permit, Refused, budget};
 
 /// What to ring a supervisor with, to have it stop its run. That needs no record first.
 pub const STOP: u8 = b's';
@@ -74,23 +76,26 @@ impl Actions {
         run: RunId,
         policy: Arc<Policy>,
         start: Start,
+        notices: UnboundedSender<Notice>,
     ) -> Result<(Actions, Permit<Start>)> {
-        let actions = Actions { store, identity, run, policy, refusals: Mutex::default() };
-        let recorded = actions.write(Durability::Synced, move |tx, identity, run| {
-            tx.start_run(identity, run, &start.program, &start)?;
-            Ok(start)
-        });
-        Ok((actions, Permit(recorded.await?)))
+        let (session, action) = (Session::new(store, identity, run, policy, notices), Arc::new(start));
+        let start = action.clone();
+        session
+            .write(Durability::Synced, move |tx, session| {
+                tx.start_run(&session.identity, run, &start.program, &*start)
+            })
+            .await?;
+        Ok((Actions { session, refusals: Mutex::default() }, Permit { action, hold: None }))
     }
 
     /// Queues the run's last record at once. Awaiting the result tells whether it was written.
-    pub fn end(&self, ending: Ending) -> impl Future<Output = Result<()>> + use<> {
+    pub fn end(&self, ending: Ending) -> Pending<()> {
         let count = self.refusals().unrecorded;
-        self.write(Durability::Synced, move |tx, identity, run| {
+        self.session.write(Durability::Synced, move |tx, session| {
             if count > 0 {
-                tx.append(identity, Some(run), &RefusalsCounted { count })?;
+                session.append(tx, &RefusalsCounted { count })?;
             }
-            tx.end_run(identity, run, ending.status(), ending.exit_code, ending.reason, &ending).map(drop)
+            ending.close(tx, &session.identity, session.run)
         })
     }
 
@@ -105,16 +110,19 @@ pub fn record_abandoned_runs(store: &Store) -> Result<()> {
     let ending = Ending { exit_code: None, reason: Some(Reason::Interrupted), duration: None };
     let outcomes = store.abandoned_runs()?.into_iter().map(|run| {
         let identity = store.identity(&run.identity)?;
-        let recorded = store.write(Durability::Committed, move |tx| {
-            tx.end_run(&identity, run.run, ending.status(), None, ending.reason, &ending)
-        });
-        recorded.wait().map(drop)
+        store.write(Durability::Committed, move |tx| ending.close(tx, &identity, run.run)).wait()
     });
     // One identity's trouble does not hold up the others.
     outcomes.collect::<Vec<_>>().into_iter().collect()
 }
 
 impl Ending {
+    /// Closes all that `run` has open, and then the run itself.
+    fn close(&self, tx: &mut Tx, identity: &Identity, run: RunId) -> Result<()> {
+        budget::settle_all(tx, identity, run)?;
+        tx.end_run(identity, run, self.status(), self.exit_code, self.reason, self).map(drop)
+    }
+
     fn status(&self) -> RunStatus {
         match self.reason {
             None if self.exit_code == Some(0) => RunStatus::Finished,
@@ -135,7 +143,9 @@ impl Event for Ending {
     fn name(&self) -> &'static str {
         match self.reason {
             None => "run_finished",
-            Some(Reason::TimeLimit | Reason::MemoryLimit | Reason::ProcessLimit) => "terminated_by_limit",
+            Some(Reason::TimeLimit | Reason::MemoryLimit | Reason::ProcessLimit | Reason::CostAboveHold) => {
+                "terminated_by_limit"
+            }
             Some(Reason::Interrupted) => "run_interrupted",
             Some(_) => "run_failed",
         }

@@ -5,11 +5,10 @@ use proxenos_policy::{Policy, Publish};
 use proxenos_proto::Reason;
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::journal::Event;
-use proxenos_store::Durability;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::{Action, Attempt};
+use crate::{Action, Attempt, Protocol};
 
 /// Asking the host's resolver for a name. The question leaves the machine, and can carry data.
 pub struct Lookup(pub Target);
@@ -26,10 +25,8 @@ pub struct Connect {
 pub struct Inbound(pub Publish);
 
 impl Action for Lookup {
-    const DURABILITY: Durability = Durability::Committed;
-
     fn attempt(&self) -> Attempt {
-        Attempt::tcp(&self.0)
+        Attempt::network(&self.0, Protocol::Tcp)
     }
 
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
@@ -38,10 +35,8 @@ impl Action for Lookup {
 }
 
 impl Action for Connect {
-    const DURABILITY: Durability = Durability::Committed;
-
     fn attempt(&self) -> Attempt {
-        Attempt::tcp(&self.target)
+        Attempt::network(&self.target, Protocol::Tcp)
     }
 
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
@@ -57,10 +52,8 @@ impl Action for Connect {
 }
 
 impl Action for Inbound {
-    const DURABILITY: Durability = Durability::Committed;
-
     fn attempt(&self) -> Attempt {
-        Attempt::tcp(&Target { host: Host::localhost(), port: self.0.inside })
+        Attempt::network(&Target { host: Host::localhost(), port: self.0.inside }, Protocol::Tcp)
     }
 
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {

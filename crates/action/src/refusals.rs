@@ -1,47 +1,24 @@
 //! What a run was refused: recorded up to a bound, counted beyond it, and summed up for the user.
 
-use std::fmt;
-
-use proxenos_proto::host::Target;
 use proxenos_proto::journal::Event;
 use proxenos_proto::{Error, Reason};
 use serde::Serialize;
 
+use crate::Attempt;
+use crate::attempt::clip;
+
 /// A program must not be able to fill the disk by being refused.
 const MAX_RECORDS: u64 = 1000;
 /// Of these, one refusal that repeats may take only so many, to leave room for the others.
-const MAX_REPEATS: u64 = 20;
-
-/// Where a program tried to go.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Attempt {
-    /// The name or address. From a DNS question it can be any text.
-    pub host: String,
-    /// The port, unless the attempt ended at the look-up.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub port: Option<u16>,
-    /// How it tried.
-    pub protocol: Protocol,
-}
-
-/// How a program tried to reach a host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    /// It looked the name up.
-    Dns,
-    /// It connected.
-    Tcp,
-    /// It sent a datagram.
-    Udp,
-}
+const MAX_REPEATS: u64 = 100;
+const MAX_MESSAGE_BYTES: usize = 400;
 
 /// One kind of refusal, and how often it happened.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refused {
     /// What was tried.
     pub attempt: Attempt,
-    /// Why it did not happen.
+    /// Why it did not happen, the first time.
     pub cause: Error,
     /// How many times.
     pub count: u64,
@@ -62,22 +39,17 @@ pub(crate) struct RefusalRecord {
     reason: Reason,
 }
 
-impl Attempt {
-    /// A connection to `target`.
-    pub fn tcp(target: &Target) -> Attempt {
-        Attempt { host: target.host.to_string(), port: Some(target.port), protocol: Protocol::Tcp }
-    }
-}
-
 impl Refusals {
     /// Counts a refusal, and returns its record if one is due.
     pub fn count(&mut self, attempt: Attempt, cause: &Error) -> Option<RefusalRecord> {
+        let attempt = attempt.clipped();
         let repeats = self.tally(&attempt, cause);
-        // One look-up is several questions, so a name is worth one record.
-        if attempt.protocol == Protocol::Dns && repeats > 1 {
+        if attempt.is_lookup() && repeats > 1 {
             return None;
         }
-        if self.recorded == MAX_RECORDS || repeats > MAX_REPEATS {
+        // If the journal is the cause, trying it again would only double the wait.
+        let is_journal = matches!(cause.reason, Reason::StoreUnavailable | Reason::JournalDamaged);
+        if is_journal || self.recorded == MAX_RECORDS || repeats > MAX_REPEATS {
             self.unrecorded += 1;
             return None;
         }
@@ -85,22 +57,16 @@ impl Refusals {
         Some(RefusalRecord { attempt, reason: cause.reason })
     }
 
-    /// Counts a refusal whose cause is that the journal takes nothing.
-    pub fn count_unrecorded(&mut self, attempt: Attempt, cause: &Error) {
-        self.tally(&attempt, cause);
-        self.unrecorded += 1;
-    }
-
     /// Returns how often this kind has now been seen.
     fn tally(&mut self, attempt: &Attempt, cause: &Error) -> u64 {
-        if let Some(kind) =
-            self.kinds.iter_mut().find(|kind| kind.cause.reason == cause.reason && kind.attempt == *attempt)
-        {
+        let is_same = |kind: &&mut Refused| kind.cause.reason == cause.reason && kind.attempt == *attempt;
+        if let Some(kind) = self.kinds.iter_mut().find(is_same) {
             kind.count += 1;
             return kind.count;
         }
         if (self.kinds.len() as u64) < MAX_RECORDS {
-            self.kinds.push(Refused { attempt: attempt.clone(), cause: cause.clone(), count: 1 });
+            let cause = cause.reason.error(clip(&cause.message, MAX_MESSAGE_BYTES)).hint(cause.hint.clone());
+            self.kinds.push(Refused { attempt: attempt.clone(), cause, count: 1 });
         }
         1
     }
@@ -108,44 +74,39 @@ impl Refusals {
 
 impl Event for RefusalRecord {
     fn name(&self) -> &'static str {
-        match self.reason {
-            Reason::UpstreamUnreachable | Reason::ProxyFailed => "network_failed",
-            _ => "network_blocked",
+        match (&self.attempt, self.reason) {
+            (_, Reason::UpstreamUnreachable | Reason::ProxyFailed) => "network_failed",
+            (_, Reason::BudgetExhausted | Reason::BudgetBusy) => "spending_limit_reached",
+            (Attempt::Network { .. }, _) => "network_blocked",
+            (Attempt::Model { .. }, _) => "model_call_blocked",
+            (Attempt::Tool { tool: Some(_), .. }, _) => "mcp_tool_blocked",
+            (Attempt::Tool { tool: None, .. }, _) => "mcp_request_blocked",
         }
-    }
-}
-
-impl fmt::Display for Attempt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.host)?;
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))?;
-        f.write_str(if self.protocol == Protocol::Udp { "/udp" } else { "" })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Protocol;
 
-    fn attempt(port: u16) -> Attempt {
-        Attempt { host: "a.test".into(), port: Some(port), protocol: Protocol::Tcp }
+    fn refuse(refusals: &mut Refusals, port: u16) -> Option<RefusalRecord> {
+        let attempt = Attempt::Network { host: "a.test".into(), port: Some(port), protocol: Protocol::Tcp };
+        refusals.count(attempt, &Reason::PortNotAllowed.into())
     }
 
     #[test]
     fn every_refusal_is_either_recorded_or_counted() {
         let mut refusals = Refusals::default();
-        let recorded = (1..=1500)
-            .filter_map(|port| refusals.count(attempt(port), &Reason::PortNotAllowed.into()))
-            .count();
+        let recorded = (1..=1500).filter_map(|port| refuse(&mut refusals, port)).count();
         assert_eq!((recorded, refusals.unrecorded, refusals.kinds.len()), (1000, 500, 1000));
     }
 
     #[test]
     fn a_retry_loop_does_not_crowd_out_what_follows() {
         let mut refusals = Refusals::default();
-        let recorded =
-            (0..5000).filter_map(|_| refusals.count(attempt(1), &Reason::PortNotAllowed.into())).count();
-        assert_eq!((recorded, refusals.unrecorded, refusals.kinds[0].count), (20, 4980, 5000));
-        assert!(refusals.count(attempt(2), &Reason::PortNotAllowed.into()).is_some());
+        let recorded = (0..5000).filter_map(|_| refuse(&mut refusals, 1)).count();
+        assert_eq!((recorded, refusals.unrecorded, refusals.kinds[0].count), (100, 4900, 5000));
+        assert!(refuse(&mut refusals, 2).is_some());
     }
 }

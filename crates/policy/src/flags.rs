@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use proxenos_proto::money::Usd;
 use proxenos_proto::name::Name;
 use proxenos_proto::{Reason, Result};
 
 use crate::address::{HostRule, Publish, Redirect};
 use crate::credential::{Credential, VariableName};
+use crate::gates::Model;
 use crate::network::Egress;
 use crate::policy::{Dialect, MAX_SECONDS, Policy};
 use crate::sandbox::{MAX_MB, is_glob};
@@ -39,6 +41,10 @@ pub struct Flags {
     pub timeout: Option<Duration>,
     /// A memory limit in MiB. The lower of this and the file's holds.
     pub memory_mb: Option<u64>,
+    /// More model APIs. A provider that the file already declares stays as declared.
+    pub models: Vec<Model>,
+    /// A cap for the run. The lower of this and the file's holds.
+    pub budget: Option<Usd>,
 }
 
 impl Policy {
@@ -55,6 +61,13 @@ impl Policy {
         sandbox.home = flags.home.or(sandbox.home.take());
         sandbox.memory_mb = sandbox.memory_mb.into_iter().chain(flags.memory_mb).min();
         self.time_limit = self.time_limit.into_iter().chain(flags.timeout).min();
+
+        self.spending.per_run = self.spending.per_run.into_iter().chain(flags.budget).min();
+        for model in flags.models {
+            if !self.models.iter().any(|declared| declared.provider == model.provider) {
+                self.models.push(model);
+            }
+        }
 
         add_new(&mut sandbox.filesystem.read, flags.read);
         add_new(&mut sandbox.filesystem.write, flags.write);

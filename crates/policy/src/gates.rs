@@ -161,6 +161,30 @@ pub enum Pattern {
     Glob(String),
 }
 
+impl Model {
+    /// The provider's own API, with its usual variable for the key, and any model.
+    pub fn usual(provider: Provider) -> Model {
+        let (url, variable) = match provider {
+            Provider::OpenAi => ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+            Provider::Anthropic => ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+            Provider::Gemini => ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
+        };
+        let url = url.parse().expect("the providers' URLs are valid");
+        Model { provider, url, secret_ref: variable.into(), allow: Vec::new(), prices: BTreeMap::new() }
+    }
+}
+
+impl Provider {
+    /// The variable in which the provider's SDKs look for a base URL.
+    pub const fn base_url_variable(self) -> &'static str {
+        match self {
+            Provider::OpenAi => "OPENAI_BASE_URL",
+            Provider::Anthropic => "ANTHROPIC_BASE_URL",
+            Provider::Gemini => "GOOGLE_GEMINI_BASE_URL",
+        }
+    }
+}
+
 impl Spending {
     /// Whether there is any cap.
     pub fn is_capped(&self) -> bool {

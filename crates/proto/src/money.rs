@@ -24,6 +24,23 @@ impl Usd {
         i64::try_from(units).ok().map(|units| Usd(units.unsigned_abs()))
     }
 
+    /// The same, or the largest amount if it does not fit.
+    pub fn saturating(units: u128) -> Usd {
+        Usd::from_units(units).unwrap_or(Usd(i64::MAX.unsigned_abs()))
+    }
+
+    /// The sum, or the largest amount.
+    #[must_use]
+    pub fn saturating_add(self, other: Usd) -> Usd {
+        Usd::saturating(u128::from(self.0) + u128::from(other.0))
+    }
+
+    /// The difference, or zero.
+    #[must_use]
+    pub const fn saturating_sub(self, other: Usd) -> Usd {
+        Usd(self.0.saturating_sub(other.0))
+    }
+
     /// The amount in units of 1e-8 USD.
     pub const fn units(self) -> u64 {
         self.0

@@ -106,7 +106,8 @@ impl Prepared {
         }
 
         let (run, start) = (liveness.run(), plan.start(&policy));
-        let (actions, permit) = Actions::begin(store, identity, run, policy.clone(), start).await?;
+        let (notices, _) = tokio::sync::mpsc::unbounded_channel();
+        let (actions, permit) = Actions::begin(store, identity, run, policy.clone(), start, notices).await?;
         let (actions, began, guard) = (Arc::new(actions), Instant::now(), plan.layout.guard);
         let watched = async {
             let gate = EgressGate::start(actions.clone(), dialer, plan.capture, sockets, published)

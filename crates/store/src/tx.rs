@@ -49,7 +49,7 @@ impl<'a> Tx<'a> {
     }
 
     /// Runs a statement, and returns the number of rows that it changed.
-    pub(crate) fn execute(&self, statement: &str, params: impl Params) -> Result<usize> {
+    pub fn execute(&self, statement: &str, params: impl Params) -> Result<usize> {
         self.sql
             .prepare_cached(statement)
             .and_then(|mut statement| statement.execute(params))

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use proxenos_action::{Attempt, Connect, Lookup, Permit};
+use proxenos_action::{Attempt, Connect, Lookup, Permit, Protocol};
 use proxenos_net::{Dialer, Path};
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::{Error, Reason, Result};
@@ -84,7 +84,7 @@ impl Gate {
 
     /// Records that a connection to `target` was refused, or failed.
     pub(super) async fn refuse(&self, target: &Target, cause: impl Into<Error>) -> Error {
-        self.actions.refuse(Attempt::tcp(target), cause).await
+        self.actions.refuse(Attempt::network(target, Protocol::Tcp), cause).await
     }
 
     async fn locate(&self, target: &Target, dial: &Target) -> Result<Path> {

@@ -79,7 +79,9 @@ async fn answer(gate: &Gate, message: &[u8]) -> Option<Vec<u8>> {
             *reply.rcode_mut() = RCODE::NameError;
             // Servers look up the name of each client, which is no attempt to reach anything.
             if !(question.qtype == QTYPE::TYPE(TYPE::PTR) && host.ends_with(".arpa")) {
-                gate.actions.refuse(Attempt { host, port: None, protocol: Protocol::Dns }, reason).await;
+                gate.actions
+                    .refuse(Attempt::Network { host, port: None, protocol: Protocol::Dns }, reason)
+                    .await;
             }
         }
     }

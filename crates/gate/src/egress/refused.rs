@@ -44,7 +44,7 @@ async fn record_one(gate: &Gate, packet: &[u8]) {
         Protocol::Udp => Reason::UdpNotAllowed,
         _ => network.route(&target).err().unwrap_or(Reason::PortNotAllowed),
     };
-    gate.actions.refuse(Attempt { protocol, ..Attempt::tcp(&target) }, reason).await;
+    gate.actions.refuse(Attempt::network(&target, protocol), reason).await;
 }
 
 /// Where the packet that drew this refusal was going.

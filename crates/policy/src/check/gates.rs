@@ -9,8 +9,8 @@ use super::Check;
 use crate::file::gates as file;
 use crate::file::shape::At;
 use crate::{
-    GateRule, HumanGates, McpServer, Meter, Model, OnTimeout, Pattern, Prices, Pricing, Provider, Sandbox,
-    Spending, Transport,
+    GateRule, HumanGates, McpServer, Meter, Model, OnTimeout, Pattern, Prices, Pricing, Sandbox, Spending,
+    Transport,
 };
 
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -23,11 +23,7 @@ impl Check<'_> {
     }
 
     fn model(&mut self, model: file::Model) -> Model {
-        let (url, variable) = match *model.provider {
-            Provider::OpenAi => ("https://api.openai.com/v1", "OPENAI_API_KEY"),
-            Provider::Anthropic => ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-            Provider::Gemini => ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
-        };
+        let usual = Model::usual(*model.provider);
         let prices = |file::Prices { input, output, cache_read, cache_write }| Prices {
             input,
             output,
@@ -36,8 +32,8 @@ impl Check<'_> {
         };
         Model {
             provider: *model.provider,
-            url: model.url.unwrap_or_else(|| url.parse().expect("the providers' URLs are valid")),
-            secret_ref: model.secret_ref.map_or(variable.into(), |name| name.to_string()),
+            url: model.url.unwrap_or(usual.url),
+            secret_ref: model.secret_ref.map_or(usual.secret_ref, |name| name.to_string()),
             allow: model.allow.into_iter().map(|name| self.pattern(name)).collect(),
             prices: model.prices.0.into_iter().map(|(name, each)| (name.value, prices(each))).collect(),
         }

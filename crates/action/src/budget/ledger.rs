@@ -1,0 +1,143 @@
+//! The tables of holds and spending. Every change here shares its transaction with a record.
+
+use jiff::Timestamp;
+use proxenos_proto::Result;
+use proxenos_proto::money::Usd;
+use proxenos_proto::name::RunId;
+use proxenos_store::rusqlite::{self, Connection, OptionalExtension, Params, Row};
+use proxenos_store::{Tx, sql_error};
+
+use super::Price;
+use crate::session::Session;
+
+/// What money is spent on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Model,
+    Tool,
+}
+
+/// What the caps leave.
+pub(super) struct Room {
+    /// The period of the cap that leaves least.
+    pub cap: &'static str,
+    /// Not yet spent.
+    pub left: Usd,
+    /// Neither spent nor held.
+    pub free: Usd,
+}
+
+/// The first and last day of a period, as the tables write days.
+pub(super) struct Days(pub String, pub String);
+
+impl Kind {
+    pub(super) const fn as_str(self) -> &'static str {
+        match self {
+            Kind::Model => "model",
+            Kind::Tool => "tool",
+        }
+    }
+}
+
+impl Days {
+    pub fn day(now: Timestamp) -> Days {
+        Days(day_of(now), day_of(now))
+    }
+
+    pub fn month(now: Timestamp) -> Days {
+        Days(now.strftime("%Y-%m-01").to_string(), now.strftime("%Y-%m-31").to_string())
+    }
+}
+
+/// `None` if the run has no cap.
+pub(super) fn room(tx: &Tx, session: &Session) -> Result<Option<Room>> {
+    let (sql, spending) = (tx.sql(), session.policy.spending);
+    // Each cap's period, its amount, and what is spent and held against it.
+    let mut caps = Vec::new();
+    if let Some(cap) = spending.per_run {
+        let run = session.run.to_string();
+        let spent = sum(sql, "SELECT amount FROM spend WHERE run = ?", [&run])?;
+        caps.push(("run", cap, spent, sum(sql, "SELECT amount FROM holds WHERE run = ?", [&run])?));
+    }
+    if spending.per_day.or(spending.per_month).is_some() {
+        let held =
+            sum(sql, "SELECT amount FROM holds WHERE identity = ?", [session.identity.info().name.as_str()])?;
+        for (period, cap, days) in [
+            ("day", spending.per_day, Days::day(tx.now())),
+            ("month", spending.per_month, Days::month(tx.now())),
+        ] {
+            if let Some(cap) = cap {
+                caps.push((period, cap, spent_in(sql, session, days)?, held));
+            }
+        }
+    }
+    let rooms = caps.into_iter().map(|(period, cap, spent, held)| {
+        let left = cap.saturating_sub(spent);
+        Room { cap: period, left, free: left.saturating_sub(held) }
+    });
+    Ok(rooms.reduce(|a, b| Room { free: a.free.min(b.free), ..if b.left < a.left { b } else { a } }))
+}
+
+pub(super) fn spent_today(tx: &Tx, session: &Session) -> Result<Usd> {
+    spent_in(tx.sql(), session, Days::day(tx.now()))
+}
+
+pub(super) fn hold(tx: &Tx, session: &Session, call: u64, price: &Price, amount: Usd) -> Result<()> {
+    let (run, identity) = (session.run.to_string(), session.identity.info().name.as_str());
+    let row = (run, call, identity, day_of(tx.now()), price.kind.as_str(), &price.subject, amount.units());
+    tx.execute("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?, ?)", row).map(drop)
+}
+
+/// Books a hold at `cost`, or else at its own amount, and returns that. `None` if it is not open.
+pub(super) fn settle(tx: &Tx, run: RunId, call: u64, cost: Option<Usd>) -> Result<Option<(Kind, Usd)>> {
+    let run = run.to_string();
+    let found: Option<(String, String, String, String, u64)> = tx
+        .sql()
+        .prepare_cached("SELECT identity, day, kind, subject, amount FROM holds WHERE run = ? AND call = ?")
+        .and_then(|mut query| query.query_row((&run, call), |row| row.try_into()).optional())
+        .map_err(sql_error)?;
+    let Some((identity, day, kind, subject, held)) = found else { return Ok(None) };
+    let cost = cost.unwrap_or(Usd::saturating(held.into()));
+    tx.execute("DELETE FROM holds WHERE run = ? AND call = ?", (&run, call))?;
+    // The sums stop at the largest integer, since a server can claim any usage.
+    tx.execute(
+        "INSERT INTO spend VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT DO UPDATE
+         SET amount = amount + min(excluded.amount, 0x7fffffffffffffff - amount), calls = calls + 1",
+        (&run, &day, &kind, subject, cost.units()),
+    )?;
+    tx.execute(
+        "INSERT INTO spend_by_day VALUES (?, ?, ?) ON CONFLICT DO UPDATE
+         SET amount = amount + min(excluded.amount, 0x7fffffffffffffff - amount)",
+        (identity, day, cost.units()),
+    )?;
+    Ok(Some((if kind == Kind::Model.as_str() { Kind::Model } else { Kind::Tool }, cost)))
+}
+
+pub(super) fn open_calls(tx: &Tx, run: RunId) -> Result<Vec<u64>> {
+    let query = tx.sql().prepare_cached("SELECT call FROM holds WHERE run = ?");
+    query
+        .and_then(|mut query| query.query_map([run.to_string()], |row| row.get(0))?.collect())
+        .map_err(sql_error)
+}
+
+/// Adds up the amounts that `select` yields. SQLite's own `sum` fails on overflow.
+pub(super) fn sum(sql: &Connection, select: &str, params: impl Params) -> Result<Usd> {
+    let add = |total: Usd, next: rusqlite::Result<Usd>| Ok(total.saturating_add(next?));
+    let query = sql.prepare_cached(select);
+    query
+        .and_then(|mut query| query.query_map(params, |row| amount(row, 0))?.try_fold(Usd::ZERO, add))
+        .map_err(sql_error)
+}
+
+pub(super) fn amount(row: &Row, column: usize) -> rusqlite::Result<Usd> {
+    row.get::<_, u64>(column).map(|units| Usd::saturating(units.into()))
+}
+
+fn spent_in(sql: &Connection, session: &Session, Days(first, last): Days) -> Result<Usd> {
+    let select = "SELECT amount FROM spend_by_day WHERE identity = ? AND day BETWEEN ? AND ?";
+    sum(sql, select, (session.identity.info().name.as_str(), first, last))
+}
+
+fn day_of(now: Timestamp) -> String {
+    now.strftime("%Y-%m-%d").to_string()
+}
