@@ -12,7 +12,7 @@ use proxenos_proto::{Because, Reason, Result};
 use serde::Deserialize;
 use zeroize::Zeroizing;
 
-const KEY_FILE: &str = "key.pem";
+pub(crate) const KEY_FILE: &str = "key.pem";
 const METADATA_FILE: &str = "identity.json";
 const MAX_FILE: usize = 16 << 10;
 
@@ -75,7 +75,7 @@ fn read_identity(dir: &Path) -> Result<Imported> {
     Ok(Imported { name, owner: owner.filter(|owner| !owner.is_empty()), key })
 }
 
-fn read_key(path: &Path) -> Result<SigningKey> {
+pub(crate) fn read_key(path: &Path) -> Result<SigningKey> {
     let attempt = format!("reading {}", path.display());
     let mode = fs::metadata(path).because(Reason::KeyUnusable, &attempt)?.mode() & 0o777;
     if mode & 0o077 != 0 {

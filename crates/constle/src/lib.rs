@@ -1,8 +1,9 @@
-//! What Constle leaves on disk: its identities, to import, and its audit logs, to verify.
+//! What Constle leaves on disk: its identities, its approvers' keys and its audit logs.
 
-mod approval;
+mod approver;
 mod identity;
 mod log;
 
+pub use crate::approver::{create_approver, read_approver};
 pub use crate::identity::{Imported, identities};
 pub use crate::log::{VerifiedLog, is_log, verify_log};

@@ -4,14 +4,13 @@ use std::collections::HashSet;
 use std::io::BufRead;
 
 use data_encoding::BASE64;
+use proxenos_proto::approval::check_constle_record;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::{Because, Error, Reason, Result, lines};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-
-use crate::approval;
 
 /// What a valid log proves. The format cannot show that no lines were cut from its end.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,7 +69,7 @@ pub fn verify_log(input: impl BufRead, did: Option<DidKey>, approver: Option<Did
             return Ok(());
         }
         let details = entry.details.map_or("{}", RawValue::get);
-        approval::check(&entry.event, details, approver).because(Reason::ApprovalUnproven, &place)?;
+        check_constle_record(&entry.event, details, approver).because(Reason::ApprovalUnproven, &place)?;
         (records, last) = (records + 1, hash);
         Ok(())
     })?;

@@ -1,5 +1,6 @@
 //! The formats and checked types that every other crate shares. No I/O, no clock, no randomness.
 
+pub mod approval;
 pub mod checkpoint;
 pub mod history;
 pub mod host;

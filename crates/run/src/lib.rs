@@ -8,6 +8,7 @@ mod environment;
 mod guard;
 mod layout;
 mod plan;
+mod prompt;
 mod supervise;
 
 pub use caller::Caller;

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 
 use crate::channel::{AsyncChannel, Channel, Order, Prepare, Report, SocketRequest};
 use crate::limits::{Cgroup, Enforcement, Meter};
-use crate::terminal::{Relay, Terminal};
+use crate::terminal::{Prompt, Relay, Terminal};
 use crate::{Limits, Spec, init, support, sys};
 
 /// An init that is making its namespaces, which takes long enough to do other work meanwhile.
@@ -189,6 +189,11 @@ impl Sandbox {
     /// Gives the program's terminal the size of the user's.
     pub fn resize(&self) {
         self.relay.iter().for_each(Relay::resize);
+    }
+
+    /// Takes the user's terminal from the program, if there is a keyboard and a screen to be had alone.
+    pub fn prompt(&self) -> Option<Prompt<'_>> {
+        self.relay.as_ref()?.prompt()
     }
 
     /// Stops every process and hands the terminal back, for as long as `pause` takes.

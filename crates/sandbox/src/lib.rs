@@ -21,3 +21,4 @@ pub use rustix::process::Signal;
 pub use spec::{GATE_ADDRESS, HOSTNAME, Limits, Mount, Source, Spec};
 pub use support::{Landlock, landlock};
 pub use sys::{is_ignored, watch};
+pub use terminal::{Input, Prompt};

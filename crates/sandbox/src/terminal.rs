@@ -1,5 +1,8 @@
 //! Relays between the user's terminal and the program's own, which is all that the program can touch.
 
+mod modes;
+mod prompt;
+
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
@@ -7,11 +10,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::fs::FileType;
 use rustix::termios::{
     OptionalActions, OutputModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
     tcsetattr, tcsetwinsize,
 };
+
+use self::modes::Modes;
+use self::prompt::Loan;
+pub use self::prompt::{Input, Prompt};
 
 /// How soon after the suspend key a stop still counts as the user's doing.
 const SUSPEND_WINDOW: Duration = Duration::from_secs(2);
@@ -24,6 +32,8 @@ pub(crate) struct Terminal {
     screen: File,
     /// Whether the other end of a pipe may write to the screen too.
     shared_screen: bool,
+    /// Whether the program writes to a pipe, through which it could draw over a prompt.
+    has_piped_output: bool,
 }
 
 /// A running relay. Dropping it waits for the last output and restores the user's terminal.
@@ -35,6 +45,8 @@ pub(crate) struct Relay {
 struct Ends {
     user: Terminal,
     program: File,
+    /// Wakes the relay's thread.
+    bell: OwnedFd,
     state: Mutex<State>,
 }
 
@@ -43,11 +55,18 @@ struct State {
     /// The modes to go back to, while the keyboard is in raw mode.
     saved: Option<Termios>,
     suspend_typed: Option<Instant>,
+    /// A prompt that the relay's thread has not yet taken up.
+    loan: Option<Loan>,
 }
 
 impl Terminal {
     /// The terminal that one or more of the standard streams lead to.
     pub fn among(stdio: [OwnedFd; 3]) -> io::Result<Option<Terminal>> {
+        let is_pipe = |fd| {
+            let kind = rustix::fs::fstat(fd).map(|found| FileType::from_raw_mode(found.st_mode));
+            !matches!(kind, Ok(FileType::RegularFile | FileType::CharacterDevice))
+        };
+        let has_piped_output = stdio[1..].iter().any(is_pipe);
         let [keyboard, output, error] = stdio.map(|fd| isatty(&fd).then(|| File::from(fd)));
         let shared_screen = output.is_none();
         let screen = match (output.or(error), &keyboard) {
@@ -55,7 +74,7 @@ impl Terminal {
             (None, Some(keyboard)) => keyboard.try_clone()?,
             (None, None) => return Ok(None),
         };
-        Ok(Some(Terminal { keyboard, screen, shared_screen }))
+        Ok(Some(Terminal { keyboard, screen, shared_screen, has_piped_output }))
     }
 }
 
@@ -69,7 +88,8 @@ impl Relay {
         }
         tcsetattr(&master, OptionalActions::Now, &modes)?;
         rustix::io::ioctl_fionbio(&master, true)?;
-        let ends = Arc::new(Ends { user, program: master.into(), state: Mutex::default() });
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let ends = Arc::new(Ends { user, program: master.into(), bell, state: Mutex::default() });
         ends.resize();
         ends.take_keyboard();
         let theirs = ends.clone();
@@ -79,6 +99,12 @@ impl Relay {
 
     pub fn resize(&self) {
         self.ends.resize();
+    }
+
+    pub fn prompt(&self) -> Option<Prompt<'_>> {
+        let is_relaying = self.thread.as_ref().is_some_and(|thread| !thread.is_finished());
+        (is_relaying && !self.ends.user.has_piped_output && self.ends.take_keyboard())
+            .then(|| Prompt::open(&self.ends))
     }
 
     pub fn suspend_was_typed(&self) -> bool {
@@ -109,21 +135,35 @@ impl Ends {
         let mut buffer = [0; 16 << 10];
         let mut typed = Vec::new();
         let mut keyboard = self.user.keyboard.as_ref();
+        let mut modes = Modes::default();
         loop {
+            let loan = self.state().loan.take();
+            if let Some(loan) = loan {
+                self.lend(&loan, &mut modes);
+                // The next prompt's ring may have come during this one.
+                continue;
+            }
             let listening = keyboard.filter(|_| typed.is_empty() && self.take_keyboard());
             let wanted = if typed.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
-            let mut watched = vec![PollFd::new(&self.program, wanted)];
+            let mut watched =
+                vec![PollFd::new(&self.program, wanted), PollFd::new(&self.bell, PollFlags::IN)];
             watched.extend(listening.map(|keyboard| PollFd::new(keyboard, PollFlags::IN)));
             let in_background = keyboard.is_some() && listening.is_none();
             if poll(&mut watched, in_background.then_some(&FOREGROUND_CHECK)).is_err() {
                 continue;
             }
+            if !watched[1].revents().is_empty() {
+                self.silence();
+            }
             match (&self.program).read(&mut buffer) {
-                Ok(length @ 1..) => self.show(&buffer[..length]),
+                Ok(length @ 1..) => {
+                    modes.follow(&buffer[..length]);
+                    self.show(&buffer[..length]);
+                }
                 Err(error) if is_transient(&error) => {}
                 _ => return,
             }
-            let key_waits = watched.get(1).is_some_and(|keyboard| !keyboard.revents().is_empty());
+            let key_waits = watched.get(2).is_some_and(|keyboard| !keyboard.revents().is_empty());
             if let Some(mut source) = listening.filter(|_| key_waits && self.take_keyboard()) {
                 match source.read(&mut buffer) {
                     Ok(length @ 1..) => typed.extend_from_slice(&buffer[..length]),
@@ -190,6 +230,15 @@ impl Ends {
     fn resize(&self) {
         // A terminal that has hung up has no size to follow.
         let _ = tcgetwinsize(&self.user.screen).and_then(|size| tcsetwinsize(&self.program, size));
+    }
+
+    fn ring(&self) {
+        // It fails only if it has been rung too often to count.
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn silence(&self) {
+        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

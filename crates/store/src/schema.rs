@@ -11,8 +11,11 @@ use crate::database::{FILE, sql_error};
 use crate::home;
 use crate::lock::{PATIENCE, WriteLock};
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/0001_journal.sql"), include_str!("../migrations/0002_budget.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_journal.sql"),
+    include_str!("../migrations/0002_budget.sql"),
+    include_str!("../migrations/0003_approvals.sql"),
+];
 
 /// Brings the database up to date. One that already is costs one read and no lock.
 pub fn migrate(sql: &mut Connection, home: &Path) -> Result<()> {

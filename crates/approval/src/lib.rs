@@ -1,0 +1,21 @@
+//! Human approvals: which calls wait for a person, the durable queue in which they wait, and the answers.
+//!
+//! A question is a row in the store. Whoever answers it first, in any process, closes the row and
+//! records that in one transaction. So each question has exactly one closing event.
+
+mod answer;
+mod approval;
+mod condition;
+mod queue;
+mod record;
+mod request;
+mod rules;
+mod table;
+mod webhook;
+
+pub use answer::{Answer, WAKE, answer, close_run, find, waiting};
+pub use approval::{Approval, indented};
+pub use queue::{Open, Question, Queue};
+pub use request::Request;
+pub use rules::Rules;
+pub use webhook::Webhook;

@@ -1,0 +1,245 @@
+//! One run's questions: asking, and waiting for whichever answer comes first.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use proxenos_policy::{HumanGates, OnTimeout};
+use proxenos_proto::approval::{Json, Verdict, salted_digest, subject_digest};
+use proxenos_proto::key::DidKey;
+use proxenos_proto::name::RunId;
+use proxenos_proto::{Because, Reason, Result};
+use proxenos_store::{Durability, Identity, Store};
+use serde_json::value::RawValue;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::answer::ID_PREFIX;
+use crate::record::{Closing, TIMED_OUT};
+use crate::{Answer, Approval, Webhook, table, webhook};
+
+const MAX_OPEN: usize = 64;
+const MAX_OPEN_BYTES: usize = 32 << 20;
+const MAX_SUBJECT: usize = 1024;
+/// Keeps the deadline within what clocks can count.
+const MAX_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 86_400);
+/// Whoever answered may have died before it could ring.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// One run's way to ask a person.
+pub struct Queue {
+    store: Store,
+    identity: Identity,
+    run: RunId,
+    approver: Option<DidKey>,
+    timeout: Duration,
+    on_timeout: OnTimeout,
+    webhooks: Vec<Webhook>,
+    places: Semaphore,
+    bytes: Semaphore,
+    open: watch::Sender<Vec<Arc<Open>>>,
+}
+
+/// An action that needs approval.
+#[derive(Debug, Clone, Copy)]
+pub struct Question<'a> {
+    /// The kind of action, such as `tool`.
+    pub kind: &'static str,
+    /// Where it goes.
+    pub server: &'a str,
+    /// What is called there.
+    pub subject: &'a str,
+    /// With what. The approval covers exactly these.
+    pub arguments: Option<&'a RawValue>,
+}
+
+/// A question that this process waits on.
+pub struct Open {
+    /// What is asked.
+    pub approval: Approval,
+    /// The first answer from the run's own terminal.
+    typed: watch::Sender<Option<Closing>>,
+    woken: Notify,
+}
+
+/// Withdraws its question when dropped, unless that is known to be closed.
+struct Asking<'a> {
+    queue: &'a Queue,
+    open: Arc<Open>,
+    is_closed: bool,
+}
+
+impl Queue {
+    /// A queue with no questions. Making one costs no I/O.
+    pub fn new(
+        store: Store,
+        identity: Identity,
+        run: RunId,
+        gates: &HumanGates,
+        webhooks: Vec<Webhook>,
+    ) -> Result<Queue> {
+        webhooks.iter().try_for_each(Webhook::check)?;
+        Ok(Queue {
+            store,
+            identity,
+            run,
+            approver: gates.approver,
+            timeout: gates.timeout.min(MAX_TIMEOUT),
+            on_timeout: gates.on_timeout,
+            webhooks,
+            places: Semaphore::new(MAX_OPEN),
+            bytes: Semaphore::new(MAX_OPEN_BYTES),
+            open: watch::Sender::default(),
+        })
+    }
+
+    /// Asks, and returns when the outcome is on disk: `Ok` if the action may go ahead, this once.
+    ///
+    /// Dropping the future withdraws the question.
+    pub async fn ask(&self, question: Question<'_>) -> Result<()> {
+        let _room = self.make_room(question)?;
+        let deadline = Instant::now() + self.timeout;
+        let (approval, salt) = self.draft(question)?;
+        let open = Arc::new(Open { approval, typed: watch::Sender::default(), woken: Notify::new() });
+        let mut asking = Asking { queue: self, open: open.clone(), is_closed: false };
+
+        let (identity, new) = (self.identity.clone(), open.clone());
+        self.store
+            .write(Durability::Synced, move |tx| table::open(tx, &identity, &new.approval, salt))
+            .await?;
+        self.open.send_modify(|all| all.push(open.clone()));
+
+        let closing = self.first_answer(&open, deadline).await?;
+        asking.unlist();
+        let (identity, answered) = (self.identity.clone(), open.clone());
+        // Synced even if another process closed it, since that one's sync may still be under way.
+        let outcome = self.store.write(Durability::Synced, move |tx| {
+            if let Some(closing) = closing {
+                table::close(tx, &identity, &answered.approval, closing)?;
+            }
+            table::outcome(tx.sql(), &answered.approval.id)
+        });
+        let outcome = outcome.await?;
+        asking.is_closed = true;
+        self.conclude(&open.approval, outcome.as_deref().unwrap_or_default())
+    }
+
+    /// Has each question look whether another process has answered it.
+    pub fn wake(&self) {
+        self.open.borrow().iter().for_each(|open| open.woken.notify_one());
+    }
+
+    /// The questions that wait, the oldest first, as they come and go.
+    pub fn watch(&self) -> watch::Receiver<Vec<Arc<Open>>> {
+        self.open.subscribe()
+    }
+
+    fn make_room(&self, question: Question) -> Result<[SemaphorePermit<'_>; 2]> {
+        if question.subject.len() > MAX_SUBJECT {
+            let message = format!("a name that needs approval is over {MAX_SUBJECT} bytes long");
+            return Err(Reason::RequestTooLarge.error(message));
+        }
+        let length = question.arguments.map_or(0, |arguments| arguments.get().len());
+        match (self.places.try_acquire(), self.bytes.try_acquire_many(length.try_into().unwrap_or(u32::MAX)))
+        {
+            (Ok(place), Ok(bytes)) => Ok([place, bytes]),
+            _ => Err(Reason::GateFull
+                .error(format!("at most {MAX_OPEN} calls, of {} MiB in all, can wait", MAX_OPEN_BYTES >> 20))
+                .hint("Wait until the earlier calls are answered.")),
+        }
+    }
+
+    fn draft(&self, question: Question) -> Result<(Approval, Option<[u8; 16]>)> {
+        let arguments = Json::arguments(question.arguments)?.canonical();
+        let salt = self.approver.is_none().then(random).transpose()?;
+        let asked = Timestamp::now();
+        let approval = Approval {
+            id: format!("{ID_PREFIX}{:016x}", u64::from_ne_bytes(random()?)),
+            run: self.run,
+            identity: self.identity.info().name.clone(),
+            kind: question.kind.into(),
+            server: question.server.into(),
+            subject: question.subject.into(),
+            subject_digest: match &salt {
+                Some(salt) => salted_digest(salt, question.subject, &arguments),
+                None => subject_digest(question.subject, &arguments),
+            },
+            approver_pubkey: self.approver,
+            asked,
+            expires: asked.checked_add(self.timeout).unwrap_or(Timestamp::MAX),
+            on_timeout: self.on_timeout.to_string(),
+            arguments: RawValue::from_string(arguments).because(Reason::RequestMalformed, "the arguments")?,
+        };
+        Ok((approval, salt))
+    }
+
+    /// How to close the question, or `None` if another process has done so.
+    async fn first_answer(&self, open: &Open, deadline: Instant) -> Result<Option<Closing>> {
+        let mut typed = open.typed.subscribe();
+        let typed = async { typed.wait_for(Option::is_some).await.ok().and_then(|closing| closing.clone()) };
+        tokio::select! {
+            // A denial that is typed at the last moment must beat `proceed`.
+            biased;
+            Some(closing) = typed => Ok(Some(closing)),
+            () = sleep_until(deadline) => Ok(Some(Closing::TimedOut)),
+            closed = self.closed_elsewhere(open) => closed.map(|()| None),
+            decision = webhook::consult(&self.webhooks, &open.approval) => {
+                Answer::Signed(decision).judge(&open.approval, "webhook").map(Some)
+            }
+        }
+    }
+
+    async fn closed_elsewhere(&self, open: &Open) -> Result<()> {
+        while self.store.read(|sql| table::outcome(sql, &open.approval.id))?.is_none() {
+            let _ = timeout(RECHECK, open.woken.notified()).await;
+        }
+        Ok(())
+    }
+
+    fn conclude(&self, approval: &Approval, event: &str) -> Result<()> {
+        let refused =
+            |reason: Reason, why| reason.error(format!("`{}` was not approved: {why}", approval.subject));
+        match Verdict::of_event(event) {
+            Some(Verdict::Approved) => Ok(()),
+            Some(verdict) => Err(refused(Reason::ApprovalDenied, verdict.describe())),
+            None if event != TIMED_OUT => Err(refused(Reason::ApprovalDenied, "the question was withdrawn")),
+            None if self.on_timeout == OnTimeout::Proceed => Ok(()),
+            None => Err(refused(Reason::ApprovalTimeout, "nobody answered in time")),
+        }
+    }
+}
+
+impl Open {
+    /// Answers from the run's own terminal. Only the first answer counts.
+    pub fn answer(&self, answer: Answer) -> Result<()> {
+        let closing = answer.judge(&self.approval, "terminal")?;
+        self.typed.send_modify(|typed| _ = typed.get_or_insert(closing));
+        Ok(())
+    }
+}
+
+impl Asking<'_> {
+    fn unlist(&self) {
+        self.queue.open.send_modify(|all| all.retain(|open| !Arc::ptr_eq(open, &self.open)));
+    }
+}
+
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        if self.is_closed {
+            return;
+        }
+        self.unlist();
+        let (identity, open) = (self.queue.identity.clone(), self.open.clone());
+        // If this write fails, the run's end closes the question.
+        drop(self.queue.store.write(Durability::Committed, move |tx| {
+            table::close(tx, &identity, &open.approval, Closing::Withdrawn("call_ended"))
+        }));
+    }
+}
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).because(Reason::StoreUnavailable, "getting random bytes")?;
+    Ok(bytes)
+}

@@ -1,0 +1,100 @@
+//! The table of questions, which changes only together with a journal record.
+
+use std::str::FromStr;
+
+use proxenos_proto::Result;
+use proxenos_proto::journal::Event;
+use proxenos_store::rusqlite::types::{FromSqlError, FromSqlResult};
+use proxenos_store::rusqlite::{self, Connection, Params, Row, params};
+use proxenos_store::{Identity, Tx, sql_error};
+use serde_json::value::RawValue;
+
+use crate::Approval;
+use crate::record::{Closing, Record};
+
+const SELECT: &str = "SELECT id, run, identity, kind, server, subject, digest, approver, asked, expires,
+    on_timeout, arguments FROM approvals INDEXED BY waiting WHERE outcome IS NULL";
+
+/// Adds a question, and records that it was asked.
+pub fn open(tx: &mut Tx, identity: &Identity, approval: &Approval, salt: Option<[u8; 16]>) -> Result<()> {
+    let values = params![
+        approval.id,
+        approval.run.to_string(),
+        approval.identity.as_str(),
+        approval.kind,
+        approval.server,
+        approval.subject,
+        approval.subject_digest,
+        salt,
+        approval.approver_pubkey.map(|key| key.to_string()),
+        approval.asked.to_string(),
+        approval.expires.to_string(),
+        approval.on_timeout,
+        approval.arguments.get(),
+    ];
+    let insert = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)";
+    tx.sql().execute(insert, values).map_err(sql_error)?;
+    tx.append(identity, Some(approval.run), &Record::asked(approval)).map(drop)
+}
+
+/// Closes a question and records how. If it is closed already, does neither and returns false.
+pub fn close(tx: &mut Tx, identity: &Identity, approval: &Approval, closing: Closing) -> Result<bool> {
+    let record = Record::closed(approval, closing, tx.now());
+    let erase = |sql: &Connection| {
+        // Otherwise the arguments would stay in the file's free pages.
+        sql.pragma_update(None, "secure_delete", true)?;
+        let update = "UPDATE approvals SET outcome = ?, arguments = NULL WHERE id = ? AND outcome IS NULL";
+        let changed = sql.execute(update, [record.name(), &approval.id]);
+        sql.pragma_update(None, "secure_delete", false).and(changed)
+    };
+    if erase(tx.sql()).map_err(sql_error)? == 0 {
+        return Ok(false);
+    }
+    tx.append(identity, Some(approval.run), &record).map(|_| true)
+}
+
+/// The event that closed a question, if one has.
+pub fn outcome(sql: &Connection, id: &str) -> Result<Option<String>> {
+    sql.prepare_cached("SELECT outcome FROM approvals WHERE id = ?")
+        .and_then(|mut query| query.query_row([id], |row| row.get(0)))
+        .map_err(sql_error)
+}
+
+/// The open questions for which `condition` holds, the oldest first.
+pub fn waiting(sql: &Connection, condition: &str, params: impl Params) -> Result<Vec<Approval>> {
+    let select = || -> rusqlite::Result<Vec<_>> {
+        sql.prepare(&format!("{SELECT} AND {condition}"))?.query_map(params, approval)?.collect()
+    };
+    let mut found = select().map_err(sql_error)?;
+    found.sort_by_key(|approval| approval.asked);
+    Ok(found)
+}
+
+/// How many of a run's questions, open or closed, have an id that starts with `prefix`.
+pub fn namesakes(sql: &Connection, approval: &Approval, prefix: &str) -> Result<i64> {
+    // `g` sorts after every hex digit.
+    let count = "SELECT count(*) FROM approvals WHERE id >= ?1 AND id < ?1 || 'g' AND run = ?2";
+    sql.query_row(count, [prefix, &approval.run.to_string()], |row| row.get(0)).map_err(sql_error)
+}
+
+fn approval(row: &Row) -> rusqlite::Result<Approval> {
+    let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
+    Ok(Approval {
+        id: row.get(0)?,
+        run: parse(text(1)?)?,
+        identity: parse(text(2)?)?,
+        kind: row.get(3)?,
+        server: row.get(4)?,
+        subject: row.get(5)?,
+        subject_digest: row.get(6)?,
+        approver_pubkey: row.get_ref(7)?.as_str_or_null()?.map(parse).transpose()?,
+        asked: parse(text(8)?)?,
+        expires: parse(text(9)?)?,
+        on_timeout: row.get(10)?,
+        arguments: RawValue::from_string(row.get(11)?).map_err(|cause| FromSqlError::Other(cause.into()))?,
+    })
+}
+
+fn parse<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(text: &str) -> FromSqlResult<T> {
+    text.parse().map_err(|cause| FromSqlError::Other(Box::new(cause)))
+}

@@ -1,0 +1,69 @@
+//! `approvals`, `approve` and `deny`.
+
+use proxenos_approval::{Answer, Approval, Request};
+use proxenos_proto::approval::{Decision, MAX_DECISION};
+use proxenos_proto::{Reason, Result};
+use serde_json::json;
+
+use super::approver;
+use crate::cli::Approve;
+use crate::context::Context;
+use crate::output;
+
+pub fn list(context: &Context, id: Option<&str>) -> Result<()> {
+    let store = context.store()?;
+    let waiting = match id {
+        Some(id) => vec![proxenos_approval::find(store, id)?],
+        None => proxenos_approval::waiting(store)?,
+    };
+    if context.json {
+        return waiting.iter().try_for_each(output::json);
+    }
+    if waiting.is_empty() {
+        output::note("Nothing waits for approval.");
+    }
+    waiting.iter().try_for_each(|approval| describe(approval)?.iter().try_for_each(output::line))
+}
+
+pub fn approve(context: &Context, arguments: &Approve) -> Result<()> {
+    let approval = proxenos_approval::find(context.store()?, &arguments.id)?;
+    let answer = if let Some(path) = &arguments.decision {
+        let decision = Decision::parse(&approver::read(path, MAX_DECISION)?);
+        let error = || Reason::SignatureRequired.error(format!("{} holds no decision", path.display()));
+        Answer::Signed(decision.ok_or_else(error)?)
+    } else if let Some(key) = &arguments.key {
+        Answer::Signed(Request::of(&approval)?.sign(&approver::key(context, key)?, true))
+    } else {
+        Answer::Approve
+    };
+    describe(&approval)?.iter().for_each(output::note);
+    if !proxenos_approval::answer(context.store()?, &approval, answer)? {
+        let message = format!("the decision denies {}, and that is now recorded", approval.id);
+        return Err(Reason::ApprovalDenied.error(message).hint("Nothing to do."));
+    }
+    report(context, &approval, "approved")
+}
+
+pub fn deny(context: &Context, id: &str) -> Result<()> {
+    let approval = proxenos_approval::find(context.store()?, id)?;
+    proxenos_approval::answer(context.store()?, &approval, Answer::Deny)?;
+    report(context, &approval, "denied")
+}
+
+fn describe(approval: &Approval) -> Result<Vec<String>> {
+    let Approval { id, identity, run, expires, on_timeout, .. } = approval;
+    let mut lines = vec![
+        format!("{id}  {}", approval.summary()),
+        format!("  Asked by {identity} in run {run}. With no answer by {expires:.0}: {on_timeout}."),
+    ];
+    lines.extend(approval.approver_pubkey.map(|key| format!("  Needs the signature of {key}.")));
+    lines.extend(proxenos_approval::indented(&approval.arguments)?.iter().map(|line| format!("  | {line}")));
+    Ok(lines)
+}
+
+fn report(context: &Context, approval: &Approval, decision: &str) -> Result<()> {
+    if context.json {
+        return output::json(&json!({ "id": approval.id, "decision": decision }));
+    }
+    output::line(format_args!("{decision} {}", approval.id))
+}
