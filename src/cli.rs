@@ -50,6 +50,21 @@ pub enum Command {
     },
     /// Show what was spent this month, by run, model and tool
     Spend,
+    /// List the calls that wait for a person, with their arguments
+    Approvals {
+        /// Only this one: its id, or the start of it
+        id: Option<String>,
+    },
+    /// Let a waiting call go ahead, once
+    Approve(Approve),
+    /// Refuse a waiting call
+    Deny {
+        /// Its id, or the start of it
+        id: String,
+    },
+    /// Make an approver's key, or sign a decision with it
+    #[command(subcommand)]
+    Approver(Approver),
     /// Read, export or verify the journal
     Audit(Audit),
     /// Manage the identities that sign journals
@@ -136,6 +151,46 @@ pub struct Validate {
     /// Confirm its content, so that `run` may use it without being given its name
     #[arg(long)]
     pub trust: bool,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    /// Its id, or the start of it
+    pub id: String,
+    /// Sign with this approver's key: a name from `approver keygen`, or a path
+    #[arg(long, value_name = "NAME|PATH", conflicts_with = "decision")]
+    pub key: Option<String>,
+    /// Hand in what `approver sign` printed; `-` is standard input
+    #[arg(long, value_name = "FILE")]
+    pub decision: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Approver {
+    /// Make a key, and print its did:key for `human_gates.approver_pubkey`
+    Keygen {
+        /// What to call it on this machine
+        #[arg(default_value = "default")]
+        name: Name,
+    },
+    /// Show a request, and print a signed decision on it
+    Sign(Sign),
+}
+
+#[derive(Args)]
+pub struct Sign {
+    /// A line of `approvals --json`, or a webhook's decision request; `-` is standard input
+    #[arg(default_value = "-")]
+    pub file: PathBuf,
+    /// A name from `approver keygen`, or the path of a key
+    #[arg(long, value_name = "NAME|PATH", default_value = "default")]
+    pub key: String,
+    /// Approve without asking
+    #[arg(long, conflicts_with = "deny")]
+    pub approve: bool,
+    /// Deny without asking
+    #[arg(long)]
+    pub deny: bool,
 }
 
 #[derive(Args)]

@@ -48,7 +48,10 @@ fn keygen(context: &Context, name: &Name) -> Result<()> {
     if context.json {
         return output::json(&json!({ "name": name, "did_key": did, "path": directory.to_string_lossy() }));
     }
-    output::note(format_args!("The key is in {}. Put this in `human_gates.approver_pubkey`:", directory.display()));
+    output::note(format_args!(
+        "The key is in {}. Put this in `human_gates.approver_pubkey`:",
+        directory.display()
+    ));
     output::line(did)
 }
 

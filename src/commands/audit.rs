@@ -5,8 +5,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::time::Duration;
 
+use proxenos_proto::approval::{self, Tally};
 use proxenos_proto::identity::Did;
-use proxenos_proto::journal::{self, Expect, Head, Record, Verified};
+use proxenos_proto::journal::{Expect, Head, Record, Verified, Verifier};
 use proxenos_proto::lines::MAX_LINE;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::RunStatus;
@@ -30,6 +31,9 @@ struct Proof {
     witnessed: u64,
     /// How far it is proven that no record is missing from the end.
     completeness: String,
+    /// On what authority gated calls went ahead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approvals: Option<Tally>,
 }
 
 pub fn audit(context: &Context, arguments: Audit) -> Result<(), Failure> {
@@ -94,8 +98,17 @@ fn describe(record: &Record) -> String {
 
 fn verify(context: &Context, arguments: &Verify) -> Result<Proof> {
     let expect = Expect { did: arguments.did, head: arguments.head.as_deref().map(read_head).transpose()? };
+    let mut approvals = approval::Audit::new(arguments.approver_pubkey);
     let Some(path) = &arguments.file else {
-        return Ok(context.store()?.verify(&context.existing_identity()?, expect)?.into());
+        let (store, identity) = (context.store()?, context.existing_identity()?);
+        let verified = store.verify(&identity, expect)?;
+        store.records(&identity, 0, None, |seq, line| {
+            if seq <= verified.records {
+                approvals.feed(line.as_bytes());
+            }
+            Ok(())
+        })?;
+        return Ok(Proof::new(verified, approvals.finish()?));
     };
     let mut input = open(path)?;
     let mut first_line = Vec::new();
@@ -103,7 +116,12 @@ fn verify(context: &Context, arguments: &Verify) -> Result<Proof> {
     read.because(Reason::FileUnreadable, format_args!("cannot read {}", path.display()))?;
     let whole = first_line.as_slice().chain(input);
     if !proxenos_constle::is_log(&first_line) {
-        return Ok(journal::verify(whole, expect)?.into());
+        let mut verifier = Verifier::new(expect);
+        proxenos_proto::lines::for_each(whole, |_, line| {
+            approvals.feed(line);
+            verifier.feed(line).map(drop)
+        })?;
+        return Ok(Proof::new(verifier.finish()?, approvals.finish()?));
     }
     let signer = match expect {
         Expect { head: Some(_), .. } => {
@@ -124,6 +142,7 @@ fn verify(context: &Context, arguments: &Verify) -> Result<Proof> {
         signer: log.signer.to_string(),
         witnessed: 0,
         completeness,
+        approvals: None,
     })
 }
 
@@ -139,7 +158,7 @@ fn read_head(path: &Path) -> Result<Head> {
     Head::parse(&last)
 }
 
-fn open(path: &Path) -> Result<Box<dyn BufRead>> {
+pub(super) fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdin().lock()));
     }
@@ -155,14 +174,21 @@ fn show(context: &Context, proof: &Proof, signer_is_known: bool) -> Result<()> {
     let plural = if proof.records == 1 { "" } else { "s" };
     output::line(format_args!("OK: {} record{plural}, signed by {}", proof.records, proof.signer))?;
     output::line(&proof.completeness)?;
+    if let Some(Tally { signed, unsigned, timed_out }) = proof.approvals.filter(|it| *it != Tally::default())
+    {
+        output::line(format_args!(
+            "Gated calls that went ahead: {signed} on an approver's signature, {unsigned} on the operator's \
+             word, {timed_out} with no answer."
+        ))?;
+    }
     if !signer_is_known {
         output::line("Anyone can sign a journal: check that this is the signer you expect, or pass --did.")?;
     }
     Ok(())
 }
 
-impl From<Verified> for Proof {
-    fn from(Verified { records, signer, kept, .. }: Verified) -> Self {
+impl Proof {
+    fn new(Verified { records, signer, kept, .. }: Verified, approvals: Tally) -> Self {
         let completeness = match kept {
             Some(kept) => format!("Complete up to its checkpoint, and not rolled back behind record {kept} of the kept head."),
             None => "Complete up to its checkpoint. No witness has cosigned it, so only --head can rule out a rollback.".into(),
@@ -174,6 +200,7 @@ impl From<Verified> for Proof {
             signer: signer.to_string(),
             witnessed: 0,
             completeness,
+            approvals: Some(approvals),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! One module for each group of commands.
 
+mod approvals;
+mod approver;
 mod audit;
 mod identity;
 mod init;
@@ -33,6 +35,10 @@ impl Command {
             Command::Ps { all } => runs::list(context, all)?,
             Command::Stop { run } => runs::stop(context, &run)?,
             Command::Spend => spend::spend(context)?,
+            Command::Approvals { id } => approvals::list(context, id.as_deref())?,
+            Command::Approve(arguments) => approvals::approve(context, &arguments)?,
+            Command::Deny { id } => approvals::deny(context, &id)?,
+            Command::Approver(action) => approver::approver(context, action)?,
             Command::Audit(arguments) => audit::audit(context, arguments)?,
             Command::Identity(action) => identity::identity(context, action)?,
         }

@@ -27,6 +27,10 @@ const FUNCTIONS: &[&str] = &[
     "uint",
 ];
 const MAX_SOURCE: usize = 2048;
+/// Evaluation recurses on the caller's stack.
+const MAX_DEPTH: usize = 32;
+/// The parser's frames are large, and its own limit on nesting does not fit in an ordinary stack.
+const PARSER_STACK: usize = 256 << 20;
 /// Costs are in bytes looked at. The library has no limit of its own, so a worst case is worked out first.
 const MAX_COST: usize = 1 << 26;
 const NODE_COST: usize = 64;
@@ -74,13 +78,22 @@ impl Condition {
         if source.len() > MAX_SOURCE {
             return Err(format!("is over {MAX_SOURCE} bytes long"));
         }
+        std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new().stack_size(PARSER_STACK);
+            let parsed = parser.spawn_scoped(scope, || Condition::parse(source));
+            let parsed = parsed.map_err(|cause| format!("could not be read: {cause}"))?.join();
+            parsed.unwrap_or_else(|_| Err("is not CEL".into()))
+        })
+    }
+
+    fn parse(source: &str) -> Result<Condition, String> {
         let env = Arc::new(Env::stdlib());
         let program = env.compile(source).map_err(|errors| match errors.errors.first() {
             Some(first) => format!("is not CEL: column {}: {}", first.pos.1, first.msg),
             None => "is not CEL".into(),
         })?;
         let mut shape = Shape::default();
-        shape.visit(program.expression(), &[ARGS], 0)?;
+        shape.visit(program.expression(), &[ARGS], 0, 0)?;
         Ok(Condition { env, program, shape })
     }
 
@@ -105,7 +118,10 @@ impl Condition {
 
 impl Shape {
     /// Also refuses names that mean nothing, since a slip of the pen would gate every call.
-    fn visit(&mut self, node: &IdedExpr, scope: &[&str], loops: u32) -> Result<(), String> {
+    fn visit(&mut self, node: &IdedExpr, scope: &[&str], loops: u32, depth: usize) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("nests over {MAX_DEPTH} levels deep"));
+        }
         self.cost += NODE_COST;
         self.loops = self.loops.max(loops);
         let children: Vec<&IdedExpr> = match &node.expr {
@@ -136,7 +152,7 @@ impl Shape {
                 let mut inner = [scope, &[&each.iter_var, &each.accu_var]].concat();
                 inner.extend(each.iter_var2.as_deref());
                 for part in [&each.loop_cond, &each.loop_step, &each.result] {
-                    self.visit(part, &inner, loops + 1)?;
+                    self.visit(part, &inner, loops + 1, depth + 1)?;
                 }
                 vec![&each.iter_range, &each.accu_init]
             }
@@ -145,7 +161,7 @@ impl Shape {
         if matches!(node.expr, Expr::List(_) | Expr::Map(_)) {
             self.widest = self.widest.max(children.len());
         }
-        children.into_iter().try_for_each(|child| self.visit(child, scope, loops))
+        children.into_iter().try_for_each(|child| self.visit(child, scope, loops, depth + 1))
     }
 
     fn check_call(&mut self, call: &CallExpr) -> Result<(), String> {

@@ -72,6 +72,11 @@ fn a_call_that_is_too_costly_to_judge_waits() {
 }
 
 #[test]
+fn the_deepest_condition_fits_on_an_ordinary_stack() {
+    assert_splits(&format!("args.n{} > 40", " + 1".repeat(29)), &[r#"{"n":12}"#], &[r#"{"n":11}"#]);
+}
+
+#[test]
 fn a_faulty_condition_is_an_error_that_names_its_rule() {
     let (deep, long) = ("(".repeat(1000) + "1" + &")".repeat(1000), "1+".repeat(2000) + "1");
     for (when, cause) in [
@@ -79,6 +84,8 @@ fn a_faulty_condition_is_an_error_that_names_its_rule() {
         ("", "is not CEL"),
         (&deep, "is not CEL"),
         (&long, "bytes long"),
+        (&long[2000..], "is not CEL"),
+        (&long[3900..], "levels deep"),
         ("arg.n > 1", "reads `arg`"),
         ("args.to.startswith('a')", "calls `startswith`"),
         ("args.to.matches('(')", "not a regular expression"),

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::{Decision, Verdict};
 use crate::journal::Record;
 use crate::key::DidKey;
-use crate::{Because, Reason, Result};
+use crate::{Because, Error, Reason, Result};
+
+const EVENTS: &str = "gate_";
+const NO_EVIDENCE: &str = "the approval has no evidence";
 
 /// What a record keeps of the question that an approver was asked.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -34,6 +37,7 @@ pub struct Audit {
     /// The questions that a signature has approved.
     approved: HashSet<String>,
     tally: Tally,
+    fault: Option<Error>,
 }
 
 /// On what authority gated calls went ahead.
@@ -72,27 +76,27 @@ pub fn check_constle_record(event: &str, details: &str, pinned: Option<DidKey>) 
     }
 }
 
-const NO_EVIDENCE: &str = "the approval has no evidence";
-
 impl Audit {
     /// With `pinned`, each signed decision must have been judged by that key.
     pub fn new(pinned: Option<DidKey>) -> Audit {
         Audit { pinned, ..Audit::default() }
     }
 
-    /// Takes the next record.
-    pub fn feed(&mut self, record: &Record) -> Result<()> {
-        if !record.event.starts_with("gate_") {
-            return Ok(());
+    /// Takes the next line. A fault waits for [`Audit::finish`], so that damage to the journal is named first.
+    pub fn feed(&mut self, line: &[u8]) {
+        // A record's event cannot be spelled with escapes, so most lines need no second parse.
+        let line = str::from_utf8(line).ok().filter(|line| self.fault.is_none() && line.contains(EVENTS));
+        let record = line.and_then(|line| Record::parse(line).ok());
+        if let Some(record) = record.filter(|record| record.event.starts_with(EVENTS)) {
+            let checked = Details::parse(record.details.get()).and_then(|it| self.check(record.event, it));
+            self.fault =
+                checked.because(Reason::ApprovalUnproven, format_args!("record {}", record.seq)).err();
         }
-        Details::parse(record.details.get())
-            .and_then(|details| self.check(record.event, details))
-            .because(Reason::ApprovalUnproven, format_args!("record {}", record.seq))
     }
 
-    /// The gated calls that went ahead so far.
-    pub const fn tally(&self) -> Tally {
-        self.tally
+    /// The first fault, or else the gated calls that went ahead.
+    pub fn finish(self) -> Result<Tally> {
+        self.fault.map_or(Ok(self.tally), Err)
     }
 
     fn check(&mut self, event: &str, details: Details) -> Result<(), String> {
@@ -175,7 +179,7 @@ mod tests {
         for (event, details) in records {
             audit.check(event, Details::parse(&details.to_string())?)?;
         }
-        Ok(audit.tally())
+        Ok(audit.tally)
     }
 
     #[test]
