@@ -1,0 +1,189 @@
+//! Passes an answer on, reads it to its end whatever the agent does, and settles the call.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE};
+use hyper::{Response, StatusCode};
+use proxenos_action::{Action, Actions, ModelCall, Permit, Settlement};
+use proxenos_net::body::{self, Sender};
+use proxenos_net::{Body, Redactor, Unanswered, strip_hop_by_hop};
+use proxenos_proto::money::Usd;
+use proxenos_proto::{Error, Reason, Result};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::prices::Tariff;
+use crate::request::Demand;
+use crate::route::Endpoint;
+use crate::usage::{Meter, Reading};
+
+/// How long a call is still read once the agent has gone.
+const AFTER_HANG_UP: Duration = Duration::from_secs(300);
+/// An agent that takes nothing for this long counts as gone.
+const STALL: Duration = Duration::from_secs(120);
+/// An answer of a known length up to this is passed on in one piece.
+const MAX_WHOLE_BYTES: usize = 256 << 10;
+
+type Reply = oneshot::Sender<Result<Response<Body>>>;
+
+/// An admitted call. Dropped before it is settled, it costs its hold.
+pub(crate) struct Call {
+    pub actions: Arc<Actions>,
+    pub permit: Permit<ModelCall>,
+    pub endpoint: Endpoint,
+    pub demand: Demand,
+    pub tariff: Option<Tariff>,
+    pub redactor: Redactor,
+}
+
+impl Call {
+    /// Waits for the answer to what was `sent`, and gives it to `reply` if anyone is still there.
+    pub async fn relay(
+        self,
+        sent: impl Future<Output = Result<Response<Incoming>, Unanswered>>,
+        mut reply: Reply,
+    ) {
+        let response = match outlasting(reply.closed(), sent).await {
+            Some(Ok(response)) => response,
+            Some(Err(Unanswered { error, was_sent })) => return self.fail(error, was_sent, reply).await,
+            None => return,
+        };
+        let (mut head, incoming) = response.into_parts();
+        if head.headers.get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
+            let error = Reason::ResponseInvalid.error("the server compressed its answer, unasked");
+            return self.fail(error, true, reply).await;
+        }
+        strip_hop_by_hop(&mut head.headers);
+        head.headers.remove(CONTENT_LENGTH);
+        head.headers.remove(SET_COOKIE);
+        self.redactor.headers(&mut head.headers);
+        // Only the status and the headers go on: the reason phrase, too, could echo the key.
+        let status = head.status;
+        let kind = head.headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        let is_event_stream = kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
+        let respond = |body| {
+            let mut response = Response::new(body);
+            (*response.status_mut(), *response.headers_mut()) = (status, head.headers);
+            Ok(response)
+        };
+
+        let mut meter = Meter::new(self.endpoint, &self.demand, is_event_stream);
+        let is_small = incoming.size_hint().exact().is_some_and(|length| length <= MAX_WHOLE_BYTES as u64);
+        if is_event_stream || !is_small {
+            let (sender, body) = body::channel();
+            drop(reply.send(respond(body)));
+            return self.stream(status, incoming, meter, sender).await;
+        }
+        match outlasting(reply.closed(), body::read_bounded(incoming, MAX_WHOLE_BYTES)).await {
+            Some(Ok(whole)) => {
+                let whole = self.redactor.whole(meter.feed(whole));
+                self.settle(status, meter.reading(true));
+                drop(reply.send(respond(body::full(whole))));
+            }
+            _ => {
+                self.fail(Reason::UpstreamUnreachable.error("the server's answer broke off"), true, reply)
+                    .await
+            }
+        }
+    }
+
+    async fn stream(mut self, status: StatusCode, mut incoming: Incoming, mut meter: Meter, sender: Sender) {
+        let ended = loop {
+            let next = tokio::select! {
+                biased;
+                next = next_chunk(&mut incoming) => next,
+                () = sender.closed() => break None,
+            };
+            let chunk = match next {
+                Ok(chunk) => self.redactor.push(meter.feed(chunk)),
+                Err(end) => break Some(end),
+            };
+            if !deliver(&sender, chunk).await {
+                break None;
+            }
+        };
+        let Some(end) = ended else {
+            drop(sender);
+            let read_on = async {
+                loop {
+                    match next_chunk(&mut incoming).await {
+                        Ok(chunk) => drop(meter.feed(chunk)),
+                        Err(end) => return end,
+                    }
+                }
+            };
+            let is_whole = timeout(AFTER_HANG_UP, read_on).await == Ok(End::Proper);
+            return self.settle(status, meter.reading(is_whole));
+        };
+        let rest = [self.redactor.push(meter.rest()), self.redactor.finish()].concat();
+        // Settled first, so that the agent's next call finds the money free.
+        self.settle(status, meter.reading(end == End::Proper));
+        if end == End::Proper && deliver(&sender, rest.into()).await {
+            let _ = timeout(STALL, sender.finish()).await;
+        }
+    }
+
+    fn settle(self, status: StatusCode, reading: Reading) {
+        let mut settlement = Settlement { http_status: Some(status.as_u16()), ..Settlement::default() };
+        settlement.cost = match reading {
+            _ if self.endpoint.is_free() => Some(Usd::ZERO),
+            Reading::Used(usage) => {
+                settlement.usage = usage.recorded();
+                self.tariff.and_then(|tariff| tariff.cost(&usage)).map(|cost| cost.round_up())
+            }
+            // Only Anthropic's streams say when the model starts, so that an error can be seen to come first.
+            Reading::Error if status.is_success() => {
+                (self.endpoint == Endpoint::Messages).then_some(Usd::ZERO)
+            }
+            _ => is_unbilled(status, reading == Reading::Error).then_some(Usd::ZERO),
+        };
+        self.permit.settle(settlement);
+    }
+
+    async fn fail(self, error: Error, was_sent: bool, reply: Reply) {
+        let attempt = self.permit.attempt();
+        self.permit.settle(Settlement { cost: (!was_sent).then_some(Usd::ZERO), ..Settlement::default() });
+        drop(reply.send(Err(self.actions.refuse(attempt, error).await)));
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum End {
+    Proper,
+    Broken,
+}
+
+async fn next_chunk(incoming: &mut Incoming) -> Result<Bytes, End> {
+    let frame = incoming.frame().await.ok_or(End::Proper)?.or(Err(End::Broken))?;
+    Ok(frame.into_data().unwrap_or_default())
+}
+
+/// Says whether the agent is still reading.
+async fn deliver(sender: &Sender, chunk: Bytes) -> bool {
+    timeout(STALL, sender.send(chunk)).await.unwrap_or(false)
+}
+
+/// Does `work`, for as long as it takes until `hang_up` and for a bounded time after that.
+async fn outlasting<T>(hang_up: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    tokio::select! {
+        biased;
+        done = &mut work => Some(done),
+        () = hang_up => timeout(AFTER_HANG_UP, work).await.ok(),
+    }
+}
+
+/// Whether an answer with no usage proves that nothing was billed. A timeout does not, and nor does
+/// an error from some proxy on the way: the model may have run on behind it.
+fn is_unbilled(status: StatusCode, is_api_error: bool) -> bool {
+    match status.as_u16() {
+        408 | 499 | 502 | 504 => false,
+        300..=499 | 529 => true,
+        _ => is_api_error,
+    }
+}
