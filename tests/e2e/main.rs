@@ -17,6 +17,7 @@ mod isolation;
 mod journal;
 mod lifecycle;
 mod limits;
+mod manual;
 mod outside;
 mod store;
 mod terminal;
