@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use proxenos_approval::Rules;
 use proxenos_policy::{MAX_BYTES, Origin, Policy};
 use proxenos_proto::{Because, Reason, Result};
 use sha2::{Digest, Sha256};
@@ -50,6 +51,7 @@ pub fn read(context: &Context, named: &Path) -> Result<Agentfile, Failure> {
     let origin =
         Origin { name: named.display().to_string(), dir: directory.clone(), home: absolute(&context.home)? };
     let policy = proxenos_policy::parse(&bytes, &origin)?;
+    policy.human_gates.as_ref().map(Rules::compile).transpose()?;
     Ok(Agentfile { policy, directory, path, digest: Sha256::digest(&bytes).into() })
 }
 

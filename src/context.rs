@@ -97,6 +97,7 @@ impl Context {
             state: self.state.clone(),
             default_state: self.default_state.clone(),
             agentfile,
+            ..Default::default()
         }
     }
 

@@ -113,5 +113,16 @@ fn labelled(label: &str, colour: &str, text: &str) {
 
 fn to_stderr(escaped: impl Display) {
     // There is nowhere left to report a failure to.
-    let _ = io::stderr().write_all(format!("{escaped}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("{escaped}{}", line_ending()).as_bytes());
+}
+
+/// While a program has the terminal in raw mode, a line feed alone does not return the cursor.
+fn line_ending() -> &'static str {
+    #[cfg(target_os = "linux")]
+    if rustix::termios::tcgetattr(io::stderr())
+        .is_ok_and(|modes| !modes.output_modes.contains(rustix::termios::OutputModes::OPOST))
+    {
+        return "\r\n";
+    }
+    "\n"
 }

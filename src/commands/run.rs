@@ -43,10 +43,21 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     let policy = Arc::new(policy);
     let outcome = block_on(async {
         let controls = signals::listen().because(Reason::SandboxFailed, "cannot listen for signals")?;
-        let prepared = Prepared::new(policy.clone(), &context.caller(directory, path), standard_streams()?)?;
+        let prepared = Prepared::new(policy.clone(), context.caller(directory, path), standard_streams()?)?;
         // The store opens while the sandbox is being built.
         let (store, identity) = (context.store()?.clone(), context.identity_for(&policy)?);
-        prepared.run(store, identity, Operator { controls, suspend: signals::suspend, warn }).await
+        prepared
+            .run(
+                store,
+                identity,
+                Operator {
+                    controls,
+                    suspend: signals::suspend,
+                    warn,
+                    tell: |text| output::note(format_args!("proxenos: {text}")),
+                },
+            )
+            .await
     })?;
     if !quiet {
         summary::print(&outcome);

@@ -21,6 +21,7 @@ pub fn list(context: &Context, all: bool) -> Result<()> {
             runs.push(active);
         }
     }
+    runs.retain(|info| all || info.parent.is_none());
     if context.json {
         return runs.iter().try_for_each(output::json);
     }

@@ -15,7 +15,7 @@ pub fn print(outcome: &Outcome) {
     }
     output::note(format_args!("proxenos: run {} was refused, or could not reach:", outcome.run));
     let rows = outcome.refused.iter().take(MAX_ROWS).map(|refused| {
-        let Refused { attempt, cause, count } = refused;
+        let Refused { attempt, cause, count, .. } = refused;
         let times =
             if *count > 1 && !attempt.is_lookup() { format!(" ({count} times)") } else { String::new() };
         [format!("  {attempt}{times}"), cause.reason.to_string(), advice(refused)]
@@ -26,7 +26,10 @@ pub fn print(outcome: &Outcome) {
     }
 }
 
-fn advice(Refused { attempt, cause, .. }: &Refused) -> String {
+fn advice(Refused { attempt, cause, server, .. }: &Refused) -> String {
+    if let Some(server) = server {
+        return format!("The server `{server}` tried this, under its own `sandbox.network`.");
+    }
     let (flag, host, port) = match (attempt, cause.reason) {
         (Attempt::Network { host, port, .. }, Reason::HostNotAllowed | Reason::PortNotAllowed) => {
             ("--allow", host, *port)

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use proxenos_policy::{Egress, Policy};
+use proxenos_policy::{Egress, Policy, Spending, Transport};
 use serde_json::{Map, Value, json};
 
 use crate::agentfile::{self, Agentfile};
@@ -56,6 +56,7 @@ impl Report {
                 false => format!("{} (from {})", credential.name, credential.secret_ref),
             });
         report.list("variables", credentials);
+        report.describe_gates(policy);
         report.describe_host(context, file);
         report.list("home", policy.sandbox.home.iter().map(|name| format!("{name}, kept between runs")));
         report.list("scratch", [format!("{} MiB", policy.sandbox.disk_mb)]);
@@ -82,6 +83,39 @@ impl Report {
             network.connect_to.iter().map(|redirect| format!("{} at {}", redirect.from, redirect.to)),
         );
         self.list("publish", &network.publish);
+    }
+
+    fn describe_gates(&mut self, policy: &Policy) {
+        self.list(
+            "models",
+            policy.models.iter().map(|model| format!("{} at {}", model.provider, model.url.target)),
+        );
+        self.list("servers", policy.mcp_servers.iter().map(|server| match &server.transport {
+            Transport::Http { url, .. } => format!("{} at {}", server.id, url.target),
+            Transport::Stdio { sandbox, credentials } => {
+                let (files, hosts) = (&sandbox.filesystem, sandbox.network.rules().map(ToString::to_string));
+                let variables: Vec<_> = credentials.iter().map(|credential| &credential.secret_ref).collect();
+                let (egress, hosts) = (sandbox.network.egress, hosts.collect::<Vec<_>>());
+                let grants = json!({ "command": sandbox.command, "write": files.write, "read": files.read, "egress": egress, "hosts": hosts, "variables": variables });
+                format!("{} in a sandbox of its own {grants}", server.id)
+            }
+        }));
+        self.list("secrets", policy.gate_secrets().map(|name| format!("{name} (stays outside)")));
+        let Spending { per_run, per_day, per_month, .. } = policy.spending;
+        let caps = [(per_run, "run"), (per_day, "day"), (per_month, "month")];
+        self.list("caps", caps.into_iter().filter_map(|(cap, period)| Some(format!("${} a {period}", cap?))));
+        self.list(
+            "approvals",
+            policy.human_gates.iter().map(|gates| {
+                let approver = gates.approver.map(|key| format!(", signed by {key}")).unwrap_or_default();
+                format!(
+                    "{} rules{approver}; {} after {} s",
+                    gates.rules.len(),
+                    gates.on_timeout,
+                    gates.timeout.as_secs()
+                )
+            }),
+        );
     }
 
     #[cfg(target_os = "linux")]

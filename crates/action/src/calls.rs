@@ -1,5 +1,6 @@
 //! The actions of the model and tool gates.
 
+use proxenos_approval::{Question, Rules};
 use proxenos_policy::{Dialect, McpServer, Pattern, Policy, Provider};
 use proxenos_proto::journal::Event;
 use proxenos_proto::money::Usd;
@@ -73,6 +74,16 @@ impl Action for ToolCall {
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
         let is_allowed = self.server_in(policy).is_some_and(|server| is_listed(&self.tool, &server.tools));
         if is_allowed { Ok(()) } else { Err(Reason::ToolNotAllowed) }
+    }
+
+    fn question(&self, rules: &Rules) -> Option<Question<'_>> {
+        let (server, subject, arguments) = (&self.server, &self.tool, self.arguments.as_deref());
+        rules.requires(server, subject, arguments).then_some(Question {
+            kind: "tool",
+            server,
+            subject,
+            arguments,
+        })
     }
 
     fn price(&self, policy: &Policy) -> Option<Price> {

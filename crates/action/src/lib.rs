@@ -21,14 +21,15 @@ pub use budget::{Cost, Estimate, Line, Price, Settlement, Statement};
 pub use calls::{ModelCall, ToolCall};
 pub use lifecycle::{Ending, STOP, Start, record_abandoned_runs};
 pub use network::{Connect, Inbound, Lookup};
-use proxenos_policy::Policy;
+use proxenos_approval::{Question, Queue, Rules};
+use proxenos_policy::{OnTimeout, Policy};
 use proxenos_proto::journal::Event;
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::Durability;
 use refusals::Refusals;
 pub use refusals::Refused;
-pub use session::Notice;
 use session::Session;
+pub use session::{Notice, Setting};
 
 /// Something that a run wants to do. As an [`Event`] it is the record that it was allowed.
 pub trait Action: Event + Send + Sync + 'static {
@@ -37,6 +38,11 @@ pub trait Action: Event + Send + Sync + 'static {
 
     /// Whether `policy` allows it.
     fn decide(&self, policy: &Policy) -> Result<(), Reason>;
+
+    /// What to ask a person first, if `rules` say so.
+    fn question(&self, _: &Rules) -> Option<Question<'_>> {
+        None
+    }
 
     /// What it may cost. A call has a price even if that is zero, and its record is synced before it
     /// happens. A connection has none, and its record is committed first and synced soon after.
@@ -57,6 +63,7 @@ pub struct Permit<A> {
 /// One run's way to act.
 pub struct Actions {
     session: Arc<Session>,
+    approvals: Option<(Rules, Queue)>,
     refusals: Mutex<Refusals>,
 }
 
@@ -64,6 +71,11 @@ impl Actions {
     /// The policy that decides.
     pub fn policy(&self) -> &Policy {
         &self.session.policy
+    }
+
+    /// The questions that wait for a person, if the policy asks any.
+    pub fn questions(&self) -> Option<&Queue> {
+        self.approvals.as_ref().map(|(_, queue)| queue)
     }
 
     /// Takes `action` down the path. Dropping the future withdraws it, at no cost.
@@ -106,9 +118,21 @@ impl Actions {
     async fn try_admit<A: Action>(&self, action: Arc<A>) -> Result<Option<Hold>> {
         self.session.check_running()?;
         action.decide(self.policy())?;
+        if let Some((rules, queue)) = &self.approvals
+            && let Some(question) = action.question(rules)
+        {
+            queue.ask(question).await.inspect_err(|error| self.abort_if_unanswered(error))?;
+        }
         match action.price(self.policy()) {
             Some(price) => budget::hold(&self.session, action, price).await.map(Some),
             None => self.session.record(Durability::Committed, action).await.map(|()| None),
+        }
+    }
+
+    fn abort_if_unanswered(&self, error: &Error) {
+        let on_timeout = self.policy().human_gates.as_ref().map(|gates| gates.on_timeout);
+        if error.reason == Reason::ApprovalTimeout && on_timeout == Some(OnTimeout::Abort) {
+            self.abort(error.clone());
         }
     }
 

@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use proxenos_policy::Policy;
+use proxenos_approval::{Queue, Rules, Webhook};
 use proxenos_proto::journal::Event;
+use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Reason, Result};
 use proxenos_store::{Durability, Identity, Pending, RunStatus, Store, Tx};
 use serde::Serialize;
-use tokio::sync::mpsc::UnboundedSender;
 
 use crate::session::Session;
-use crate::{Actions, Notice, Permit, Refused, budget};
+use crate::{Actions, Permit, Refused, Setting, budget};
 
 /// What to ring a supervisor with, to have it stop its run. That needs no record first.
 pub const STOP: u8 = b's';
@@ -23,6 +23,9 @@ pub const STOP: u8 = b's';
 pub struct Start {
     /// The program's name.
     pub program: String,
+    /// The run that it is a server for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<RunId>,
     /// The kind of sandbox.
     pub backend: &'static str,
     /// How strong that is.
@@ -39,6 +42,16 @@ pub struct Start {
     pub read: Vec<PathBuf>,
     /// The paths that are hidden from it.
     pub deny: Vec<PathBuf>,
+    /// The model APIs that it can call.
+    pub models: Vec<proxenos_policy::Provider>,
+    /// The MCP servers that it can call.
+    pub servers: Vec<String>,
+    /// Its own cap.
+    pub max_per_run_usd: Option<Usd>,
+    /// The cap on its identity's day.
+    pub max_per_day_usd: Option<Usd>,
+    /// The cap on its identity's month.
+    pub max_per_month_usd: Option<Usd>,
     /// Its memory limit.
     pub memory_mb: Option<u64>,
     /// Its time limit.
@@ -71,21 +84,23 @@ struct RefusalsCounted {
 impl Actions {
     /// Records the start of `run`, durably.
     pub async fn begin(
-        store: Store,
-        identity: Identity,
-        run: RunId,
-        policy: Arc<Policy>,
+        setting: Setting,
+        webhooks: Vec<Webhook>,
         start: Start,
-        notices: UnboundedSender<Notice>,
     ) -> Result<(Actions, Permit<Start>)> {
-        let (session, action) = (Session::new(store, identity, run, policy, notices), Arc::new(start));
+        let (session, action) = (Session::new(setting), Arc::new(start));
+        let Session { store, identity, run, policy, .. } = &*session;
+        let approvals = |gates| -> Result<_> {
+            Ok((Rules::compile(gates)?, Queue::new(store.clone(), identity.clone(), *run, gates, webhooks)?))
+        };
+        let approvals = policy.human_gates.as_ref().map(approvals).transpose()?;
         let start = action.clone();
         session
             .write(Durability::Synced, move |tx, session| {
-                tx.start_run(&session.identity, run, &start.program, &*start)
+                tx.start_run(&session.identity, session.run, start.parent, &start.program, &*start)
             })
             .await?;
-        Ok((Actions { session, refusals: Mutex::default() }, Permit { action, hold: None }))
+        Ok((Actions { session, approvals, refusals: Mutex::default() }, Permit { action, hold: None }))
     }
 
     /// Queues the run's last record at once. Awaiting the result tells whether it was written.
@@ -119,6 +134,7 @@ pub fn record_abandoned_runs(store: &Store) -> Result<()> {
 impl Ending {
     /// Closes all that `run` has open, and then the run itself.
     fn close(&self, tx: &mut Tx, identity: &Identity, run: RunId) -> Result<()> {
+        proxenos_approval::close_run(tx, identity, run)?;
         budget::settle_all(tx, identity, run)?;
         tx.end_run(identity, run, self.status(), self.exit_code, self.reason, self).map(drop)
     }

@@ -1,7 +1,7 @@
 //! The actions of the egress gate.
 
 use proxenos_net::{Path, is_internal};
-use proxenos_policy::{Policy, Publish};
+use proxenos_policy::{Policy, Publish, Route};
 use proxenos_proto::Reason;
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::journal::Event;
@@ -30,7 +30,7 @@ impl Action for Lookup {
     }
 
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
-        policy.sandbox.network.route(&self.0).map(drop)
+        route(policy, &self.0).map(drop)
     }
 }
 
@@ -40,7 +40,7 @@ impl Action for Connect {
     }
 
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
-        let route = policy.sandbox.network.route(&self.target)?;
+        let route = route(policy, &self.target)?;
         if route.dial != self.path.target {
             return Err(Reason::HostNotAllowed);
         }
@@ -59,6 +59,11 @@ impl Action for Inbound {
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
         if policy.sandbox.network.publish.contains(&self.0) { Ok(()) } else { Err(Reason::PortNotAllowed) }
     }
+}
+
+fn route(policy: &Policy, target: &Target) -> Result<Route, Reason> {
+    let route = policy.sandbox.network.route(target)?;
+    if policy.is_gated(&route.dial) { Err(Reason::GateBypass) } else { Ok(route) }
 }
 
 impl Event for Lookup {

@@ -22,6 +22,8 @@ pub struct Refused {
     pub cause: Error,
     /// How many times.
     pub count: u64,
+    /// The stdio server that tried it, if it was not the agent.
+    pub server: Option<String>,
 }
 
 #[derive(Default)]
@@ -44,7 +46,9 @@ impl Refusals {
     pub fn count(&mut self, attempt: Attempt, cause: &Error) -> Option<RefusalRecord> {
         let attempt = attempt.clipped();
         let repeats = self.tally(&attempt, cause);
-        if attempt.is_lookup() && repeats > 1 {
+        // The approval queue has recorded how its question ended.
+        let is_answer = matches!(cause.reason, Reason::ApprovalDenied | Reason::ApprovalTimeout);
+        if is_answer || (attempt.is_lookup() && repeats > 1) {
             return None;
         }
         // If the journal is the cause, trying it again would only double the wait.
@@ -66,7 +70,7 @@ impl Refusals {
         }
         if (self.kinds.len() as u64) < MAX_RECORDS {
             let cause = cause.reason.error(clip(&cause.message, MAX_MESSAGE_BYTES)).hint(cause.hint.clone());
-            self.kinds.push(Refused { attempt: attempt.clone(), cause, count: 1 });
+            self.kinds.push(Refused { attempt: attempt.clone(), cause, count: 1, server: None });
         }
         1
     }

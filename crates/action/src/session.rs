@@ -20,6 +20,20 @@ pub enum Notice {
     Abort(Error),
 }
 
+/// What a run acts as, and under which policy.
+pub struct Setting {
+    /// The home.
+    pub store: Store,
+    /// Whose journal and budget the run uses.
+    pub identity: Identity,
+    /// The run.
+    pub run: RunId,
+    /// What decides.
+    pub policy: Arc<Policy>,
+    /// The line to the supervisor.
+    pub notices: UnboundedSender<Notice>,
+}
+
 pub(crate) struct Session {
     pub store: Store,
     pub identity: Identity,
@@ -31,13 +45,7 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(
-        store: Store,
-        identity: Identity,
-        run: RunId,
-        policy: Arc<Policy>,
-        notices: UnboundedSender<Notice>,
-    ) -> Arc<Session> {
+    pub fn new(Setting { store, identity, run, policy, notices }: Setting) -> Arc<Session> {
         Arc::new(Session {
             store,
             identity,

@@ -1,6 +1,7 @@
 //! The Agentfile, and the decisions that follow from it. No I/O, no clock.
 
 mod address;
+mod bypass;
 mod check;
 mod credential;
 mod file;

@@ -64,12 +64,18 @@ impl Network {
         if !is_open && !self.rules().any(|rule| rule.allows(target)) {
             return Err(Reason::PortNotAllowed);
         }
-        let redirect = self.connect_to.iter().find(|redirect| redirect.applies_to(target));
-        let dial = redirect.map_or(target, |redirect| &redirect.to);
-        Ok(Route {
-            dial: Target { host: canonical(&dial.host).clone(), port: dial.port },
-            internal: redirect.is_some() || self.names_as_internal(target),
-        })
+        let internal = self.redirect(target).is_some() || self.names_as_internal(target);
+        Ok(Route { dial: self.dialled_for(target), internal })
+    }
+
+    /// What to dial for `target`, after `connect_to`. `localhost` is given as `127.0.0.1`.
+    pub fn dialled_for(&self, target: &Target) -> Target {
+        let dial = self.redirect(target).map_or(target, |redirect| &redirect.to);
+        Target { host: canonical(&dial.host).clone(), port: dial.port }
+    }
+
+    fn redirect(&self, target: &Target) -> Option<&Redirect> {
+        self.connect_to.iter().find(|redirect| redirect.applies_to(target))
     }
 
     fn admits(&self, host: &Host) -> Result<(), Reason> {

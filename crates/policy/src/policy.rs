@@ -1,13 +1,15 @@
 //! Everything that a run may do.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use proxenos_proto::name::Name;
 
+use crate::address::Redirect;
 use crate::credential::Credential;
-use crate::gates::{HumanGates, McpServer, Model, Spending};
+use crate::gates::{HumanGates, McpServer, Model, Spending, Transport};
 use crate::keywords;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Filesystem, Sandbox};
 
 /// The longest duration whose nanoseconds fit an `i64`: 292 years, which any clock can add.
 pub(crate) const MAX_SECONDS: u64 = i64::MAX as u64 / 1_000_000_000;
@@ -62,25 +64,52 @@ pub struct Identity {
     pub owner: Option<String>,
 }
 
+impl McpServer {
+    /// The whole policy of a stdio server's own run.
+    pub fn own_policy(&self) -> Option<Policy> {
+        let Transport::Stdio { sandbox, credentials } = &self.transport else { return None };
+        Some(Policy {
+            sandbox: Sandbox::clone(sandbox),
+            credentials: credentials.clone(),
+            ..Policy::default()
+        })
+    }
+}
+
 impl Policy {
     /// The dotted names of declared fields that nothing enforces yet. A run must refuse to start on any.
     pub fn unenforced(&self) -> Vec<&'static str> {
         let checked = [
             ("sandbox.image", self.sandbox.image.is_some()),
             ("credentials[].hosts", self.credentials.iter().any(|credential| !credential.hosts.is_empty())),
-            ("models", !self.models.is_empty()),
-            ("mcp.servers", !self.mcp_servers.is_empty()),
-            ("human_gates", self.human_gates.is_some()),
-            ("spending", self.spending.is_capped()),
         ];
         let declared = checked.into_iter().filter_map(|(field, is_declared)| is_declared.then_some(field));
         declared.chain(self.shape_only.iter().copied()).collect()
     }
 
+    /// All that the agent, in `directory`, or one of its servers can write.
+    pub fn writable_paths(&self, directory: &Path) -> impl Iterator<Item = PathBuf> {
+        let servers = self
+            .mcp_servers
+            .iter()
+            .filter_map(McpServer::own_policy)
+            .flat_map(|policy| policy.sandbox.filesystem.write);
+        let Filesystem { workdir, write, .. } = &self.sandbox.filesystem;
+        workdir.then(|| directory.into()).into_iter().chain(write.clone()).chain(servers)
+    }
+
     /// The warnings that depend on which hosts are allowed, and so change with flags.
     pub(crate) fn network_warnings(&self) -> Vec<String> {
         let network = &self.sandbox.network;
-        let idle = network.connect_to.iter().filter(|redirect| network.route(&redirect.from).is_err());
+        let servers = self.mcp_servers.iter().filter_map(|server| match &server.transport {
+            Transport::Http { url, .. } => Some(url),
+            Transport::Stdio { .. } => None,
+        });
+        let gated: Vec<_> = self.models.iter().map(|model| &model.url).chain(servers).collect();
+        let is_used = |redirect: &&Redirect| {
+            network.route(&redirect.from).is_ok() || gated.iter().any(|url| redirect.applies_to(&url.target))
+        };
+        let idle = network.connect_to.iter().filter(|redirect| !is_used(redirect));
         let mut warnings: Vec<_> = idle
             .map(|redirect| format!("`connect_to` has no effect on {}, which is not allowed", redirect.from))
             .collect();

@@ -4,7 +4,11 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use proxenos_proto::name::RunId;
+use proxenos_proto::{Reason, Result};
+
 /// The circumstances that a policy is applied in. All paths are absolute.
+#[derive(Clone, Default)]
 pub struct Caller {
     /// The working directory.
     pub directory: PathBuf,
@@ -18,12 +22,22 @@ pub struct Caller {
     pub default_state: PathBuf,
     /// The Agentfile, which the program must not change.
     pub agentfile: Option<PathBuf>,
+    /// The run that this one serves.
+    pub parent: Option<RunId>,
+    /// What related runs can write, and so where else a link cannot be trusted.
+    pub others_write: Vec<PathBuf>,
 }
 
 impl Caller {
     /// The host's variable, unless it is unset or empty.
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// The host's variable, which a policy has named.
+    pub(crate) fn required(&self, name: &str) -> Result<&OsStr> {
+        self.variable(name)
+            .ok_or_else(|| Reason::CredentialMissing.error(format!("the variable {name} is unset or empty")))
     }
 
     /// The entries of `PATH`.

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use proxenos_policy::{Credential, Dialect, Policy};
-use proxenos_proto::{Reason, Result};
+use proxenos_policy::{Dialect, Policy};
+use proxenos_proto::Result;
 
 use crate::Caller;
 use crate::layout::{GIT_CONFIG, Layout};
@@ -42,13 +42,7 @@ pub(crate) fn build(policy: &Policy, caller: &Caller, layout: &Layout) -> Result
         );
     }
     for credential in &policy.credentials {
-        variables.push((&credential.name, value_of(credential, caller)?));
+        variables.push((&credential.name, caller.required(&credential.secret_ref)?.into()));
     }
     Ok(variables.into_iter().map(|(name, value)| (name.into(), value)).collect())
-}
-
-pub(crate) fn value_of(credential: &Credential, caller: &Caller) -> Result<OsString> {
-    let name = &credential.secret_ref;
-    let missing = || Reason::CredentialMissing.error(format!("the variable {name} is unset or empty"));
-    caller.variable(name).map(Into::into).ok_or_else(missing)
 }

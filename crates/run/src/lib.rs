@@ -5,13 +5,17 @@
 
 mod caller;
 mod environment;
+mod gates;
 mod guard;
 mod layout;
 mod plan;
 mod prompt;
+mod servers;
 mod supervise;
+mod watch;
 
 pub use caller::Caller;
 pub use layout::Access;
 pub use plan::{Plan, probe};
-pub use supervise::{Control, Operator, Outcome, Prepared};
+pub use supervise::{Outcome, Prepared};
+pub use watch::{Control, Operator};

@@ -11,7 +11,7 @@ use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Source, Spec};
 
 use crate::layout::{Access, Layout};
-use crate::{Caller, environment};
+use crate::{Caller, environment, gates, servers};
 
 /// What the native backend delivers.
 const ISOLATION: Isolation = Isolation::Network;
@@ -21,13 +21,26 @@ pub struct Plan {
     pub(crate) layout: Layout,
     pub(crate) capture: Capture,
     captured: Vec<SocketAddr>,
+    /// The addresses of the model and tool gates.
+    pub(crate) fronts: Vec<SocketAddr>,
 }
 
 impl Plan {
     /// Works out what `policy` shares and captures here.
     pub fn new(policy: &Policy, caller: &Caller) -> Result<Plan> {
         let (capture, captured) = Capture::plan(&policy.sandbox.network)?;
-        Ok(Plan { layout: Layout::plan(policy, caller)?, capture, captured })
+        let mut layout = Layout::plan(policy, caller)?;
+        layout.warnings.extend(gates::warnings(policy, caller));
+        for server in &policy.mcp_servers {
+            if let Some((policy, caller)) = servers::child_of(policy, caller, server) {
+                let within =
+                    |error: Error| Error { message: format!("the server `{}`: {error}", server.id), ..error };
+                Plan::obstacles(&policy, &caller).into_iter().try_for_each(Err).map_err(within)?;
+                Plan::new(&policy, &caller).map_err(within)?;
+                layout.warn_of_writable_code(&server.id, &policy.sandbox.command, &caller);
+            }
+        }
+        Ok(Plan { fronts: gates::addresses(policy, &captured), layout, capture, captured })
     }
 
     /// Each reason, short of the file system, for which `policy` cannot run here.
@@ -45,11 +58,9 @@ impl Plan {
             obstacles.push(Reason::IsolationTooWeak.error(message));
         }
         obstacles.extend(
-            policy
-                .credentials
-                .iter()
-                .filter_map(|credential| environment::value_of(credential, caller).err()),
+            policy.credentials.iter().filter_map(|credential| caller.required(&credential.secret_ref).err()),
         );
+        obstacles.extend(gates::obstacles(policy, caller));
         obstacles
     }
 
@@ -74,20 +85,25 @@ impl Plan {
     }
 
     pub(crate) fn spec(&self, policy: &Policy, caller: &Caller) -> Result<Spec> {
+        let mut environment = environment::build(policy, caller, &self.layout)?;
+        environment.extend(
+            gates::variables(policy, &self.fronts).into_iter().map(|(name, value)| (name, value.into())),
+        );
         Ok(Spec {
             command: policy.sandbox.command.clone(),
-            environment: environment::build(policy, caller, &self.layout)?,
+            environment,
             directory: caller.directory.clone(),
             mounts: self.layout.mounts(),
-            captured: self.captured.clone(),
+            captured: [&self.captured[..], &self.fronts].concat(),
             limits: limits(policy),
         })
     }
 
-    pub(crate) fn start(&self, policy: &Policy) -> Start {
+    pub(crate) fn start(&self, policy: &Policy, caller: &Caller) -> Start {
         let (Access { write, read, deny, .. }, network) = (self.access().clone(), &policy.sandbox.network);
         Start {
             program: policy.sandbox.command.first().cloned().unwrap_or_default(),
+            parent: caller.parent,
             backend: "native",
             isolation_achieved: ISOLATION,
             credentials_granted: policy
@@ -100,6 +116,11 @@ impl Plan {
             write,
             read,
             deny,
+            models: policy.models.iter().map(|model| model.provider).collect(),
+            servers: policy.mcp_servers.iter().map(|server| server.id.clone()).collect(),
+            max_per_run_usd: policy.spending.per_run,
+            max_per_day_usd: policy.spending.per_day,
+            max_per_month_usd: policy.spending.per_month,
             memory_mb: policy.sandbox.memory_mb,
             max_duration_seconds: policy.time_limit.map(|limit| limit.as_secs_f64()),
         }

@@ -30,6 +30,7 @@ CREATE TABLE runs (
     number      INTEGER PRIMARY KEY,
     run         TEXT NOT NULL UNIQUE,
     identity    TEXT NOT NULL,
+    parent      TEXT,             -- the run that this one is a server for
     program     TEXT NOT NULL,
     status      TEXT NOT NULL,
     started     TEXT NOT NULL,

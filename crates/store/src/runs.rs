@@ -14,7 +14,8 @@ use serde::Serialize;
 use crate::database::{parsed, sql_error};
 use crate::{Identity, Store, Tx};
 
-const SELECT: &str = "SELECT run, identity, status, started, ended, exit_code, reason, program FROM runs";
+const SELECT: &str =
+    "SELECT run, identity, status, started, ended, exit_code, reason, program, parent FROM runs";
 
 /// One run, past or present.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -35,6 +36,8 @@ pub struct RunInfo {
     pub reason: Option<Reason>,
     /// The program's name.
     pub program: String,
+    /// The run that this one is a server for.
+    pub parent: Option<RunId>,
 }
 
 /// Whether and how a run ended.
@@ -76,11 +79,11 @@ impl Store {
         self.select_runs(&format!("{filter} ORDER BY number DESC LIMIT ?"), [limit])
     }
 
-    /// The one run whose id starts with `prefix_or_last`, or for `last` the newest.
+    /// The one run whose id starts with `prefix_or_last`, or for `last` the newest that is no server.
     pub fn find_run(&self, prefix_or_last: &str) -> Result<RunInfo> {
         let mut found = match prefix_or_last {
             "" => Vec::new(),
-            "last" => self.runs(false, 1)?,
+            "last" => self.select_runs("WHERE parent IS NULL ORDER BY number DESC LIMIT 1", [])?,
             // `g` sorts after every hex digit.
             prefix => self.select_runs("WHERE run >= ?1 AND run < ?1 || 'g' LIMIT 2", [prefix])?,
         };
@@ -106,15 +109,23 @@ impl Tx<'_> {
         &mut self,
         identity: &Identity,
         run: RunId,
+        parent: Option<RunId>,
         program: &str,
         event: &impl Event,
     ) -> Result<()> {
         let info = identity.info();
         let place = info.journal.place(self.append(identity, Some(run), event)?);
         self.execute(
-            "INSERT INTO runs (run, identity, program, status, started, first_place)
-             VALUES (?, ?, ?, 'running', ?, ?)",
-            (run.to_string(), info.name.as_str(), program, self.now().to_string(), place),
+            "INSERT INTO runs (run, identity, parent, program, status, started, first_place)
+             VALUES (?, ?, ?, ?, 'running', ?, ?)",
+            (
+                run.to_string(),
+                info.name.as_str(),
+                parent.map(|run| run.to_string()),
+                program,
+                self.now().to_string(),
+                place,
+            ),
         )
         .map(drop)
     }
@@ -176,5 +187,6 @@ fn info(row: &Row) -> rusqlite::Result<RunInfo> {
         // A newer Proxenos may know more reasons.
         reason: Reason::ALL.iter().copied().find(|known| Some(known.code()) == reason),
         program: row.get(7)?,
+        parent: row.get_ref(8)?.as_str_or_null()?.map(|_| parsed(row, 8)).transpose()?,
     })
 }

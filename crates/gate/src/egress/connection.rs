@@ -97,7 +97,7 @@ impl Gate {
 
 /// The dialer, and what it found lately. Connections that arrive together share one look-up.
 pub(super) struct Paths {
-    dialer: Dialer,
+    dialer: Arc<Dialer>,
     found: Mutex<Found>,
 }
 
@@ -107,7 +107,7 @@ struct Found {
 }
 
 impl Paths {
-    pub fn new(dialer: Dialer) -> Paths {
+    pub fn new(dialer: Arc<Dialer>) -> Paths {
         Paths { dialer, found: Mutex::new(Found { since: Instant::now(), paths: HashMap::new() }) }
     }
 

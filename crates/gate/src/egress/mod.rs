@@ -24,11 +24,11 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tunnel::Pipes;
 
+use crate::ACCEPT_BACKOFF;
+
 const MAX_CONNECTIONS: usize = 4096;
 /// How long what a program sent just before it ended may take to leave.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
-/// The wait after a failed `accept`, such as for lack of descriptors.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// A running gate. Dropping it cuts every connection.
 pub struct EgressGate {
@@ -50,7 +50,7 @@ impl EgressGate {
     /// Serves `sockets`, which the sandbox bound as `capture` asked.
     pub fn start(
         actions: Arc<Actions>,
-        dialer: Dialer,
+        dialer: Arc<Dialer>,
         capture: Capture,
         sockets: Sockets,
         published: Vec<Published>,

@@ -48,6 +48,8 @@ pub(crate) struct Layout {
     pub user: String,
     pub warnings: Vec<String>,
     mounts: Vec<Mount>,
+    /// What this or another sandbox of the same run can write.
+    untrusted: Vec<PathBuf>,
     /// The host's links that lead to something shared, and their targets.
     links: Vec<(PathBuf, PathBuf)>,
 }
@@ -59,6 +61,8 @@ impl Layout {
         let author = is_personal.then(|| author::Author::ask(caller));
         let mut layout = Layout::system(caller);
         let home = resolve(&caller.home)?;
+        let untrusted = caller.others_write.iter().cloned().chain(policy.writable_paths(&caller.directory));
+        layout.untrusted = untrusted.map(|path| Ok(resolve(&path)?.real)).collect::<Result<_>>()?;
         // It must exist to be covered up.
         make_private(&caller.state)?;
 
@@ -111,6 +115,29 @@ impl Layout {
         })
     }
 
+    /// Warns if the program can change what a server's command runs, and so gain that server's access.
+    pub fn warn_of_writable_code(&mut self, id: &str, command: &[String], server: &Caller) {
+        let program = command
+            .first()
+            .and_then(|name| server.search_path().map(|entry| entry.join(name)).find(|file| file.is_file()));
+        let files = program
+            .into_iter()
+            .chain(command.iter().cloned().map(PathBuf::from))
+            .map(|file| server.directory.join(file));
+        let mut code = files.filter(|file| file.is_file()).filter_map(|file| resolve(&file).ok());
+        if let Some(file) = code.find(|file| {
+            self.is_within_writable(&file.real)
+                && !self
+                    .access
+                    .read
+                    .iter()
+                    .any(|read| file.real.starts_with(read) && self.is_within_writable(read))
+        }) {
+            self.warnings
+                .push(format!("the agent can rewrite {}, which the server `{id}` runs", file.real.display()));
+        }
+    }
+
     fn add_home_and_scratch(&mut self, policy: &Policy, caller: &Caller, home: Resolved) -> Result<()> {
         let source = match &policy.sandbox.home {
             Some(name) if self.is_shared(&home.real) => {
@@ -156,7 +183,9 @@ impl Layout {
 
     /// A link on the way to `resolved` that the program could have made.
     fn untrusted_link<'a>(&self, resolved: &'a Resolved) -> Option<&'a Path> {
-        resolved.links.iter().map(|(link, _)| link.as_path()).find(|link| self.is_within_writable(link))
+        resolved.links.iter().map(|(link, _)| link.as_path()).find(|link| {
+            self.untrusted.iter().chain(&self.access.write).any(|writable| link.starts_with(writable))
+        })
     }
 }
 

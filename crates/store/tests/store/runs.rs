@@ -10,7 +10,7 @@ use crate::{Fixture, said};
 fn start(f: &Fixture, run: RunId) {
     let agent = f.agent.clone();
     f.store
-        .write(Durability::Synced, move |tx| tx.start_run(&agent, run, "sh", &said("start")))
+        .write(Durability::Synced, move |tx| tx.start_run(&agent, run, None, "sh", &said("start")))
         .wait()
         .unwrap();
 }

@@ -1,0 +1,220 @@
+//! The model and tool gates of one run: their addresses inside, their secrets outside, and their tasks.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use proxenos_action::Actions;
+use proxenos_approval::Webhook;
+use proxenos_gate::front;
+use proxenos_model::ModelGate;
+use proxenos_net::{Dialer, Upstream};
+use proxenos_policy::{Dialect, McpServer, Model, Network, Policy, Transport, Url};
+use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_tool::{Backend, ToolGate};
+use tokio::task::JoinSet;
+
+use crate::Caller;
+use crate::servers::Servers;
+
+/// Below the kernel's range for outgoing connections, and above the ports that servers favour.
+const FIRST_PORT: u16 = 28_400;
+
+/// The gates in service.
+#[derive(Default)]
+pub(crate) struct Gates {
+    models: Vec<Arc<ModelGate>>,
+    tools: Vec<Arc<ToolGate>>,
+    fronts: JoinSet<()>,
+}
+
+/// An address for each model API and then each server. Some clients take plain HTTP only at 127.0.0.1.
+pub(crate) fn addresses(policy: &Policy, captured: &[SocketAddr]) -> Vec<SocketAddr> {
+    let is_taken = |port: &u16| {
+        captured.iter().any(|address| address.port() == *port)
+            || policy.sandbox.network.publish.iter().any(|ports| ports.inside == *port)
+    };
+    let free = (FIRST_PORT..=u16::MAX).filter(|port| !is_taken(port));
+    free.take(policy.models.len() + policy.mcp_servers.len())
+        .map(|port| (Ipv4Addr::LOCALHOST, port).into())
+        .collect()
+}
+
+/// The variables that lead clients to the gates at `addresses`.
+pub(crate) fn variables(policy: &Policy, addresses: &[SocketAddr]) -> Vec<(String, String)> {
+    let mut addresses = addresses.iter().copied();
+    let mut variables = Vec::new();
+    for (model, address) in policy.models.iter().zip(&mut addresses) {
+        variables.extend(
+            proxenos_model::variables(model.provider, address)
+                .into_iter()
+                .map(|(name, value)| (name.into(), value)),
+        );
+    }
+    for (server, address) in policy.mcp_servers.iter().zip(addresses) {
+        let (id, url) = (
+            server.id.to_ascii_uppercase().replace('-', "_"),
+            format!("http://{address}{}", proxenos_tool::PATH),
+        );
+        variables
+            .extend(["PROXENOS", "CONSTLE"].map(|prefix| (format!("{prefix}_MCP_{id}_URL"), url.clone())));
+    }
+    variables
+}
+
+/// Each reason for which the gates could not keep their promises.
+pub(crate) fn obstacles(policy: &Policy, caller: &Caller) -> Vec<Error> {
+    let mut obstacles: Vec<_> =
+        policy.models.iter().filter_map(|model| key_of(model, caller).err()).collect();
+    obstacles.extend(policy.server_tokens().filter_map(|name| secret(name, caller).err()));
+    for name in policy.gate_secrets() {
+        if policy.credentials.iter().any(|credential| credential.secret_ref == *name) {
+            let error = Reason::GateBypass
+                .error(format!("{name} is a gate's secret, and is also passed in to the program"));
+            obstacles.push(error.hint("Remove it from `credentials` or `--env`: the gate adds it."));
+        }
+    }
+    for target in policy.gated_targets() {
+        if let Some(rule) = policy.sandbox.network.rules().find(|rule| rule.allows(&target)) {
+            obstacles.push(
+                Reason::GateBypass.error(format!(
+                    "allowing {rule} lets the program reach {target} with no gate and no cap"
+                )),
+            );
+        }
+    }
+    if policy.spending.is_capped() && policy.dialect == Dialect::Proxenos {
+        obstacles.extend(unbounded_servers(policy).map(|id| {
+            Reason::CostUnbounded
+                .error(format!("the server `{id}` has a price, but no `max_per_call_usd`"))
+                .hint("Give it one.")
+        }));
+    }
+    obstacles
+}
+
+impl Gates {
+    /// Serves `listeners`, which the sandbox bound at [`addresses`].
+    pub fn open(
+        &mut self,
+        actions: &Arc<Actions>,
+        caller: &Caller,
+        dialer: &Arc<Dialer>,
+        servers: &Servers,
+        listeners: Vec<TcpListener>,
+    ) -> Result<()> {
+        const ATTEMPT: &str = "cannot start a gate";
+        let (policy, mut listeners) = (actions.policy(), listeners.into_iter());
+        let upstream = |url| upstream(url, &policy.sandbox.network, dialer);
+        for (model, listener) in policy.models.iter().zip(&mut listeners) {
+            let gate = Arc::new(ModelGate::new(
+                actions.clone(),
+                model,
+                key_of(model, caller)?,
+                upstream(&model.url),
+            )?);
+            self.models.push(gate.clone());
+            self.fronts.spawn(
+                front::serve(listener, move |request| gate.clone().handle(request))
+                    .because(Reason::SandboxFailed, ATTEMPT)?,
+            );
+        }
+        for (server, listener) in policy.mcp_servers.iter().zip(listeners) {
+            let backend = match &server.transport {
+                Transport::Http { url, secret_ref } => Backend::Http {
+                    upstream: upstream(url),
+                    token: secret_ref.as_ref().map(|name| secret(name, caller)).transpose()?,
+                },
+                Transport::Stdio { .. } => Backend::Stdio(servers.launcher(server)),
+            };
+            let gate = Arc::new(ToolGate::new(actions.clone(), server, backend)?);
+            self.tools.push(gate.clone());
+            self.fronts.spawn(
+                front::serve(listener, move |request| gate.clone().handle(request))
+                    .because(Reason::SandboxFailed, ATTEMPT)?,
+            );
+        }
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fronts.is_empty()
+    }
+
+    /// Takes no more requests, and waits for the paid calls that are under way.
+    pub async fn finish(mut self) {
+        self.fronts.shutdown().await;
+        for gate in &self.tools {
+            gate.finish().await;
+        }
+        for gate in &self.models {
+            gate.finish().await;
+        }
+    }
+}
+
+/// The approval webhooks whose variables are set.
+pub(crate) fn webhooks(policy: &Policy, caller: &Caller, dialer: &Arc<Dialer>) -> Result<Vec<Webhook>> {
+    let names = policy.human_gates.iter().flat_map(|gates| &gates.webhook_refs);
+    let webhook = |name: &String| {
+        let url: Url = secret(name, caller)?
+            .parse()
+            .because(Reason::CredentialMissing, format_args!("the variable {name}"))?;
+        Ok(Webhook { upstream: upstream(&url, &policy.sandbox.network, dialer), uri: url.uri })
+    };
+    names.filter(|name| caller.variable(name).is_some()).map(webhook).collect()
+}
+
+/// Where a gate is weaker than it looks.
+pub(crate) fn warnings(policy: &Policy, caller: &Caller) -> Vec<String> {
+    let webhooks = policy.human_gates.iter().flat_map(|gates| &gates.webhook_refs);
+    let unset = webhooks.filter(|name| caller.variable(name).is_none());
+    let mut warnings: Vec<_> =
+        unset.map(|name| format!("{name} is unset, so that webhook hears of no approval")).collect();
+    if policy.human_gates.is_some() && policy.mcp_servers.is_empty() {
+        warnings.push("`human_gates` covers MCP tool calls, and no server is declared".into());
+    }
+    if policy.spending.is_capped() && policy.dialect == Dialect::Constle {
+        let unbounded = unbounded_servers(policy);
+        warnings.extend(unbounded.map(|id| {
+            format!("priced calls to `{id}` go one at a time, and the last may overshoot the cap")
+        }));
+    }
+    warnings
+}
+
+/// The servers that have a price, but no worst case.
+fn unbounded_servers(policy: &Policy) -> impl Iterator<Item = &str> {
+    let is_unbounded =
+        |server: &&McpServer| server.pricing.as_ref().is_some_and(|pricing| pricing.max_per_call.is_none());
+    policy.mcp_servers.iter().filter(is_unbounded).map(|server| server.id.as_str())
+}
+
+fn upstream(url: &Url, network: &Network, dialer: &Arc<Dialer>) -> Upstream {
+    Upstream::new(
+        dialer.clone(),
+        url.uri.scheme_str() == Some("https"),
+        url.target.clone(),
+        network.dialled_for(&url.target),
+    )
+}
+
+/// A server of one's own may need no key, unless the policy names one.
+fn key_of(model: &Model, caller: &Caller) -> Result<Option<String>> {
+    let usual = Model::usual(model.provider);
+    let is_optional = model.url.target != usual.url.target && model.secret_ref == usual.secret_ref;
+    if is_optional && caller.variable(&model.secret_ref).is_none() {
+        return Ok(None);
+    }
+    secret(&model.secret_ref, caller).map(Some)
+}
+
+/// A variable that is to be sent in a header. Space around it is a slip of copying.
+fn secret(name: &str, caller: &Caller) -> Result<String> {
+    let value = caller.required(name)?.to_str().map(str::trim);
+    let is_token =
+        |value: &&str| !value.is_empty() && value.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    let unusable = || {
+        Reason::CredentialMissing.error(format!("the variable {name} does not hold one line of ASCII text"))
+    };
+    value.filter(is_token).map(Into::into).ok_or_else(unusable)
+}

@@ -1,0 +1,182 @@
+//! Watches a running program, and ends it when its operator, a limit or a gate says so.
+
+use std::future::pending;
+use std::os::fd::OwnedFd;
+use std::pin::pin;
+use std::time::Duration;
+
+use proxenos_action::{Notice, STOP};
+use proxenos_approval::Queue;
+use proxenos_proto::{Error, Reason};
+use proxenos_sandbox::{Event, Method, Sandbox, Signal};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, sleep_until};
+
+use crate::guard::Guard;
+use crate::prompt;
+
+/// From `SIGTERM` to `SIGKILL`.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+const LIMIT_GRACE: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// Where checks are all that keeps a limit.
+const BEST_EFFORT_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The run's ties to whoever started it.
+pub struct Operator {
+    /// What they ask for while it lasts.
+    pub controls: UnboundedReceiver<Control>,
+    /// Suspends the supervisor, and returns when it is resumed.
+    pub suspend: fn(),
+    /// Tells them of something that they may want to know.
+    pub warn: fn(&str),
+    /// Tells them of something that waits for them.
+    pub tell: fn(&str),
+}
+
+/// What an operator can ask of a run.
+#[derive(Debug, Clone, Copy)]
+pub enum Control {
+    /// Pass this signal on.
+    Signal(Signal),
+    /// Pass this signal on, and end the run if the program does not.
+    Terminate(Signal),
+    /// The terminal has a new size.
+    Resize,
+    /// Suspend the program, and then the supervisor.
+    Suspend,
+}
+
+/// All that reaches a supervisor from outside its sandbox.
+pub(crate) struct Inbox {
+    pub operator: Operator,
+    pub doorbell: AsyncFd<OwnedFd>,
+    pub notices: UnboundedReceiver<Notice>,
+}
+
+pub(crate) enum Message {
+    Control(Control),
+    Abort(Error),
+    /// Another process has changed something in the store that the run waits for.
+    Wake,
+}
+
+impl Inbox {
+    /// Passes warnings on as they come. It is safe to cancel.
+    pub async fn next(&mut self) -> Message {
+        loop {
+            let mut byte = [0];
+            let rung =
+                self.doorbell.async_io(Interest::READABLE, |fifo| Ok(rustix::io::read(fifo, &mut byte)?));
+            tokio::select! {
+                Some(control) = self.operator.controls.recv() => return Message::Control(control),
+                Some(notice) = self.notices.recv() => match notice {
+                    Notice::Warning(text) => (self.operator.warn)(&text),
+                    Notice::Abort(cause) => return Message::Abort(cause),
+                },
+                _ = rung => return if byte == [STOP] { Message::Control(Control::Terminate(Signal::TERM)) } else { Message::Wake },
+            }
+        }
+    }
+
+    /// Passes on the warnings that nobody has waited for.
+    pub fn flush(&mut self) {
+        while let Ok(notice) = self.notices.try_recv() {
+            if let Notice::Warning(text) = notice {
+                (self.operator.warn)(&text);
+            }
+        }
+    }
+}
+
+pub(crate) struct Watch<'a> {
+    sandbox: &'a Sandbox,
+    guard: &'a Guard,
+    deadline: Option<Instant>,
+    /// The first reason for which the run is being ended.
+    cause: Option<Error>,
+    kill_at: Option<Instant>,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(sandbox: &'a Sandbox, guard: &'a Guard, deadline: Option<Instant>) -> Self {
+        Watch { sandbox, guard, deadline, cause: None, kill_at: None }
+    }
+
+    /// Returns the program's exit code, and why it was ended if it was.
+    pub async fn until_exit(mut self, inbox: &mut Inbox, questions: Option<&Queue>) -> (i32, Option<Error>) {
+        let (sandbox, alarm, suspend) = (self.sandbox, self.guard.alarm(), inbox.operator.suspend);
+        let enforcement = sandbox.enforcement();
+        let is_best_effort =
+            [enforcement.memory, Some(enforcement.processes)].contains(&Some(Method::BestEffort));
+        let interval = if is_best_effort { BEST_EFFORT_INTERVAL } else { CHECK_INTERVAL };
+        let mut next_check = Instant::now() + interval;
+        let tell = inbox.operator.tell;
+        let mut prompts = pin!(async {
+            match questions {
+                Some(questions) => prompt::serve(questions, sandbox, tell).await,
+                None => pending().await,
+            }
+        });
+        let code = loop {
+            tokio::select! {
+                () = &mut prompts => unreachable!("prompts are served for ever"),
+                event = sandbox.event() => match event {
+                    Event::Exited(code) => break code,
+                    Event::Suspended => sandbox.while_suspended(suspend),
+                },
+                message = inbox.next() => match message {
+                    Message::Control(Control::Signal(signal)) => sandbox.signal(signal),
+                    Message::Control(Control::Terminate(signal)) => self.end(Reason::Stopped.into(), signal, STOP_GRACE),
+                    Message::Control(Control::Resize) => sandbox.resize(),
+                    Message::Control(Control::Suspend) => sandbox.while_suspended(suspend),
+                    Message::Abort(cause) => self.end(cause, Signal::TERM, LIMIT_GRACE),
+                    Message::Wake => questions.into_iter().for_each(Queue::wake),
+                },
+                () = at(self.deadline) => {
+                    self.deadline = None;
+                    self.end(Reason::TimeLimit.into(), Signal::TERM, LIMIT_GRACE);
+                }
+                () = at(self.kill_at) => {
+                    self.kill_at = None;
+                    sandbox.kill();
+                }
+                () = alarm.rung() => self.kill_for(self.guard.breach()),
+                () = sleep_until(next_check) => {
+                    let began = Instant::now();
+                    self.check();
+                    // Measuring many processes takes long, and may not crowd out the gates.
+                    next_check = Instant::now() + interval.max(began.elapsed() * 4);
+                }
+            }
+        };
+        self.check();
+        (code, self.cause)
+    }
+
+    fn check(&mut self) {
+        self.kill_for(self.guard.breach().or_else(|| self.sandbox.exceeded_limit().map(Error::from)));
+    }
+
+    fn kill_for(&mut self, cause: Option<Error>) {
+        if let Some(cause) = cause {
+            self.sandbox.kill();
+            self.cause.get_or_insert(cause);
+        }
+    }
+
+    fn end(&mut self, cause: Error, signal: Signal, grace: Duration) {
+        self.sandbox.signal(signal);
+        self.cause.get_or_insert(cause);
+        self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace]).min();
+    }
+}
+
+async fn at(instant: Option<Instant>) {
+    match instant {
+        Some(instant) => sleep_until(instant).await,
+        None => pending().await,
+    }
+}
