@@ -76,10 +76,12 @@ fn a_field_that_nothing_enforces_is_refused_by_name() {
     let world = World::new();
     let cases = [
         ("sandbox.image", "sandbox: { image: 'oci:./image' }"),
-        ("models", "models: [{ provider: openai, url: 'http://127.0.0.1:1/v1' }]"),
-        ("spending", "spending: { max_per_run_usd: 0.5 }"),
-        ("mcp.servers", "mcp: { servers: [{ id: files, command: [cat] }] }"),
-        ("human_gates", "human_gates: { require_approval_for: [delete] }"),
+        ("sandbox.image", "mcp: { servers: [{ id: a, command: [cat], sandbox: { image: alpine } }] }"),
+        (
+            "network.rules",
+            "mcp: { servers: [{ id: a, command: [cat], sandbox: { network: { rules: [{ host: a.test }] } } }] }",
+        ),
+        ("delegation", "delegation: { to: [translator] }"),
         ("skills", "skills: [{ id: count, description: Counts, run: [wc] }]"),
     ];
     for (field, body) in cases {

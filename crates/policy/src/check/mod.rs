@@ -99,8 +99,10 @@ impl Check<'_> {
                 "`audit_log_level: {level}` has no effect: the journal always records the same"
             ));
         }
+        let mut servers = file.mcp.servers.iter().filter_map(|server| server.sandbox.as_ref());
         let fields = [
             ("sandbox.network.rules", file.sandbox.network.rules.0),
+            ("mcp.servers[].sandbox.network.rules", servers.any(|sandbox| sandbox.network.rules.0)),
             ("a2a", file.a2a.listen.is_some() || !file.a2a.peers.is_empty()),
             ("delegation", file.delegation.0),
             ("inbound", file.inbound.0),
