@@ -4,6 +4,8 @@
 
 mod journal;
 mod load;
+mod models;
+mod provider;
 mod report;
 mod rig;
 mod startup;
@@ -14,7 +16,8 @@ use std::process::ExitCode;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Result);
 
-const GROUPS: [Group; 2] = [("startup", startup::measure), ("tunnel", tunnel::measure)];
+const GROUPS: [Group; 3] =
+    [("startup", startup::measure), ("tunnel", tunnel::measure), ("models", models::measure)];
 
 fn main() -> Result<ExitCode> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

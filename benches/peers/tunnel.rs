@@ -69,7 +69,7 @@ fn start_squid(rig: &Rig) -> Result<(Daemon, SocketAddr)> {
     let address = free_address()?;
     let settings = format!(
         "http_port {address}\nhttp_access allow localhost\ncache deny all\naccess_log none\ncache_log /dev/null\n\
-         pid_filename none\npinger_enable off\nnetdb_filename none\ndns_nameservers 127.0.0.1\nvisible_hostname localhost\n"
+         pid_filename none\npinger_enable off\nnetdb_filename none\ndns_nameservers 127.0.0.1\nvisible_hostname localhost\nshutdown_lifetime 0 seconds\n"
     );
     fs::write(rig.path("squid.conf"), settings)?;
     let mut squid = rig.command("squid");
