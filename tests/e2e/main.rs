@@ -6,6 +6,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 mod agentfiles;
+mod approvals;
+mod approvals_signed;
+mod approvals_terminal;
 mod clients;
 mod denied;
 mod egress;
