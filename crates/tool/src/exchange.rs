@@ -50,6 +50,12 @@ impl Exchange {
     }
 
     pub async fn run(mut self, mut agent: oneshot::Sender<Response<Body>>) {
+        // Its cancellation may already be on the way, and a server ignores one that comes first.
+        if agent.is_closed() || self.ticket.as_ref().is_some_and(Ticket::is_cancelled) {
+            self.mark_answered();
+            let _ = self.book(Ok(Some(Usd::ZERO))).await;
+            return;
+        }
         let reply = tokio::select! {
             reply = self.send() => reply,
             () = self.patience(agent.closed()) => {

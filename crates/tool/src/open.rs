@@ -111,6 +111,10 @@ impl Key {
 }
 
 impl Ticket {
+    pub fn is_cancelled(&self) -> bool {
+        self.news.borrow().is_cancelled
+    }
+
     pub fn cancelled(&self) -> impl Future<Output = ()> + use<> {
         let mut news = self.news.subscribe();
         async move { drop(news.wait_for(|news| news.is_cancelled).await) }

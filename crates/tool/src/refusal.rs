@@ -34,6 +34,11 @@ impl Refusal {
         Refusal { error, status: StatusCode::BAD_REQUEST, code: HEADER_MISMATCH }
     }
 
+    /// Gives it the JSON-RPC code that a server would use.
+    pub fn with_code(self, code: i32) -> Refusal {
+        Refusal { code, ..self }
+    }
+
     pub fn message(&self, id: Option<&Id>) -> String {
         let Error { reason, message, hint } = &self.error;
         let error = json!({

@@ -27,6 +27,8 @@ use crate::request::SESSION;
 
 /// After so long a silence a stream gets a comment, lest the client give up on it.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
 
 /// Starts a fresh server in a sandbox of its own.
 pub type Launcher = Box<dyn Fn() -> Pin<Box<dyn Future<Output = Result<Process>> + Send>> + Send + Sync>;
@@ -105,18 +107,18 @@ impl StdioServer {
     }
 
     async fn post_stateless(&self, message: &Message) -> Result<Reply, Failure> {
+        check_stateless(message).map_err(Failure::unsent)?;
         let link = self.pool.shared().await.map_err(Failure::unsent)?;
         let mut reply = self.post(&link, message).await?;
         let code = error_code(&reply);
         // Over HTTP, 2026-07-28 gives these errors a status.
         match code {
-            Some(-32601) => reply.status = StatusCode::NOT_FOUND,
+            Some(METHOD_NOT_FOUND) => reply.status = StatusCode::NOT_FOUND,
             Some(-32700 | -32600 | -32022..=-32020) => reply.status = StatusCode::BAD_REQUEST,
-            Some(-32602) if !message.has_stateless_meta() => reply.status = StatusCode::BAD_REQUEST,
             _ => {}
         }
         // An older server, which the client will now ask for a session. This process is of no use.
-        if message.is("server/discover") && code == Some(-32601) && link.idle_since().is_some() {
+        if message.is("server/discover") && code == Some(METHOD_NOT_FOUND) && link.idle_since().is_some() {
             link.close();
         }
         Ok(reply)
@@ -164,6 +166,20 @@ impl Stream {
         };
         line.map(event).transpose()
     }
+}
+
+/// A server of both eras keeps to the one that it sees first, so one request in the older form
+/// would spoil the shared process for every client.
+fn check_stateless(message: &Message) -> Result<(), Refusal> {
+    if message.id.is_some() && !message.has_stateless_meta() {
+        let fault = "`_meta` lacks the protocol version or the client's capabilities";
+        return Err(Refusal::from(Reason::RequestMalformed.error(fault)).with_code(INVALID_PARAMS));
+    }
+    if message.is("initialize") {
+        let fault = Reason::RequestMalformed.error("this revision has no `initialize`");
+        return Err(Refusal::new(StatusCode::NOT_FOUND, fault).with_code(METHOD_NOT_FOUND));
+    }
+    Ok(())
 }
 
 fn error_code(reply: &Reply) -> Option<i32> {
