@@ -24,3 +24,6 @@ mod manual;
 mod outside;
 mod store;
 mod terminal;
+mod tools;
+mod tools_clients;
+mod tools_money;

@@ -1,0 +1,124 @@
+//! Priced tools: what each way of ending a call costs, and that a cap holds.
+
+use crate::harness::{Cmd, Running, World, assert_has, assert_lacks, have, scenario};
+use crate::tools::{agent, events, forwarded, puppet, serve};
+
+const METERS: &str = "meters: [{ usage_path: result.units, usd_per_unit: '0.01' }]";
+
+fn priced(world: &World, cap: &str) -> Running {
+    let pricing = format!("pricing: {{ max_per_call_usd: '0.10', {METERS} }}");
+    puppet(world, &pricing, &format!("spending: {{ max_per_run_usd: '{cap}' }}"))
+}
+
+/// A Constle file has no `max_per_call_usd`.
+fn constle(world: &World) -> Running {
+    let (server, url) = serve(world.command("mcp_puppet.py").arg("http"));
+    let head = "apiVersion: constle.dev/v1alpha1\nkind: AgentManifest\nidentity: { name: old }";
+    let servers =
+        format!("mcp: {{ servers: [{{ id: s, url: '{url}', tools: [act], pricing: {{ {METERS} }} }}] }}");
+    world.write("policy.yaml", format!("{head}\n{servers}\nspending: {{ max_per_run_usd: '0.25' }}\n"));
+    server
+}
+
+fn constle_agent(world: &World, part: &str) -> Cmd {
+    let bin = world.root.join("bin").display().to_string();
+    world.proxenos(&format!("run policy.yaml --read . --read {bin} -- {bin}/mcp_agent.py {part}"))
+}
+
+#[track_caller]
+fn assert_spent(world: &World, amount: &str) {
+    let spend = world.proxenos("spend --json").json();
+    assert_eq!([&spend["day_usd"], &spend["held_usd"]], [amount, "0.00"]);
+}
+
+#[test]
+fn each_ending_has_its_price() {
+    scenario(&["python3"], |world| {
+        let _server = priced(world, "5");
+        agent(world, "pay_in_every_way").ok();
+        let costs = ["0.025", "0.00000001", "0.00", "0.00", "0.00", "0.10", "0.10", "0.10", "0.03"];
+        assert_eq!(events(world, "tool_call_end", "cost_usd"), costs.map(|it| format!("tool_call_end {it}")));
+        assert_spent(world, "0.35500001");
+    });
+}
+
+#[test]
+fn twenty_calls_at_once_stay_within_a_cap_that_buys_two() {
+    scenario(&["python3"], |world| {
+        let _server = priced(world, "0.25");
+        agent(world, "rush").ok();
+        assert_eq!(forwarded(world).len(), 2);
+        assert_spent(world, "0.20");
+    });
+}
+
+#[test]
+fn a_call_is_read_to_its_end_after_the_agent_has_gone() {
+    scenario(&["python3"], |world| {
+        let _server = priced(world, "5");
+        let run = agent(world, "hang_up").start().ready();
+        world.write("go", "");
+        run.exits(0);
+        assert_spent(world, "0.04");
+    });
+}
+
+#[test]
+fn a_cancelled_call_stops_and_costs_its_hold() {
+    scenario(&["python3"], |world| {
+        let _server = priced(world, "5");
+        agent(world, "cancel_paid_calls").ok();
+        assert_has(&world.read("server.log"), "notifications/cancelled");
+        assert_spent(world, "0.20");
+    });
+}
+
+#[test]
+fn usage_that_cannot_be_trusted_ends_the_run() {
+    if !have(&["python3"]) {
+        return;
+    }
+    for (plan, reason, spent) in [
+        (r#"{"result":{"secret":1}}"#, "metering_failed", "0.10"),
+        (r#"{"result":{"secret":1,"units":-1}}"#, "metering_failed", "0.10"),
+        (
+            r#"{"stream":"data:{\"id\":1,\"result\":{\"secret\":1,\"units\":9,\"units\":0}}\n\n"}"#,
+            "metering_failed",
+            "0.10",
+        ),
+        (r#"{"result":{"units":11}}"#, "cost_above_hold", "0.11"),
+    ] {
+        let world = World::new();
+        let _server = priced(&world, "5");
+        let outcome = agent(&world, "call_until_ended").arg(plan).exits(124);
+        assert_has(&outcome.stderr, &format!("[{reason}]"));
+        assert_lacks(&outcome.stdout, "secret");
+        assert_eq!(forwarded(&world).len(), 1);
+        assert_spent(&world, spent);
+    }
+}
+
+#[test]
+fn a_constle_file_is_metered_and_overshoots_by_at_most_one_call() {
+    scenario(&["python3"], |world| {
+        let _server = constle(world);
+        constle_agent(world, "follow_constle").ok();
+        assert_spent(world, "0.01");
+        constle_agent(world, "call_until_ended").arg(r#"{"result":{"units":10}}"#).exits(124);
+        assert_eq!(forwarded(world).len(), 1 + 3);
+        assert_spent(world, "0.31");
+    });
+}
+
+#[test]
+fn without_a_worst_case_no_call_escapes_its_meter() {
+    scenario(&["python3"], |world| {
+        let _server = constle(world);
+        let run = constle_agent(world, "hang_up and-cancel").start().ready();
+        world.write("go", "");
+        run.exits(0);
+        assert_lacks(&world.read("server.log"), "notifications/cancelled");
+        assert_spent(world, "0.04");
+        constle_agent(world, "call_until_ended").arg(r#"{"status":307}"#).fails(124, "metering_failed");
+    });
+}
