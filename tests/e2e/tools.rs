@@ -168,6 +168,17 @@ fn a_stdio_server_that_floods_or_dies_fails_its_calls_and_is_replaced() {
 }
 
 #[test]
+fn a_stream_that_is_not_read_is_ended_so_that_other_calls_go_on() {
+    if !have(&["python3"]) {
+        return;
+    }
+    let world = World::new();
+    world.policy(STDIO);
+    agent(&world, "stop_reading").ok();
+    assert_eq!(events(&world, "tool_call_end", "tool").len(), 3);
+}
+
+#[test]
 fn a_stdio_server_sees_only_its_own_files_variables_and_hosts() {
     scenario(&["python3"], |world| {
         let greeter = Server::greeting("hello");

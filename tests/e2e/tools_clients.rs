@@ -44,7 +44,7 @@ impl Runtime {
 
     /// The entry point of one of the protocol's npm packages.
     fn package(&self, name: &str) -> String {
-        format!("{}/node_modules/@modelcontextprotocol/{name}/dist/index.js", self.directories[0])
+        format!("{}/@modelcontextprotocol/{name}/dist/index.js", self.directories[0])
     }
 
     fn as_agent(&self, world: &World, words: &str) -> Cmd {

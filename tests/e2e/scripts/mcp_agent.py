@@ -292,6 +292,15 @@ def outlive_a_server():
     assert send(call(), session).status == 404
 
 
+def stop_reading():
+    body, headers = stateless(steps=2000)
+    body = body.replace('"_meta": {', '"_meta": {"progressToken": "p", ')
+    unread = begin(body, headers).getresponse()
+    result(send(*stateless()))
+    assert "notifications/cancelled" in str(result(send(*stateless()))["lines"])
+    assert b"result" not in unread.read()
+
+
 def inspect_server():
     assert "SERVERS" not in os.environ and not os.path.exists(sys.argv[2])
     files, hosts = sys.argv[2:], ["agents.test", "servers.test"]

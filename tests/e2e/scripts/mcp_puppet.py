@@ -86,6 +86,11 @@ def can_reach(host):
         return False
 
 
+def notify(kind, **params):
+    note = {"jsonrpc": "2.0", "method": f"notifications/{kind}", "params": params}
+    print(json.dumps(note))
+
+
 def stdio():
     print("a banner that is not JSON\n[1, 2]\n{", flush=True)
     instance, lines = os.urandom(8).hex(), []
@@ -98,8 +103,10 @@ def stdio():
         while plan.get("endless"):
             sys.stdout.write("x" * 65536)
         for number in range(plan.get("logs", 0)):
-            note = {"method": "notifications/message", "params": {"data": number}}
-            print(json.dumps({"jsonrpc": "2.0", **note}))
+            notify("message", data=number)
+        for step in range(plan.get("steps", 0)):
+            token = message["params"]["_meta"]["progressToken"]
+            notify("progress", progressToken=token, progress=step, message="x" * 20000)
         result = {
             "instance": instance,
             "lines": lines,
