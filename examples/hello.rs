@@ -16,7 +16,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
     let port = serve()?;
-    let proxenos = build_proxenos()?;
 
     // A made-up user, with a key in their home and the agent in their project.
     let home = tempfile::tempdir()?;
@@ -24,6 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::create_dir(&project)?;
     fs::write(home.path().join("secret.key"), "hunter2")?;
     fs::copy(env::current_exe()?, project.join("hello"))?;
+    let proxenos = build_proxenos()?;
 
     let run = format!(
         "run --allow api.example.com --connect-to api.example.com:80:127.0.0.1:{port} -- ./hello agent"
@@ -83,16 +83,18 @@ fn serve() -> io::Result<u16> {
 
 /// Cargo builds an example's libraries, but not the package's binary.
 fn build_proxenos() -> Result<std::path::PathBuf, Box<dyn Error>> {
+    let examples = env::current_exe()?.with_file_name("");
     let mut build = Command::new(env!("CARGO"));
+    // What `cargo run` has set would make some dependencies build again.
+    let is_of_package = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_of_package)) {
+        build.env_remove(name);
+    }
     build
         .args(["build", "--quiet", "--bins", "--examples"])
         .args((!cfg!(debug_assertions)).then_some("--release"));
     if !build.current_dir(env!("CARGO_MANIFEST_DIR")).status()?.success() {
         return Err("cannot build proxenos".into());
     }
-    Ok(env::current_exe()?
-        .parent()
-        .and_then(Path::parent)
-        .ok_or("this is not in a target directory")?
-        .join("proxenos"))
+    Ok(examples.with_file_name("proxenos"))
 }
