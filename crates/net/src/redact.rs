@@ -40,14 +40,15 @@ impl Redactor {
         self.masked(&body).map_or(body, Into::into)
     }
 
-    /// Redacts the next chunk of a stream. Only bytes that could begin the secret are held back.
+    /// Redacts the next chunk of a stream. Only a word that the chunk ends in is held back.
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
         let Some(secret) = self.secret.as_ref().map(|finder| finder.needle()) else { return chunk };
         let mut chunk =
             self.whole(if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() });
-        let starts = chunk.len().saturating_sub(secret.len() - 1)..chunk.len();
-        let safe =
-            starts.into_iter().find(|&start| secret.starts_with(&chunk[start..])).unwrap_or(chunk.len());
+        // By the kind of byte, not by a match: a delay would tell a guesser that it has the first bytes right.
+        let could_be_part =
+            |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte) || secret.contains(byte);
+        let safe = chunk.len() - chunk.iter().rev().take(secret.len() - 1).take_while(could_be_part).count();
         self.held = chunk.split_off(safe).into();
         chunk
     }
@@ -80,6 +81,12 @@ mod tests {
             seen.extend(redactor.finish());
             assert_eq!(seen, b"sk-********* and *********, not sk-sec", "chunks of {size}");
         }
+    }
+
+    #[test]
+    fn a_right_guess_is_delayed_no_more_than_a_wrong_one() {
+        let passed = |guess: &'static str| Redactor::new(Some("sk-secret")).push(guess.into());
+        assert_eq!((passed("is sk-s"), passed("is sk-x")), ("is ".into(), "is ".into()));
     }
 
     #[test]
