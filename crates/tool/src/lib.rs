@@ -167,7 +167,7 @@ impl ToolGate {
         tokio::select! {
             biased;
             () = ticket.cancelled() => {
-                let cancelled = Reason::Stopped.error("the client cancelled the call before it was sent");
+                let cancelled = Reason::CallCanceled.error("the client cancelled the call before it was sent");
                 Err(Refusal::of_call(cancelled))
             }
             permit = self.actions.admit(call) => Ok((ticket, Some(permit.map_err(Refusal::of_call)?))),

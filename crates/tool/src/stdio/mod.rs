@@ -90,7 +90,7 @@ impl StdioServer {
 
     fn session(&self, session: &str) -> Result<Arc<Link>, Failure> {
         self.pool.find(Some(session)).ok_or_else(|| {
-            let ended = Reason::UpstreamUnreachable.error("the session has ended");
+            let ended = Reason::SessionEnded.error("the session has ended");
             Failure::unsent(Refusal::new(StatusCode::NOT_FOUND, ended.hint("Send `initialize` again.")))
         })
     }
