@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use crate::harness::{PATIENCE, Server, assert_has, free_port, read_head, scenario};
+use crate::harness::{PATIENCE, Server, assert_has, comes_true, free_port, read_head, scenario};
 
 #[test]
 fn a_server_that_speaks_first_is_heard() {
@@ -226,5 +226,31 @@ fn terminal_escapes_in_a_name_are_never_printed() {
             assert_has(text, "wipe");
             assert!(!text.contains('\x1b') && !text.contains("--allow"), "{text:?}");
         }
+    });
+}
+
+#[test]
+fn a_connection_that_the_program_closed_is_let_go_even_if_the_server_keeps_it() {
+    scenario(&["bash"], |world| {
+        let (accepted, arrivals) = mpsc::channel();
+        let server = Server::tcp(move |client| {
+            accepted.send(client).unwrap();
+            Ok(())
+        });
+        let script = "echo ready; read go; bash -c ': </dev/tcp/db.test/7000'; read go";
+        let mut run = world.inside(&server.at("db.test:7000"), script).start().ready();
+        let sockets = |supervisor: u32| {
+            let links = std::fs::read_dir(format!("/proc/{supervisor}/fd"))
+                .unwrap()
+                .flatten()
+                .flat_map(|fd| fd.path().read_link());
+            links.filter(|link| link.to_string_lossy().starts_with("socket:")).count()
+        };
+        let idle = sockets(run.id());
+        run.send("\n");
+        let _kept = arrivals.recv_timeout(PATIENCE).unwrap();
+        assert!(comes_true(|| sockets(run.id()) == idle), "the gate still holds the connection");
+        run.send("\n");
+        run.exits(0);
     });
 }

@@ -22,6 +22,13 @@ fn memory_of_any_kind_counts_towards_the_limit() {
 }
 
 #[test]
+fn memory_counts_after_the_first_thread_has_ended() {
+    scenario(&["python3"], |world| {
+        world.inside("--memory 64", "probe.py occupy thread 128").start().fails(124, "memory_limit");
+    });
+}
+
+#[test]
 fn a_memory_limit_that_no_cgroup_keeps_is_called_best_effort() {
     scenario(&[], |world| {
         world.policy("sandbox: { memory_mb: 64 }");

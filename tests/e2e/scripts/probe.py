@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """probe.py ACTION ARGUMENT...: tries one thing, and prints its result or the error's name."""
 
+import ctypes
 import errno
 import fcntl
 import os
@@ -104,6 +105,10 @@ def type_ahead():
 
 def occupy(kind, mib):
     """Takes memory of one kind, and keeps it until the input ends."""
+    if kind == "thread":
+        # The first thread ends, and with it the process's own figures.
+        threading.Thread(target=occupy, args=("heap", mib)).start()
+        ctypes.CDLL(None).pthread_exit(None)
     heap = []
     if kind == "memfd":
         file = os.memfd_create("held")

@@ -6,13 +6,14 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustix::net::Shutdown;
+use rustix::net::{Shutdown, sockopt};
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use super::{Gate, locked};
 
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const LARGE_PIPE_BYTES: usize = 1 << 20;
 /// Pipe buffers count against a quota that all of the user's processes share.
 const MAX_LARGE_PIPES: usize = 8;
@@ -49,6 +50,7 @@ pub(super) async fn relay(gate: &Gate, inside: &TcpStream, outside: &TcpStream) 
             _ => tokio::select! {
                 second = inward => first.and(second),
                 () = gate.program_ended() => first,
+                () = abandoned(inside) => first,
             },
         },
         first = &mut inward => match first {
@@ -62,9 +64,18 @@ pub(super) async fn relay(gate: &Gate, inside: &TcpStream, outside: &TcpStream) 
     }
 }
 
+/// Returns once the program has closed `inside` for good. Until it is probed, that looks like a half-close.
+async fn abandoned(inside: &TcpStream) {
+    tokio::time::sleep(PROBE_INTERVAL).await;
+    let _ = sockopt::set_tcp_keepidle(inside, PROBE_INTERVAL)
+        .and_then(|()| sockopt::set_tcp_keepintvl(inside, PROBE_INTERVAL))
+        .and_then(|()| sockopt::set_socket_keepalive(inside, true));
+    let _ = inside.ready(Interest::ERROR).await;
+}
+
 /// Makes closing `stream` send a reset.
 pub(super) fn reset(stream: &impl AsFd) {
-    let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+    let _ = sockopt::set_socket_linger(stream, Some(Duration::ZERO));
 }
 
 async fn pump(pipes: &Pipes, source: &TcpStream, sink: &TcpStream) -> Result<(), Broken> {

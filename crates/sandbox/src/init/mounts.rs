@@ -102,7 +102,13 @@ impl Tree {
     }
 
     pub fn attach(&self, at: &Path, mount: &OwnedFd) -> io::Result<()> {
-        move_onto(mount, &self.mount_point(at, kind_of(mount)?)?)
+        let target = self.mount_point(at, kind_of(mount)?)?;
+        move_onto(mount, &target).map_err(|error| match (kind_of(mount), kind_of(&target)) {
+            (Ok(wanted), Ok(found)) if wanted != found => {
+                io::Error::other("something else is there, perhaps left in the named home")
+            }
+            _ => error,
+        })
     }
 
     /// Opens `at`, making it and its parents if they are missing.

@@ -24,6 +24,10 @@ pub(super) fn capture(addresses: &[SocketAddr]) -> Result<Vec<OwnedFd>> {
     add_address(&netlink, GATE_ADDRESS).step("add the gate's address")?;
     route_locally(&netlink, Ipv4Addr::UNSPECIFIED.into(), 0).step("route all addresses to the gate")?;
 
+    // The kernel answers probes for a closed socket this long, and only then can the gate let go of it.
+    // A container may not allow the setting, and the default is a minute.
+    let _ = std::fs::write("/proc/sys/net/ipv4/tcp_fin_timeout", "2");
+
     let resolver = SocketAddr::from((GATE_ADDRESS, 53));
     let dns = open(AddressFamily::INET, SocketType::DGRAM, None).step("open the resolver")?;
     rustix::net::bind(&dns, &resolver).step("bind the resolver")?;

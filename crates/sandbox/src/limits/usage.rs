@@ -14,7 +14,7 @@ pub(super) struct Usage {
 impl Usage {
     /// Whether private memory, shared memory, scratch files and memfds together pass `limit`.
     pub fn memory_exceeds(&self, limit: u64) -> bool {
-        let processes = self.processes();
+        let processes: Vec<_> = self.processes().into_iter().map(|pid| self.live_thread_of(pid)).collect();
         let files = self.scratch_bytes() + self.memfd_bytes(&processes);
         let total = |file: &str, private: [&str; 2], shared: &str| {
             let (mut private_kib, mut shared_kib) = (0, 0);
@@ -37,6 +37,16 @@ impl Usage {
     /// Every process but the init.
     fn processes(&self) -> Vec<String> {
         self.numbered_entries(".").into_iter().filter(|pid| pid != "1").collect()
+    }
+
+    /// A process whose first thread has ended shows no memory and no descriptors under its own id.
+    fn live_thread_of(&self, pid: String) -> String {
+        let is_live = |thread: &String| !self.read(thread, "statm").starts_with("0 ");
+        if is_live(&pid) {
+            pid
+        } else {
+            self.numbered_entries(&format!("{pid}/task")).into_iter().find(is_live).unwrap_or(pid)
+        }
     }
 
     fn scratch_bytes(&self) -> u64 {
