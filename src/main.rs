@@ -9,6 +9,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ErrorKind;
 use proxenos_proto::Reason;
 
 use crate::cli::Cli;
@@ -30,9 +31,13 @@ fn main() -> ExitCode {
 }
 
 fn exit_with_usage(error: &clap::Error) -> ! {
-    let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
-    if !(wants_json && error.use_stderr()) {
-        error.exit();
+    let has = |wanted: &str| std::env::args_os().take_while(|word| word != "--").any(|word| word == wanted);
+    if !(has("--json") && error.use_stderr()) {
+        let _ = error.print();
+        if error.kind() == ErrorKind::UnknownArgument && has("run") {
+            output::note("A command goes after `--`: proxenos run [FLAGS] -- COMMAND...");
+        }
+        std::process::exit(error.exit_code());
     }
     let text = error.to_string();
     let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");

@@ -23,7 +23,10 @@ pub fn init(context: &Context) -> Result<(), Failure> {
         written => written.because(Reason::FileUnwritable, format_args!("cannot write {DEFAULT}"))?,
     }
     let file = agentfile::read(context, Path::new(DEFAULT))?;
-    file.trust(context)?;
+    // The file shares its directory, which for a whole home is worth a second look.
+    if !context.home.canonicalize().is_ok_and(|home| home.starts_with(&file.directory)) {
+        file.trust(context)?;
+    }
     if context.json {
         return Ok(output::json(&json!({ "file": file.path }))?);
     }

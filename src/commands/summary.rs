@@ -41,7 +41,10 @@ fn advice(Refused { attempt, cause, server, .. }: &Refused) -> String {
     // The program chose the text, and the user may paste it into a shell.
     match (host.parse::<Host>(), port) {
         (Err(_), _) => "This is not a host name.".into(),
-        (Ok(host), Some(port)) if host.is_loopback() || ![80, 443].contains(&port) => {
+        (Ok(host), Some(port)) if host.is_loopback() => {
+            format!("{flag} {host}:{port} (if the host's port is meant)")
+        }
+        (Ok(host), Some(port)) if ![80, 443].contains(&port) => {
             format!("{flag} {host}:{port}")
         }
         (Ok(host), _) => format!("{flag} {host}"),

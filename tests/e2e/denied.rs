@@ -98,3 +98,15 @@ fn the_run_ends_if_the_host_creates_it() {
         assert_has(&run.fails(124, "protection_lost"), "created");
     });
 }
+
+#[test]
+fn closing_its_directory_does_not_uncover_a_denied_file_in_the_next_run() {
+    scenario(&[], |world| {
+        world.write("private/key", "s3cret");
+        world.host("chmod 000 private").ok();
+        let run = world.inside("--deny private/key", "chmod 700 private; cat private/key");
+        // Root sees into the directory, and covers the file as usual.
+        assert_eq!(run.exits(if world.is_root() { 1 } else { 125 }).stdout, "");
+        world.host("chmod 700 private").ok();
+    });
+}

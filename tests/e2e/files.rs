@@ -152,3 +152,30 @@ fn a_share_that_the_program_turned_into_a_link_is_refused_next_time() {
         assert_eq!(world.inside("--read ../private", "cat cache/key").ok(), "secret");
     });
 }
+
+#[test]
+fn a_directory_of_programs_does_not_bring_its_neighbours() {
+    scenario(&[], |world| {
+        world.host("mkdir -p ~/dots/.bin ~/dots/shims; ln -s dots/.bin ~/.bin; touch ~/dots/.bin/tool ~/dots/token").ok();
+        let (home, rest) = (world.path("../home"), world.search_path());
+        let path = format!("{0}/.bin:{0}/dots/shims:{rest}", home.canonicalize().unwrap().display());
+        assert_eq!(world.inside("", "ls ~/.bin; ls -A ~/dots").env("PATH", path).ok(), "tool\n.bin\nshims");
+    });
+}
+
+#[test]
+fn a_home_under_another_name_is_not_shared_by_default() {
+    scenario(&[], |world| {
+        world.write(".ssh/id", "key");
+        world.inside("", "true").fails(125, "path_refused");
+        assert_eq!(world.inside("--write .", "cat .ssh/id").ok(), "key");
+    });
+}
+
+#[test]
+fn a_home_inside_a_system_directory_is_covered_too() {
+    scenario(&[], |world| {
+        assert_ne!(world.host("ls -A /usr/share").ok(), "");
+        assert_eq!(world.inside("", "touch ~/new; ls -A /usr/share").env("HOME", "/usr/share").ok(), "new");
+    });
+}

@@ -83,3 +83,50 @@ fn the_status_is_clean_inside_outside_and_after_a_kill() {
         assert_eq!(world.host(listing).ok(), before);
     });
 }
+
+#[test]
+fn closing_the_directory_does_not_save_a_planted_commondir() {
+    with_repository(|world| {
+        for mode in ["555", "000"] {
+            world
+                .inside("", &format!("echo ../other >.git/commondir; chmod {mode} .git"))
+                .fails(124, "protection_lost");
+            assert!(!world.exists(".git/commondir"), "{mode}");
+        }
+        world.write(".git/commondir", "../other");
+        world.inside("", "true").fails(125, "path_refused");
+    });
+}
+
+#[test]
+fn the_settings_of_submodules_cannot_be_written_or_made() {
+    with_repository(|world| {
+        world.inside("", "mkdir -p .git/modules/sub").fails(124, "protection_lost");
+        assert!(!world.exists(".git/modules"));
+        world
+            .host("mkdir -p .git/modules/sub; touch .git/modules/HEAD; ln -s .. .git/modules/sub/modules")
+            .ok();
+        world.inside("", "touch .git/modules/sub/config").exits(1);
+    });
+}
+
+#[test]
+fn pruning_inside_leaves_the_work_trees_that_are_out_of_sight() {
+    with_repository(|world| {
+        world.host("git worktree add -q ../linked").ok();
+        world.inside("", "git worktree prune || true").ok();
+        assert_eq!(world.host("git rev-parse --abbrev-ref HEAD").dir("../linked").ok(), "linked");
+        assert!(world.exists(".git/worktrees/linked/gitdir"));
+    });
+}
+
+#[test]
+fn an_included_name_is_found_and_a_pipe_for_a_config_holds_nothing_up() {
+    with_repository(|world| {
+        world.write("../home/.gitconfig", "[include]\npath = more\n");
+        world.write("../home/more", "[user]\nname = Grace\n");
+        assert_eq!(world.inside("", "git config user.name").ok(), "Grace");
+        world.host("rm .git/config; mkfifo .git/config").ok();
+        assert_eq!(world.inside("", "echo started").ok(), "started");
+    });
+}

@@ -3,9 +3,10 @@
 //! A mount covers a file, not a name. If the host replaces that file, or a missing one appears, the
 //! name leads to something uncovered, and the run has to end.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use proxenos_proto::{Because, Error, Reason, Result};
@@ -50,6 +51,11 @@ impl Guard {
     pub fn breach(&self) -> Option<Error> {
         let watch = self.watches.iter().find(|watch| !watch.holds())?;
         let kind = if watch.protection == Protection::Denied { "denied" } else { "read-only" };
+        if fs::symlink_metadata(&watch.path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+            let error = Reason::ProtectionLost
+                .error(format!("the {kind} path {} is in a closed directory", watch.path.display()));
+            return Some(error.hint("Give the directories above it their permissions back."));
+        }
         let change = if watch.found.is_some() { "replaced or removed" } else { "created" };
         Some(
             Reason::ProtectionLost
@@ -58,17 +64,12 @@ impl Guard {
     }
 
     /// Once nothing runs inside, moves aside what appeared where the host's tools would obey it.
-    pub fn disarm(&self) -> Result<()> {
-        let planted = |watch: &&Watch| {
-            watch.protection == Protection::ReadOnly && watch.found.is_none() && !watch.holds()
-        };
-        self.watches.iter().filter(planted).try_for_each(|Watch { path, .. }| {
-            let aside = (1..)
-                .map(|n| path.with_added_extension(format!("refused-{n}")))
-                .find(|aside| fs::symlink_metadata(aside).is_err());
-            let attempt = format!("cannot move {} aside; remove it before you use git there", path.display());
-            fs::rename(path, aside.unwrap_or_default()).because(Reason::ProtectionLost, attempt)
-        })
+    pub fn disarm(&self) -> Vec<Error> {
+        let absent = self
+            .watches
+            .iter()
+            .filter(|watch| watch.protection == Protection::ReadOnly && watch.found.is_none());
+        absent.filter(|watch| !watch.holds()).filter_map(|watch| move_aside(&watch.path).err()).collect()
     }
 
     /// Closing an inotify descriptor takes milliseconds, so only denied paths get one.
@@ -103,6 +104,27 @@ impl Watch {
     fn holds(&self) -> bool {
         let identity = |found: fs::Metadata| (found.dev(), found.ino());
         let then = self.found.as_ref().and_then(|found| found.metadata().ok());
-        fs::symlink_metadata(&self.path).ok().map(identity) == then.map(identity)
+        match fs::symlink_metadata(&self.path) {
+            // A program can close a directory to hide what is in it, and open it again, even in a later run.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => false,
+            now => now.ok().map(identity) == then.map(identity),
+        }
     }
+}
+
+fn move_aside(path: &Path) -> Result<()> {
+    // The program may have taken its owner's rights away from the directories on the way.
+    for directory in path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
+        let needed = if Some(directory) == path.parent() { 0o700 } else { 0o100 };
+        if let Some(mode) =
+            fs::metadata(directory).ok().map(|found| found.mode()).filter(|mode| mode & needed != needed)
+        {
+            let _ = fs::set_permissions(directory, Permissions::from_mode(mode | needed));
+        }
+    }
+    let is_there = |path: &Path| fs::symlink_metadata(path).is_ok();
+    let mut names = (1..).map(|n| path.with_added_extension(format!("refused-{n}")));
+    let Some(aside) = names.find(|aside| !is_there(aside)).filter(|_| is_there(path)) else { return Ok(()) };
+    let attempt = format!("cannot move {} aside; remove it before you use git there", path.display());
+    fs::rename(path, aside).because(Reason::ProtectionLost, attempt)
 }

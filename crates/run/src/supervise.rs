@@ -129,7 +129,7 @@ impl Prepared {
             actions.end(Ending { exit_code: Some(exit_code), reason, duration: Some(began.elapsed()) });
         // The kernel takes the sandbox apart while the disk syncs.
         drop(sandbox);
-        let faults: Vec<_> = disarmed.err().into_iter().chain(recorded.await.err()).collect();
+        let faults: Vec<_> = disarmed.into_iter().chain(recorded.await.err()).collect();
         // A run whose end is not in the journal does not count as a success.
         let exit_code = if exit_code == 0 && !faults.is_empty() { 1 } else { exit_code };
         Ok(Outcome { run, exit_code, errors: cause.into_iter().chain(faults).collect(), refused })

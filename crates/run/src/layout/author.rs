@@ -4,11 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 use crate::Caller;
 
 const SETTINGS: [(&str, &str); 3] = [("user", "name"), ("user", "email"), ("init", "defaultbranch")];
 /// Never from `PATH`, which can lead into a directory that a program has written.
 const GIT: [&str; 3] = ["/usr/bin/git", "/usr/local/bin/git", "/run/current-system/sw/bin/git"];
+
+const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
 pub(super) enum Author {
     /// As a git configuration file.
@@ -47,7 +51,17 @@ impl Author {
     pub fn config(self) -> String {
         let answer = match self {
             Author::Known(config) => return config,
-            Author::Asked(git) => git.wait_with_output().map(|output| output.stdout).unwrap_or_default(),
+            Author::Asked(mut git) => {
+                // A pipe in place of the project's own configuration would keep it waiting for ever.
+                let ended = git
+                    .stdout
+                    .as_ref()
+                    .map(|output| poll(&mut [PollFd::new(output, PollFlags::HUP)], Some(&PATIENCE)));
+                if ended != Some(Ok(1)) {
+                    let _ = git.kill();
+                }
+                git.wait_with_output().map(|output| output.stdout).unwrap_or_default()
+            }
         };
         let section = |entry: &str| {
             let (key, value) = entry.split_once('\n')?;

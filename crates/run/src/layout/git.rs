@@ -4,13 +4,13 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use proxenos_proto::Result;
-use walkdir::WalkDir;
+use proxenos_proto::{Reason, Result};
 
 use super::{Layout, resolve};
 
 /// The entries of a git directory that name programs, or lead to entries that do.
-const CONTROL_FILES: [&str; 4] = ["config", "config.worktree", "hooks", "commondir"];
+const CONTROL_FILES: [&str; 5] = ["config", "config.worktree", "hooks", "commondir", "modules"];
+const MAX_WORK_TREES: usize = 100;
 
 impl Layout {
     /// Finds the git directory of each writable path. That of a linked work tree is shared with it.
@@ -27,23 +27,39 @@ impl Layout {
         Ok(directories)
     }
 
-    /// Protects `directory`, and the git directories of its submodules and work trees.
+    /// Protects a repository's directory, and those that it keeps for its linked work trees.
     pub(super) fn protect_git(&mut self, directory: &Path) -> Result<()> {
-        let mut nested = Vec::new();
-        for parent in ["modules", "worktrees"] {
-            let mut entries = WalkDir::new(directory.join(parent)).max_depth(8).into_iter();
-            while let Some(entry) = entries.next() {
-                if let Some(entry) = entry
-                    .ok()
-                    .filter(|entry| entry.file_type().is_dir() && entry.path().join("HEAD").is_file())
-                {
-                    nested.push(entry.into_path());
-                    entries.skip_current_dir();
-                }
+        let redirect = directory.join("commondir");
+        if redirect.symlink_metadata().is_ok() {
+            let message = format!(
+                "{} makes git take its settings from elsewhere, and git never puts it there",
+                redirect.display()
+            );
+            return Err(Reason::PathRefused
+                .error(message)
+                .hint("An earlier run may have planted it. Remove it before you use git here."));
+        }
+        CONTROL_FILES.iter().try_for_each(|name| self.keep_read_only(&directory.join(name)))?;
+
+        let linked: Vec<_> = fs::read_dir(directory.join("worktrees"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(MAX_WORK_TREES + 1)
+            .collect();
+        if linked.len() > MAX_WORK_TREES {
+            let message = format!("{} has over {MAX_WORK_TREES} work trees", directory.display());
+            return Err(Reason::PathRefused.error(message).hint("Remove some, or run `git worktree prune`."));
+        }
+        for own in linked.iter().map(fs::DirEntry::path) {
+            if path_in(&own.join("gitdir"), "").is_some_and(|dot_git| self.is_within_writable(&dot_git)) {
+                CONTROL_FILES.iter().try_for_each(|name| self.keep_read_only(&own.join(name)))?;
+            } else {
+                // Its files are out of sight, so `git gc` would take it for abandoned. The host may remove it.
+                self.freeze(&resolve(&own)?);
             }
         }
-        nested.iter().try_for_each(|nested| self.protect_git(nested))?;
-        CONTROL_FILES.iter().try_for_each(|name| self.keep_read_only(&directory.join(name)))
+        Ok(())
     }
 
     /// A program can write a `.git` file that leads anywhere, so the repository must lead back to it.

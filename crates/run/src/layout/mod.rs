@@ -48,6 +48,8 @@ pub(crate) struct Layout {
     pub user: String,
     pub warnings: Vec<String>,
     mounts: Vec<Mount>,
+    /// The user's home, if it lies within a system directory, where it is covered up.
+    covered_home: Option<PathBuf>,
     /// What this or another sandbox of the same run can write.
     untrusted: Vec<PathBuf>,
     /// The host's links that lead to something shared, and their targets.
@@ -59,8 +61,13 @@ impl Layout {
         // Constle shows an agent nothing of the user's.
         let is_personal = policy.dialect == Dialect::Proxenos;
         let author = is_personal.then(|| author::Author::ask(caller));
-        let mut layout = Layout::system(caller);
         let home = resolve(&caller.home)?;
+        let mut layout = Layout::system(caller);
+        // Old system accounts have homes such as `/usr/sbin`, which must not be covered with scratch.
+        let is_personal_place =
+            !system::PROGRAM_HOMES.iter().any(|system| home.real == Path::new(system)) && home.real.exists();
+        layout.covered_home =
+            Some(home.real.clone()).filter(|home| is_personal_place && layout.is_shared(home));
         let untrusted = caller.others_write.iter().cloned().chain(policy.writable_paths(&caller.directory));
         layout.untrusted = untrusted.map(|path| Ok(resolve(&path)?.real)).collect::<Result<_>>()?;
         // It must exist to be covered up.
@@ -173,7 +180,11 @@ impl Layout {
     }
 
     fn is_shared(&self, path: &Path) -> bool {
-        self.mounts.iter().any(|mount| is_mirror(mount) && path.starts_with(&mount.at))
+        let is_covered = |mount: &Mount| {
+            mount.source == Source::System
+                && self.covered_home.as_ref().is_some_and(|home| path.starts_with(home))
+        };
+        self.mounts.iter().any(|mount| is_mirror(mount) && path.starts_with(&mount.at) && !is_covered(mount))
     }
 
     /// Whether `path` lies within something that the program can write.

@@ -39,12 +39,20 @@ impl Layout {
     /// Keeps the program from changing `path`, or from creating it.
     pub(super) fn keep_read_only(&mut self, path: &Path) -> Result<()> {
         let path = resolve(path)?;
-        self.hold_in_place(&path);
-        if self.is_within_writable(&path.real) && self.guard.watch(&path.real, Protection::ReadOnly) {
-            self.mount(&path.real, Source::Pinned { read_only: true });
-            self.access.protected.push(path.real);
+        if self.is_within_writable(&path.real) {
+            self.guard.watch(&path.real, Protection::ReadOnly);
         }
+        self.freeze(&path);
         Ok(())
+    }
+
+    /// Keeps the program from changing `path`, for as long as the host leaves it in place.
+    pub(super) fn freeze(&mut self, path: &Resolved) {
+        self.hold_in_place(path);
+        if self.is_within_writable(&path.real) && path.real.exists() {
+            self.mount(&path.real, Source::Pinned { read_only: true });
+            self.access.protected.push(path.real.clone());
+        }
     }
 
     /// Pins every writable directory and link on the way to `path`. Otherwise the program could move

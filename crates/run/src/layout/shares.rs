@@ -12,7 +12,11 @@ use crate::Caller;
 /// The kernel's own file systems, and the places where hosts keep their services' sockets.
 const NEVER_SHARED: [&str; 5] = ["/", "/dev", "/proc", "/run", "/sys"];
 /// No project lives directly in one of these.
-const NEVER_THE_DEFAULT: [&str; 7] = ["/boot", "/etc", "/home", "/opt", "/usr", "/usr/local", "/var"];
+const NEVER_THE_DEFAULT: [&str; 8] =
+    ["/boot", "/dev/shm", "/etc", "/home", "/opt", "/usr", "/usr/local", "/var"];
+
+/// `HOME` can be unset, or be root's under `sudo`.
+const SIGNS_OF_A_HOME: [&str; 3] = [".ssh", ".gnupg", ".aws"];
 
 impl Layout {
     pub(super) fn share_listed(&mut self, policy: &Filesystem, caller: &Caller, home: &Path) -> Result<()> {
@@ -51,14 +55,21 @@ impl Layout {
     fn check_default(&self, directory: &Path, home: &Path) -> Result<()> {
         let what = if home.starts_with(directory) {
             "holds your whole home"
-        } else if NEVER_THE_DEFAULT.iter().any(|system| directory == Path::new(system)) {
+        } else if SIGNS_OF_A_HOME.iter().any(|keys| directory.join(keys).is_dir()) {
+            "holds keys, as a home does"
+        } else if NEVER_THE_DEFAULT.iter().any(|system| directory == Path::new(system))
+            || directory.parent() == Some(Path::new("/run/user"))
+            || directory.starts_with("/sys")
+        {
             "belongs to the system"
         } else {
             return Ok(());
         };
         let message =
             format!("the working directory {} {what}, and is not shared by default", directory.display());
-        Err(Reason::PathRefused.error(message).hint("Change to the project's directory, or to an empty one."))
+        Err(Reason::PathRefused
+            .error(message)
+            .hint("Change to the project's directory, or share this one with `--write .`."))
     }
 
     /// A link that the program can rewrite may lead only to what the program has in any case.

@@ -22,6 +22,8 @@ const DIRECTORIES: [&str; 10] = [
     "/sys/devices/system/cpu",
 ];
 
+pub(super) const PROGRAM_HOMES: [&str; 4] = ["/usr", "/usr/bin", "/usr/sbin", "/usr/lib"];
+
 /// What programs need of `/etc`. A list of what to show fails closed: it keeps out passwords, host
 /// keys and registry tokens even when root runs the sandbox. A final `*` matches any ending.
 const SETTINGS: &str = "alternatives bash.bashrc ca-certificates chromium* crypto-policies debian_version fonts groff \

@@ -18,6 +18,8 @@ const BESIDE_LOCAL_BIN: [&str; 4] = ["lib", "share/uv/tools", "share/pipx/venvs"
 const CREDENTIAL_FILES: [&str; 7] =
     [".condarc", "condarc", "conda-meta/state", ".npmrc", "etc/npmrc", "pip.conf", ".netrc"];
 
+const SYSTEM_CREDENTIAL_FILES: [&str; 2] = ["/usr/etc/npmrc", "/usr/local/etc/npmrc"];
+
 impl Layout {
     pub(super) fn share_toolchains(
         &mut self,
@@ -60,9 +62,8 @@ impl Layout {
         let roots = shared
             .iter()
             .filter(|part| !BESIDE_BIN.iter().chain(&PROGRAM_DIRECTORIES).any(|name| part.ends_with(name)));
-        for file in
-            roots.flat_map(|root| CREDENTIAL_FILES.map(|name| root.join(name))).filter(|file| file.exists())
-        {
+        let files = roots.flat_map(|root| CREDENTIAL_FILES.map(|name| root.join(name)));
+        for file in files.chain(SYSTEM_CREDENTIAL_FILES.map(PathBuf::from)).filter(|file| file.exists()) {
             self.hide(&resolve(&file)?);
         }
         Ok(())
@@ -86,13 +87,17 @@ fn parts_around(directory: &Path, home: &Path) -> Vec<PathBuf> {
     };
     let beside: &[&str] = if prefix == home.join(".local") {
         &BESIDE_LOCAL_BIN
-    } else if is_named(&["shims", ".bin"])
+    } else if is_named(&["node_modules/.bin"])
         || WHOLE_IF_PRESENT.iter().any(|marker| prefix.join(marker).exists())
     {
-        // Shims lead into their manager's directory (pyenv, rbenv, asdf, mise), and `.bin` into `node_modules`.
         return vec![prefix.into(), directory.into()];
-    } else {
+    } else if is_named(&["shims"]) && ["versions", "installs"].iter().any(|name| prefix.join(name).is_dir()) {
+        // Shims lead into their manager's directory: pyenv, rbenv, asdf, mise.
+        return vec![prefix.into(), directory.into()];
+    } else if is_named(&["bin", "sbin"]) {
         &BESIDE_BIN
+    } else {
+        &[]
     };
     let parts = beside.iter().map(|name| prefix.join(name)).filter(|part| !part.is_symlink());
     parts.chain([directory.into()]).chain(base_of_virtual_environment(prefix)).collect()
