@@ -16,3 +16,12 @@ mod usage;
 
 pub use gate::ModelGate;
 pub use provider::{is_provider_host, variables};
+
+/// A policy's entry for `provider`, with a price for the model `small`: $1 in and $2 out.
+#[cfg(test)]
+fn test_api(provider: proxenos_policy::Provider, url: &str) -> proxenos_policy::Model {
+    let (input, output) = ("1".parse().unwrap(), "2".parse().unwrap());
+    let small = proxenos_policy::Prices { input, output, cache_read: input, cache_write: input };
+    let (url, prices) = (url.parse().unwrap(), [("small".into(), small)].into());
+    proxenos_policy::Model { provider, url, secret_ref: String::new(), allow: Vec::new(), prices }
+}

@@ -168,3 +168,75 @@ fn headers(given: &HeaderMap, method: &Method) -> HeaderMap {
     }
     headers
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_api;
+
+    fn route(provider: Provider, base: &str, line: &str, headers: &[&str]) -> Result<Route, Reason> {
+        let (method, uri) = line.split_once(' ').unwrap();
+        let request =
+            headers.iter().fold(Request::builder().method(method).uri(uri), |it, name| it.header(*name, "x"));
+        Route::of(&test_api(provider, base), &request.body(()).unwrap().into_parts().0)
+            .map_err(|error| error.reason)
+    }
+
+    #[test]
+    fn the_path_is_joined_to_the_base_as_the_sdk_would() {
+        for (provider, base, line, target) in [
+            (Provider::OpenAi, "http://a.test/x/v2/?v=1", "POST /v1/responses", "/x/v2/responses?v=1"),
+            (
+                Provider::Anthropic,
+                "http://a.test",
+                "POST http://b.test/v1/messages?beta=true",
+                "/v1/messages?beta=true",
+            ),
+            (
+                Provider::Gemini,
+                "http://a.test/g",
+                "GET /v1beta/models?key=k&pageSize=5",
+                "/g/v1beta/models?pageSize=5",
+            ),
+        ] {
+            assert_eq!(route(provider, base, line, &[]).unwrap().head.uri(), target);
+        }
+    }
+
+    #[test]
+    fn other_calls_and_parameters_are_refused() {
+        for (provider, line) in [
+            (Provider::OpenAi, "POST /v1/batches"),
+            (Provider::OpenAi, "GET /v1/responses"),
+            (Provider::OpenAi, "DELETE /v1/models/tuned"),
+            (Provider::OpenAi, "GET /v1/models/../files"),
+            (Provider::OpenAi, "GET /v1/models/a%2f..%2f..%2ffiles"),
+            (Provider::Anthropic, "POST /v1/messages/batches"),
+            (Provider::Gemini, "POST /v1beta/models/a:batchGenerateContent"),
+            (Provider::Gemini, "POST /v1beta/models/a/../b:generateContent"),
+            (Provider::Gemini, "POST /v1beta/models/a:generateContent?fields=usageMetadata.promptTokenCount"),
+            (Provider::Gemini, "POST /v1beta/models/a:generateContent?alt=proto"),
+            (Provider::Gemini, "POST /v1beta/models/a:countTokens?%24httpMethod=DELETE"),
+        ] {
+            assert_eq!(
+                route(provider, "http://a.test", line, &[]).err(),
+                Some(Reason::PathNotAllowed),
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn headers_pass_only_by_name() {
+        let given =
+            ["authorization", "x-api-key", "cookie", "x-goog-fieldmask", "x-codex-exclude", "anthropic-beta"];
+        let head = route(Provider::Anthropic, "http://a.test", "POST /v1/messages", &given).unwrap().head;
+        assert_eq!(
+            head.headers().keys().collect::<Vec<_>>(),
+            ["anthropic-beta", "accept-encoding", "content-type"]
+        );
+        let compressed =
+            route(Provider::Anthropic, "http://a.test", "POST /v1/messages", &["content-encoding"]);
+        assert_eq!(compressed.err(), Some(Reason::RequestMalformed));
+    }
+}

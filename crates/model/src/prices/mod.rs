@@ -2,6 +2,8 @@
 
 #[rustfmt::skip]
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::time::SystemTime;
 

@@ -7,6 +7,8 @@ mod anthropic;
 mod gemini;
 mod openai;
 mod output;
+#[cfg(test)]
+mod tests;
 
 use bytes::Bytes;
 use output::Output;

@@ -2,6 +2,8 @@
 
 mod report;
 mod skim;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
