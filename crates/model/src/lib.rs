@@ -15,7 +15,7 @@ mod route;
 mod usage;
 
 pub use gate::ModelGate;
-pub use provider::{is_provider_host, variables};
+pub use provider::variables;
 
 /// A policy's entry for `provider`, with a price for the model `small`: $1 in and $2 out.
 #[cfg(test)]
