@@ -135,7 +135,7 @@ fn each_sdk_reads_a_refusal_and_does_not_retry() {
         run.ok(),
         "openai 402 budget_exhausted\nanthropic 402 budget_exhausted\ngemini 402 budget_exhausted"
     );
-    assert_eq!(world.recorded("model_call_blocked", &["provider"]), ["openai", "anthropic", "gemini"]);
+    assert_eq!(world.recorded("spending_limit_reached", &["provider"]), ["openai", "anthropic", "gemini"]);
     assert_eq!(provider.requests().len(), 0);
 }
 
