@@ -8,7 +8,8 @@ use std::sync::Arc;
 use proxenos_policy::{Flags, Model, Provider};
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_run::{Operator, Prepared};
-use rustix::process::{Resource, Rlimit};
+use proxenos_sandbox::without_terminal_stops;
+use rustix::process::{Resource, Rlimit, Signal};
 
 use super::validate::Report;
 use super::{signals, summary};
@@ -36,7 +37,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     let (mut policy, path) = file.map(|file| (file.policy, file.path)).unwrap_or_default();
     let quiet = arguments.quiet;
     policy.add(flags(arguments)?)?;
-    let warn = if quiet { |_: &str| {} } else { output::warn };
+    let warn = if quiet { |_: &str| {} } else { |text: &str| without_terminal_stops(|| output::warn(text)) };
     policy.warnings.iter().for_each(|warning| warn(warning));
 
     raise_descriptor_limit();
@@ -53,17 +54,24 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
                 Operator {
                     controls,
                     suspend: signals::suspend,
+                    interrupted: signals::note_interrupted,
                     warn,
-                    tell: |text| output::note(format_args!("proxenos: {text}")),
+                    tell: |text| without_terminal_stops(|| output::note(format_args!("proxenos: {text}"))),
                 },
             )
             .await
-    })?;
+    });
+    // Nothing is left to watch, so the terminal may stop this process as it does any other.
+    proxenos_sandbox::allow_terminal_stops();
+    let outcome = outcome?;
     if !quiet {
         summary::print(&outcome);
     }
     for error in outcome.errors.into_iter().filter(|error| error.reason != Reason::Stopped) {
         output::report(&error.into(), context.json);
+    }
+    if outcome.exit_code == 128 + Signal::INT.as_raw() {
+        signals::pass_on_interrupt();
     }
     Ok(u8::try_from(outcome.exit_code).unwrap_or(u8::MAX))
 }

@@ -121,3 +121,53 @@ fn stop_ends_a_program_that_ignores_the_signal() {
     assert_eq!(world.proxenos("stop last --json").json()["status"], "stopped");
     run.ends(137);
 }
+
+#[test]
+fn a_hang_up_ends_the_run() {
+    scenario(&["setsid"], |world| {
+        let run = world.inside("", "echo ready; read line").start_on_terminal().ready();
+        run.signal(Signal::HUP);
+        run.ends(129);
+        assert_eq!(world.runs()[0]["status"], "stopped");
+    });
+}
+
+#[test]
+fn an_ignored_hang_up_stays_ignored() {
+    scenario(&["setsid"], |world| {
+        world.write(
+            "job.sh",
+            "kill -HUP $$; trap 'exit 42' USR1; echo ready; while :; do sleep 0.02 || :; done",
+        );
+        let run = world.host("trap '' HUP; exec proxenos run -- sh job.sh").start_on_terminal().ready();
+        run.signal(Signal::HUP);
+        run.signal(Signal::USR1);
+        run.ends(42);
+        assert_ne!(world.runs()[0]["status"], "stopped");
+    });
+}
+
+#[test]
+fn a_suspended_run_suspends_its_servers_too() {
+    scenario(&["curl", "pgrep"], |world| {
+        let name = world.path("server").display().to_string();
+        world.policy(&format!(
+            "mcp: {{ servers: [{{ id: s, command: [sh, -c, 'read a; read b', '{name}'] }}] }}"
+        ));
+        let script = r#"curl -s "$PROXENOS_MCP_S_URL" -H content-type:application/json \
+            -H accept:application/json,text/event-stream -d '{"jsonrpc":"2.0","id":1,"method":"initialize","params":{}}'"#;
+        let run = world.inside("policy.yaml", script).start();
+        let server_is = |state: &str| {
+            let status = format!("/proc/$(pgrep -f '^sh -c read a; read b {name}')/status");
+            world.host(&format!("until grep -qs '^State:.{state}' {status}; do sleep 0.01; done")).ok();
+        };
+        server_is("S");
+        run.signal(Signal::TSTP);
+        server_is("T");
+        world.host(&format!("until grep -q '^State:.T' /proc/{}/status; do sleep 0.01; done", run.id())).ok();
+        run.signal(Signal::CONT);
+        server_is("S");
+        run.signal(Signal::TERM);
+        run.ends(143);
+    });
+}

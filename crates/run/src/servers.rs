@@ -116,7 +116,8 @@ impl Shared {
     ) -> std::pin::Pin<Box<dyn Future<Output = ()> + Send>> {
         Box::pin(async move {
             let (control, controls) = unbounded_channel();
-            let operator = Operator { controls, suspend: || {}, warn: |_| {}, tell: |_| {} };
+            let operator =
+                Operator { controls, suspend: |_| {}, interrupted: |_| {}, warn: |_| {}, tell: |_| {} };
             let stop_when_unwanted = async {
                 let mut is_over = self.is_over.subscribe();
                 tokio::select! {

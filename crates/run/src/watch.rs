@@ -2,7 +2,6 @@
 
 use std::future::pending;
 use std::os::fd::OwnedFd;
-use std::pin::pin;
 use std::time::Duration;
 
 use proxenos_action::{Notice, STOP};
@@ -23,13 +22,18 @@ const LIMIT_GRACE: Duration = Duration::from_secs(1);
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// Where checks are all that keeps a limit.
 const BEST_EFFORT_INTERVAL: Duration = Duration::from_millis(10);
+/// Beyond these, the warnings that come during a prompt are dropped.
+const MAX_HELD_WARNINGS: usize = 1000;
 
 /// The run's ties to whoever started it.
 pub struct Operator {
     /// What they ask for while it lasts.
     pub controls: UnboundedReceiver<Control>,
-    /// Suspends the supervisor, and returns when it is resumed.
-    pub suspend: fn(),
+    /// Suspends the supervisor, and returns when it is resumed. The flag says that the cause was a key
+    /// which only the program's terminal has acted on.
+    pub suspend: fn(was_typed: bool),
+    /// Says that `SIGINT` killed the program, with the same flag.
+    pub interrupted: fn(was_typed: bool),
     /// Tells them of something that they may want to know.
     pub warn: fn(&str),
     /// Tells them of something that waits for them.
@@ -66,6 +70,11 @@ pub(crate) enum Message {
 impl Inbox {
     /// Passes warnings on as they come. It is safe to cancel.
     pub async fn next(&mut self) -> Message {
+        let warn = self.operator.warn;
+        self.next_with(|text| warn(&text)).await
+    }
+
+    async fn next_with(&mut self, mut warn: impl FnMut(String)) -> Message {
         loop {
             let mut byte = [0];
             let rung =
@@ -73,7 +82,7 @@ impl Inbox {
             tokio::select! {
                 Some(control) = self.operator.controls.recv() => return Message::Control(control),
                 Some(notice) = self.notices.recv() => match notice {
-                    Notice::Warning(text) => (self.operator.warn)(&text),
+                    Notice::Warning(text) => warn(text),
                     Notice::Abort(cause) => return Message::Abort(cause),
                 },
                 _ = rung => return if byte == [STOP] { Message::Control(Control::Terminate(Signal::TERM)) } else { Message::Wake },
@@ -113,25 +122,41 @@ impl<'a> Watch<'a> {
             [enforcement.memory, Some(enforcement.processes)].contains(&Some(Method::BestEffort));
         let interval = if is_best_effort { BEST_EFFORT_INTERVAL } else { CHECK_INTERVAL };
         let mut next_check = Instant::now() + interval;
-        let tell = inbox.operator.tell;
-        let mut prompts = pin!(async {
+        let Operator { tell, warn, interrupted, .. } = inbox.operator;
+        let mut prompts = Box::pin(async {
             match questions {
                 Some(questions) => prompt::serve(questions, sandbox, tell).await,
                 None => pending().await,
             }
         });
+        // A warning would scroll or overdraw a prompt. The checks bring the loop round to show it afterwards.
+        let mut held: Vec<String> = Vec::new();
         let code = loop {
+            if !sandbox.is_prompting() {
+                held.drain(..).for_each(|text| warn(&text));
+            }
+            let warn_or_hold = |text: String| {
+                if held.is_empty() && !sandbox.is_prompting() {
+                    warn(&text);
+                } else if held.len() < MAX_HELD_WARNINGS {
+                    held.push(text);
+                }
+            };
             tokio::select! {
                 () = &mut prompts => unreachable!("prompts are served for ever"),
                 event = sandbox.event() => match event {
                     Event::Exited(code) => break code,
-                    Event::Suspended => sandbox.while_suspended(suspend),
+                    Event::Interrupted { was_typed } => {
+                        interrupted(was_typed);
+                        break 128 + Signal::INT.as_raw();
+                    }
+                    Event::Suspended => sandbox.while_suspended(|| suspend(true)),
                 },
-                message = inbox.next() => match message {
+                message = inbox.next_with(warn_or_hold) => match message {
                     Message::Control(Control::Signal(signal)) => sandbox.signal(signal),
                     Message::Control(Control::Terminate(signal)) => self.end(Reason::Stopped.into(), signal, STOP_GRACE),
                     Message::Control(Control::Resize) => sandbox.resize(),
-                    Message::Control(Control::Suspend) => sandbox.while_suspended(suspend),
+                    Message::Control(Control::Suspend) => sandbox.while_suspended(|| suspend(false)),
                     Message::Abort(cause) => self.end(cause, Signal::TERM, LIMIT_GRACE),
                     Message::Wake => questions.into_iter().for_each(Queue::wake),
                 },
@@ -153,6 +178,13 @@ impl<'a> Watch<'a> {
             }
         };
         self.check();
+        drop(prompts);
+        // The relay's thread is still taking the last prompt off the screen.
+        let patience = Instant::now() + LIMIT_GRACE;
+        while sandbox.is_prompting() && Instant::now() < patience {
+            sleep_until(Instant::now() + BEST_EFFORT_INTERVAL).await;
+        }
+        held.iter().for_each(|text| warn(text));
         (code, self.cause)
     }
 

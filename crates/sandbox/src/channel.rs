@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use proxenos_proto::Reason;
 use rustix::io::Errno;
@@ -33,7 +34,12 @@ pub(crate) struct Prepare {
 /// The supervisor's later messages.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
-    Start,
+    Start {
+        /// Whether the program starts in the background of its terminal.
+        in_background: bool,
+    },
+    /// Bring the program to the foreground of its terminal.
+    Foreground,
     /// Signal the program's process group.
     Signal(i32),
     /// Signal every process.
@@ -55,7 +61,16 @@ pub(crate) enum Report {
         in_cgroup: bool,
     },
     Started,
+    /// The program could not be executed.
+    NotStarted {
+        message: String,
+        hint: String,
+    },
+    /// The program, in the background of its terminal, has tried to use it.
+    NeedsKeyboard,
     Suspended,
+    /// `SIGINT` has killed the program, and every other process has ended.
+    Interrupted,
     /// The program has ended with this code, 128 + n for a signal, and so has every other process.
     Exited(i32),
     Failed(Reason, String),
@@ -127,13 +142,16 @@ impl AsFd for Channel {
 
 /// The supervisor's end, which waits for a message without blocking its thread.
 pub(crate) struct AsyncChannel {
-    pub channel: Channel,
+    pub channel: Arc<Channel>,
     readable: AsyncFd<OwnedFd>,
 }
 
 impl AsyncChannel {
     pub fn new(channel: Channel) -> io::Result<AsyncChannel> {
-        Ok(AsyncChannel { readable: sys::watch(channel.as_fd().try_clone_to_owned()?)?, channel })
+        Ok(AsyncChannel {
+            readable: sys::watch(channel.as_fd().try_clone_to_owned()?)?,
+            channel: channel.into(),
+        })
     }
 
     pub async fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {

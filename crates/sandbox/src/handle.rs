@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, PoisonError, Weak};
 
 use proxenos_proto::reason::Because;
 use proxenos_proto::{Error, Reason, Result};
@@ -16,6 +17,9 @@ use crate::channel::{AsyncChannel, Channel, Order, Prepare, Report, SocketReques
 use crate::limits::{Cgroup, Enforcement, Meter};
 use crate::terminal::{Prompt, Relay, Terminal};
 use crate::{Limits, Spec, init, support, sys};
+
+/// The inits of all programs that this process has started. When it stops, none of them is watched.
+static STARTED: std::sync::Mutex<Vec<Weak<Channel>>> = std::sync::Mutex::new(Vec::new());
 
 /// An init that is making its namespaces, which takes long enough to do other work meanwhile.
 pub struct Launched {
@@ -67,6 +71,11 @@ pub struct Inside(Mutex<AsyncChannel>);
 pub enum Event {
     /// The user suspended it from its terminal.
     Suspended,
+    /// `SIGINT` killed it. No process is left inside.
+    Interrupted {
+        /// Whether that was the user's key, relayed from their terminal.
+        was_typed: bool,
+    },
     /// It ended with this code, 128 + n for a signal. No process is left inside.
     Exited(i32),
 }
@@ -141,7 +150,12 @@ impl Sandbox {
     pub async fn start(&mut self) -> Result<()> {
         let relay = self.terminal.take().map(|(user, master)| Relay::start(user, master)).transpose();
         self.relay = relay.because(Reason::SandboxFailed, "cannot relay the terminal")?;
-        self.order(&Order::Start);
+        self.order(&Order::Start { in_background: self.is_in_background() });
+        {
+            let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+            started.retain(|init| init.strong_count() > 0);
+            started.push(Arc::downgrade(&self.channel.channel));
+        }
         match self.channel.receive().await.map_err(lost)?.0 {
             Report::Started => Ok(()),
             other => Err(unexpected(other)),
@@ -153,6 +167,15 @@ impl Sandbox {
         loop {
             match self.channel.receive().await {
                 Ok((Report::Exited(code), _)) => return Event::Exited(code),
+                Ok((Report::Interrupted, _)) => {
+                    return Event::Interrupted {
+                        was_typed: self.relay.as_ref().is_some_and(Relay::interrupt_was_typed),
+                    };
+                }
+                Ok((Report::NeedsKeyboard, _)) => {
+                    self.relay.iter().for_each(Relay::claim_keyboard);
+                    self.order(&Order::Foreground);
+                }
                 // The program may not suspend its supervisor, and with it the limits, by stopping itself.
                 Ok((Report::Suspended, _)) => match &self.relay {
                     Some(relay) if relay.suspend_was_typed() => return Event::Suspended,
@@ -177,6 +200,10 @@ impl Sandbox {
 
     /// Signals the program's process group.
     pub fn signal(&self, signal: Signal) {
+        if let (Signal::INT, Some(relay)) = (signal, &self.relay) {
+            // If the program dies now, an earlier key is not the cause.
+            relay.interrupt_was_typed();
+        }
         self.order(&Order::Signal(signal.as_raw()));
     }
 
@@ -189,6 +216,10 @@ impl Sandbox {
     /// Gives the program's terminal the size of the user's.
     pub fn resize(&self) {
         self.relay.iter().for_each(Relay::resize);
+        if self.is_in_background() {
+            // The kernel tells only the foreground.
+            self.signal(Signal::WINCH);
+        }
     }
 
     /// Takes the user's terminal from the program, if there is a keyboard and a screen to be had alone.
@@ -196,14 +227,23 @@ impl Sandbox {
         self.relay.as_ref()?.prompt()
     }
 
-    /// Stops every process and hands the terminal back, for as long as `pause` takes.
+    /// Whether a prompt has the screen, so that nothing else may be written to it.
+    pub fn is_prompting(&self) -> bool {
+        self.relay.as_ref().is_some_and(Relay::is_lent)
+    }
+
+    /// Stops every process of all this supervisor's sandboxes and hands the terminal back, for as long as `pause` takes.
     pub fn while_suspended(&self, pause: impl FnOnce()) {
-        self.order(&Order::Broadcast(Signal::STOP.as_raw()));
+        broadcast_to_all(Signal::STOP);
         match &self.relay {
             Some(relay) => relay.while_released(pause),
             None => pause(),
         }
-        self.order(&Order::Broadcast(Signal::CONT.as_raw()));
+        broadcast_to_all(Signal::CONT);
+    }
+
+    fn is_in_background(&self) -> bool {
+        self.relay.as_ref().is_some_and(Relay::leaves_keyboard)
     }
 
     fn order(&self, order: &Order) {
@@ -236,6 +276,13 @@ impl Drop for Keeper {
     }
 }
 
+fn broadcast_to_all(signal: Signal) {
+    for init in STARTED.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade) {
+        // An init that cannot be reached has ended.
+        let _ = init.send(&Order::Broadcast(signal.as_raw()), &[]);
+    }
+}
+
 fn lost(error: io::Error) -> Error {
     Reason::SandboxFailed.error(format!("lost the sandbox's init: {error}"))
 }
@@ -244,6 +291,7 @@ fn unexpected(report: Report) -> Error {
     match report {
         Report::Failed(Reason::SandboxUnavailable, message) => support::explain_unavailable(&message),
         Report::Failed(reason, message) => reason.error(message),
+        Report::NotStarted { message, hint } => Reason::ProgramNotFound.error(message).hint(hint),
         other => Reason::SandboxFailed.error(format!("the sandbox's init sent {other:?} out of turn")),
     }
 }

@@ -20,5 +20,8 @@ pub use limits::{Enforcement, Method};
 pub use rustix::process::Signal;
 pub use spec::{GATE_ADDRESS, HOSTNAME, Limits, Mount, Source, Spec};
 pub use support::{Landlock, landlock};
-pub use sys::{is_ignored, watch};
+pub use sys::{
+    allow_terminal_stops, interrupt_came_from_terminal, is_ignored, note_interrupts, watch,
+    with_default_action, without_terminal_stops,
+};
 pub use terminal::{Input, Prompt};

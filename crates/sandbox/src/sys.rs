@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, Signal};
@@ -79,6 +80,64 @@ pub fn is_ignored(signal: Signal) -> bool {
     unsafe {
         libc::sigaction(signal.as_raw(), ptr::null(), current.as_mut_ptr());
         current.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Runs `work` while `signal` has its default action instead of a handler.
+pub fn with_default_action(signal: Signal, work: impl FnOnce()) {
+    let mut before = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: all zeros is the default action, which runs no code in this process.
+    unsafe { libc::sigaction(signal.as_raw(), MaybeUninit::zeroed().as_ptr(), before.as_mut_ptr()) };
+    work();
+    // SAFETY: this is the very action that was in place.
+    unsafe { libc::sigaction(signal.as_raw(), before.as_ptr(), ptr::null_mut()) };
+}
+
+/// Runs `work` with `SIGTTIN` and `SIGTTOU` blocked. Where they are handled, a background job's use of its
+/// terminal would otherwise raise them and start again for ever.
+pub fn without_terminal_stops<T>(work: impl FnOnce() -> T) -> T {
+    let (mut set, mut before) = (MaybeUninit::<libc::sigset_t>::zeroed(), MaybeUninit::zeroed());
+    // SAFETY: all zeros is a valid set, and a mask runs no code.
+    unsafe {
+        libc::sigaddset(set.as_mut_ptr(), libc::SIGTTIN);
+        libc::sigaddset(set.as_mut_ptr(), libc::SIGTTOU);
+        libc::pthread_sigmask(libc::SIG_BLOCK, set.as_ptr(), before.as_mut_ptr());
+    }
+    let outcome = work();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    outcome
+}
+
+static INTERRUPT_FROM_TERMINAL: AtomicBool = AtomicBool::new(false);
+
+/// Notes where each `SIGINT` comes from, which the runtime does not tell. Call it before the runtime
+/// listens for that signal: its handler then calls this one.
+pub fn note_interrupts() {
+    extern "C" fn note(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: with `SA_SIGINFO` the kernel passes a valid `siginfo_t`.
+        INTERRUPT_FROM_TERMINAL.store(unsafe { (*info).si_code } == libc::SI_KERNEL, Ordering::Relaxed);
+    }
+    // SAFETY: all zeros is a valid action, and the handler only stores to an atomic.
+    unsafe {
+        let mut action = MaybeUninit::<libc::sigaction>::zeroed().assume_init();
+        action.sa_sigaction = note as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        libc::sigaction(libc::SIGINT, &raw const action, ptr::null_mut());
+    }
+}
+
+/// Whether the last `SIGINT` was a key and not another process's doing. It needs [`note_interrupts`].
+pub fn interrupt_came_from_terminal() -> bool {
+    INTERRUPT_FROM_TERMINAL.load(Ordering::Relaxed)
+}
+
+/// Has the use of a terminal from its background stop this process and its children, whatever was set or
+/// inherited. A shell's `$(...)` ignores these signals, under which a read fails instead.
+pub fn allow_terminal_stops() {
+    for signal in [libc::SIGTTIN, libc::SIGTTOU] {
+        // SAFETY: the default action runs no code in this process.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
 }
 

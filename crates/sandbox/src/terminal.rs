@@ -1,5 +1,7 @@
 //! Relays between the user's terminal and the program's own, which is all that the program can touch.
 
+mod background;
+mod keyboard;
 mod modes;
 mod prompt;
 
@@ -12,14 +14,14 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::fs::FileType;
-use rustix::termios::{
-    OptionalActions, OutputModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
-    tcsetattr, tcsetwinsize,
-};
+use rustix::termios::{Termios, isatty, tcgetwinsize, tcsetwinsize};
 
+pub(crate) use self::background::Background;
+use self::keyboard::is_background;
 use self::modes::Modes;
 use self::prompt::Loan;
 pub use self::prompt::{Input, Prompt};
+use crate::sys;
 
 /// How soon after the suspend key a stop still counts as the user's doing.
 const SUSPEND_WINDOW: Duration = Duration::from_secs(2);
@@ -47,6 +49,8 @@ struct Ends {
     program: File,
     /// Wakes the relay's thread.
     bell: OwnedFd,
+    /// Each loan holds a copy until the screen is the program's again.
+    loans: Arc<()>,
     state: Mutex<State>,
 }
 
@@ -54,7 +58,12 @@ struct Ends {
 struct State {
     /// The modes to go back to, while the keyboard is in raw mode.
     saved: Option<Termios>,
+    /// The modes that the program's terminal got because the user's could not be had.
+    stand_in: Option<Termios>,
+    /// Whether the keyboard is left to the rest of a pipeline, since the program has not needed it.
+    leaves_keyboard: bool,
     suspend_typed: Option<Instant>,
+    interrupt_typed: bool,
     /// A prompt that the relay's thread has not yet taken up.
     loan: Option<Loan>,
 }
@@ -81,19 +90,19 @@ impl Terminal {
 impl Relay {
     /// Gives the terminal behind `master` the user's modes and size, and starts relaying.
     pub fn start(user: Terminal, master: OwnedFd) -> io::Result<Relay> {
-        let mut modes = tcgetattr(&user.screen)?;
-        if user.keyboard.is_none() {
-            // The user's terminal stays as it is, and so translates line ends itself.
-            modes.output_modes -= OutputModes::OPOST;
-        }
-        tcsetattr(&master, OptionalActions::Now, &modes)?;
         rustix::io::ioctl_fionbio(&master, true)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let ends = Arc::new(Ends { user, program: master.into(), bell, state: Mutex::default() });
+        let leaves_keyboard = user.keyboard.is_some() && user.shared_screen;
+        let state = Mutex::new(State { leaves_keyboard, ..State::default() });
+        let ends = Arc::new(Ends { user, program: master.into(), bell, loans: Arc::default(), state });
+        ends.set_first_modes()?;
         ends.resize();
-        ends.take_keyboard();
+        if !leaves_keyboard {
+            ends.take_keyboard();
+        }
         let theirs = ends.clone();
-        let thread = thread::Builder::new().name("terminal".into()).spawn(move || theirs.relay())?;
+        let relay = move || sys::without_terminal_stops(|| theirs.relay());
+        let thread = thread::Builder::new().name("terminal".into()).spawn(relay)?;
         Ok(Relay { ends, thread: Some(thread) })
     }
 
@@ -107,6 +116,27 @@ impl Relay {
             .then(|| Prompt::open(&self.ends))
     }
 
+    /// Whether a prompt is on the screen, or on its way on or off.
+    pub fn is_lent(&self) -> bool {
+        Arc::strong_count(&self.ends.loans) > 1
+    }
+
+    pub fn leaves_keyboard(&self) -> bool {
+        self.ends.state().leaves_keyboard
+    }
+
+    /// From now on the keys are the program's.
+    pub fn claim_keyboard(&self) {
+        self.ends.state().leaves_keyboard = false;
+        self.ends.take_keyboard();
+        self.ends.ring();
+    }
+
+    /// Whether the interrupt key was relayed since this was last asked.
+    pub fn interrupt_was_typed(&self) -> bool {
+        std::mem::take(&mut self.ends.state().interrupt_typed)
+    }
+
     pub fn suspend_was_typed(&self) -> bool {
         self.ends.state().suspend_typed.take().is_some_and(|typed| typed.elapsed() < SUSPEND_WINDOW)
     }
@@ -118,7 +148,11 @@ impl Relay {
         pause();
         drop(state);
         self.ends.resize();
-        self.ends.take_keyboard();
+        if !self.leaves_keyboard() {
+            self.ends.take_keyboard();
+        }
+        // The job may have been resumed in the background.
+        self.ends.ring();
     }
 }
 
@@ -143,12 +177,19 @@ impl Ends {
                 // The next prompt's ring may have come during this one.
                 continue;
             }
-            let listening = keyboard.filter(|_| typed.is_empty() && self.take_keyboard());
+            let mut state = self.state();
+            let needed = keyboard.filter(|_| !state.leaves_keyboard);
+            if state.leaves_keyboard && state.loan.is_none() {
+                // A prompt may have taken it.
+                self.release_keyboard(&mut state);
+            }
+            drop(state);
+            let listening = needed.filter(|_| typed.is_empty() && self.take_keyboard());
             let wanted = if typed.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
             let mut watched =
                 vec![PollFd::new(&self.program, wanted), PollFd::new(&self.bell, PollFlags::IN)];
             watched.extend(listening.map(|keyboard| PollFd::new(keyboard, PollFlags::IN)));
-            let in_background = keyboard.is_some() && listening.is_none();
+            let in_background = needed.is_some() && listening.is_none();
             if poll(&mut watched, in_background.then_some(&FOREGROUND_CHECK)).is_err() {
                 continue;
             }
@@ -167,10 +208,10 @@ impl Ends {
             if let Some(mut source) = listening.filter(|_| key_waits && self.take_keyboard()) {
                 match source.read(&mut buffer) {
                     Ok(length @ 1..) => typed.extend_from_slice(&buffer[..length]),
-                    Err(error) if is_transient(&error) => {}
+                    Err(error) if is_transient(&error) || is_background(source) => {}
                     _ => keyboard = None,
                 }
-                self.notice_suspend(&typed);
+                self.notice_signal_keys(&typed);
             }
             if !typed.is_empty() {
                 typed.drain(..(&self.program).write(&typed).unwrap_or(0));
@@ -188,42 +229,6 @@ impl Ends {
                 }
                 Err(_) => return,
             }
-        }
-    }
-
-    /// Puts the keyboard in raw mode, unless this process is a background job. Says whether it is in it.
-    fn take_keyboard(&self) -> bool {
-        let Some(keyboard) = &self.user.keyboard else { return false };
-        let mut state = self.state();
-        if state.saved.is_none()
-            && !tcgetpgrp(keyboard).is_ok_and(|group| group != rustix::process::getpgrp())
-            && let Ok(saved) = tcgetattr(keyboard)
-        {
-            let mut raw = saved.clone();
-            raw.make_raw();
-            if self.user.shared_screen {
-                raw.output_modes = saved.output_modes;
-            }
-            state.saved = tcsetattr(keyboard, OptionalActions::Now, &raw).is_ok().then_some(saved);
-        }
-        state.saved.is_some()
-    }
-
-    fn release_keyboard(&self, state: &mut State) {
-        if let (Some(keyboard), Some(saved)) = (&self.user.keyboard, state.saved.take()) {
-            // Flushed, so that answers which the program drew from the terminal do not reach the shell.
-            let _ = tcsetattr(keyboard, OptionalActions::Flush, &saved);
-        }
-    }
-
-    fn notice_suspend(&self, typed: &[u8]) {
-        let mut state = self.state();
-        if state
-            .saved
-            .as_ref()
-            .is_some_and(|modes| typed.contains(&modes.special_codes[SpecialCodeIndex::VSUSP]))
-        {
-            state.suspend_typed = Some(Instant::now());
         }
     }
 

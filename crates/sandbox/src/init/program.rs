@@ -1,9 +1,10 @@
 //! The program: finding it, starting it on the supervisor's order, and reaping until it ends.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use proxenos_proto::reason::Because;
@@ -16,6 +17,7 @@ use rustix::pty::OpenptFlags;
 
 use super::{Step, network};
 use crate::channel::{Channel, Order, Report, SocketRequest};
+use crate::terminal::Background;
 use crate::{Spec, sys};
 
 pub(super) struct Program {
@@ -52,53 +54,85 @@ impl Program {
 
     /// Waits for the order to start, then serves the supervisor until the program or the supervisor ends.
     pub fn run(self, channel: &Channel, socket_requests: &Channel) -> Result<()> {
-        let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
+        let Ok((Order::Start { in_background }, _)) = channel.receive() else { return Ok(()) };
         let Program { mut command, stdio: [input, output, error], terminal } = self;
+        let mut background = None;
         if let Some(terminal) = &terminal {
-            sys::start_in_foreground(&mut command, terminal.try_clone().step("share the terminal")?);
+            let terminal = terminal.try_clone().step("share the terminal")?;
+            if in_background {
+                sys::allow_terminal_stops();
+                background = Some(Background(terminal));
+            } else {
+                sys::start_in_foreground(&mut command, terminal);
+            }
         }
-        let name = command.get_program().display().to_string();
-        let child = command.stdin(input).stdout(output).stderr(error).spawn().map_err(|error| {
-            let missing = error.kind() == io::ErrorKind::NotFound;
-            let cause =
-                if missing { "its interpreter is not in the sandbox".into() } else { error.to_string() };
-            Reason::ProgramNotFound.error(format!("cannot start {name}: {cause}"))
-        })?;
+        let path = PathBuf::from(command.get_program());
+        // Asked first, since on a terminal alone the C library would hand such a file to `sh`.
+        let child = if is_bare_script(&path) {
+            Err(Errno::NOEXEC.into())
+        } else {
+            command.stdin(input).stdout(output).stderr(error).spawn()
+        };
         drop(command);
+        let child = match child {
+            Ok(child) => child,
+            Err(error) => return channel.send(&explain(&path, &error), &[]).step("report the failure"),
+        };
         channel.send(&Report::Started, &[]).step("report the start")?;
-        let code = serve(Pid::from_child(&child), channel, socket_requests).step("watch the program")?;
+        let end =
+            serve(Pid::from_child(&child), background, channel, socket_requests).step("watch the program")?;
 
         let _ = broadcast(Signal::KILL);
         while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
-        channel.send(&Report::Exited(code), &[]).step("report the end")
+        channel.send(&end, &[]).step("report the end")
     }
 }
 
-/// Returns the program's exit code. A closed channel is an error, which ends the init and so everything.
-fn serve(program: Pid, channel: &Channel, socket_requests: &Channel) -> io::Result<i32> {
+/// Returns how the program ended. A closed channel is an error, which ends the init and so everything.
+fn serve(
+    program: Pid,
+    mut background: Option<Background>,
+    channel: &Channel,
+    socket_requests: &Channel,
+) -> io::Result<Report> {
     let children = sys::child_signals()?;
     let mut watched = vec![
         PollFd::new(&children, PollFlags::IN),
         PollFd::new(channel, PollFlags::IN),
         PollFd::new(socket_requests, PollFlags::IN),
     ];
+    let mut is_suspended = false;
     loop {
         while let Some((pid, status)) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
             if pid != program {
                 continue;
             }
+            let signal = |number: Option<i32>| number.and_then(Signal::from_named_raw);
+            if signal(status.terminating_signal()) == Some(Signal::INT) {
+                return Ok(Report::Interrupted);
+            }
+            let used_terminal = matches!(signal(status.stopping_signal()), Some(Signal::TTIN | Signal::TTOU));
             match status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)) {
-                Some(code) => return Ok(code),
+                Some(code) => return Ok(Report::Exited(code)),
+                None if used_terminal && background.is_some() => channel.send(&Report::NeedsKeyboard, &[])?,
                 None => channel.send(&Report::Suspended, &[])?,
             }
         }
-        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        let checked = background.as_ref().filter(|_| !is_suspended);
+        let ready = rustix::io::retry_on_intr(|| poll(&mut watched, checked.map(|_| &Background::CHECK)))?;
+        if ready == 0 && checked.is_some_and(Background::is_unwelcome) {
+            channel.send(&Report::NeedsKeyboard, &[])?;
+        }
         let is_ready = |index: usize| watched.get(index).is_some_and(|fd| !fd.revents().is_empty());
         if is_ready(0) {
             rustix::io::read(&children, &mut [0; 128])?;
         }
         if is_ready(1) {
-            obey(channel.receive()?.0, program);
+            let order = channel.receive()?.0;
+            if let Order::Broadcast(signal) = order {
+                is_suspended = signal == Signal::STOP.as_raw();
+            }
+            obey(order, program, &mut background);
         }
         if is_ready(2) && hand_out_socket(socket_requests).is_err() {
             watched.pop();
@@ -106,7 +140,7 @@ fn serve(program: Pid, channel: &Channel, socket_requests: &Channel) -> io::Resu
     }
 }
 
-fn obey(order: Order, program: Pid) {
+fn obey(order: Order, program: Pid, background: &mut Option<Background>) {
     // A signal fails only when nobody is left to take it.
     let _ = match order {
         Order::Signal(signal) => Signal::from_named_raw(signal).map(|signal| {
@@ -114,7 +148,10 @@ fn obey(order: Order, program: Pid) {
             kill_process_group(rustix::process::getpgid(Some(program))?, signal)
         }),
         Order::Broadcast(signal) => Signal::from_named_raw(signal).map(broadcast),
-        Order::Start => None,
+        Order::Foreground => {
+            return background.take().into_iter().for_each(|background| background.leave(program));
+        }
+        Order::Start { .. } => None,
     };
 }
 
@@ -130,23 +167,56 @@ fn hand_out_socket(requests: &Channel) -> io::Result<()> {
 }
 
 fn locate(name: &str, spec: &Spec) -> Result<PathBuf> {
-    let is_program = |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
     let not_found = |why: &str| Reason::ProgramNotFound.error(format!("cannot start `{name}`: {why}"));
     if name.contains('/') {
         let path = PathBuf::from(name);
-        let why = if path.exists() {
+        let why = if path.is_file() {
+            "it is not an executable file; `chmod +x` makes it one"
+        } else if path.exists() {
             "it is not an executable file"
         } else {
             "there is no such file in the sandbox"
         };
-        return Some(path).filter(is_program).ok_or_else(|| not_found(why));
+        return Some(path).filter(|path| is_program(path)).ok_or_else(|| not_found(why));
     }
     let search = spec.environment.iter().rfind(|(variable, _)| variable == "PATH").map(|(_, value)| value);
     let directories = search.into_iter().flat_map(std::env::split_paths);
     directories
         .map(|directory| directory.join(name))
-        .find(is_program)
+        .find(|path| is_program(path))
         .ok_or_else(|| not_found("it is not in the sandbox's PATH"))
+}
+
+/// Whether `path` is an executable text that does not name its interpreter.
+fn is_bare_script(path: &Path) -> bool {
+    let mut start = [0; 128];
+    is_program(path)
+        && File::open(path)
+            .and_then(|mut file| file.read(&mut start))
+            .is_ok_and(|length| !start.starts_with(b"#!") && !start[..length].contains(&0))
+}
+
+fn is_program(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
+}
+
+fn explain(path: &Path, error: &io::Error) -> Report {
+    let other = error.to_string();
+    let (cause, hint) = match Errno::from_io_error(error) {
+        Some(Errno::NOEXEC) if is_bare_script(path) => (
+            "it has no `#!` line",
+            "Begin it with a line such as `#!/bin/sh`, or name its interpreter before it.",
+        ),
+        Some(Errno::NOEXEC) => {
+            ("it is not a program for this machine", "Use a build for this system and processor.")
+        }
+        Some(Errno::NOENT) => (
+            "its interpreter is not in the sandbox",
+            "Check its `#!` line. If the interpreter is outside the project and `PATH`, share it with `--read`.",
+        ),
+        _ => (other.as_str(), "Check that the same command starts outside the sandbox."),
+    };
+    Report::NotStarted { message: format!("cannot start `{}`: {cause}", path.display()), hint: hint.into() }
 }
 
 /// Opens a terminal that controls the init's session, so that the program's group can be suspended.

@@ -3,6 +3,7 @@
 //! All of it happens on the relay's thread, so a terminal that stalls never holds up the supervisor.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -48,6 +49,7 @@ pub enum Input {
 pub(super) struct Loan {
     pages: Receiver<Option<Vec<String>>>,
     inputs: events::Sender<Input>,
+    _counted: Arc<()>,
 }
 
 /// Edits one line. Escape sequences are left out, since a terminal may still be answering the program.
@@ -61,7 +63,8 @@ struct Editor {
 impl<'a> Prompt<'a> {
     pub(super) fn open(ends: &'a Ends) -> Prompt<'a> {
         let ((pages, their_pages), (their_inputs, inputs)) = (mpsc::channel(), events::channel(BACKLOG));
-        ends.state().loan = Some(Loan { pages: their_pages, inputs: their_inputs });
+        ends.state().loan =
+            Some(Loan { pages: their_pages, inputs: their_inputs, _counted: ends.loans.clone() });
         ends.ring();
         Prompt { ends, pages, inputs }
     }
