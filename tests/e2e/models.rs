@@ -226,10 +226,11 @@ fn an_upstream_error_passes_as_it_is_and_is_free_unless_the_model_may_have_run()
     scenario(PROGRAMS, |world| {
         let provider = Provider::start(world, "max_per_run_usd: 1");
         let shown = "-o /dev/null -w '%{http_code} %header{retry-after}'";
-        let script = ["#429", "#500", "#504"].map(|fault| format!("chat {} {shown}", prompt(fault, true)));
-        assert_eq!(provider.run("", &script.join("\n")).ok(), "429 7\n500 7\n504 7");
-        let hold = &world.recorded("model_call_start", &["hold_usd"])[2];
-        assert_eq!(world.recorded("model_call_end", &["cost_usd"]), ["0.00", "0.00", hold]);
+        let script =
+            ["#429", "#500", "#503", "#504"].map(|fault| format!("chat {} {shown}", prompt(fault, true)));
+        assert_eq!(provider.run("", &script.join("\n")).ok(), "429 7\n500 7\n503 7\n504 7");
+        let hold = &world.recorded("model_call_start", &["hold_usd"])[3];
+        assert_eq!(world.recorded("model_call_end", &["cost_usd"]), ["0.00", "0.00", "0.00", hold]);
     });
 }
 
@@ -263,6 +264,40 @@ fn a_stream_that_dies_is_an_error_and_costs_its_hold() {
         assert_has(&provider.run("", &format!("chat {}", prompt("#die", true))).exits(18).stdout, "hello");
         assert_eq!(provider.ledger(), units(&world.recorded("model_call_start", &["hold_usd"])[0]));
         assert!(provider.ledger() > provider.bill());
+    });
+}
+
+#[test]
+fn a_stream_with_no_framing_is_whole_only_with_its_last_event() {
+    scenario(PROGRAMS, |world| {
+        let provider = Provider::start(world, "max_per_run_usd: 1");
+        assert_has(&provider.run("", &format!("chat {}", prompt("#unframed", true))).ok(), "[DONE]");
+        provider.assert_ledger_equals_bill();
+        provider.run("", &format!("chat {}", prompt("#vanish", true))).exits(18);
+    });
+}
+
+#[test]
+fn a_server_over_tls_must_have_a_trusted_certificate_for_its_name() {
+    scenario(&[PROGRAMS, &["openssl"]].concat(), |world| {
+        let certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
+            -subj /CN=llm.test -addext subjectAltName=DNS:llm.test -addext basicConstraints=CA:FALSE";
+        world.host(certify).ok();
+        let provider = Provider::start(world, "");
+        let call = |name: &str| {
+            let prices = "{ small: { input: 1.00000001, output: 2.00000003, cache_read: 0.10 } }";
+            world.policy(&format!(
+                "models: [{{ provider: openai, url: 'https://{name}/v1', prices: {prices} }}]"
+            ));
+            // Python's server closes without a TLS goodbye.
+            let flags = format!("--budget 1 --connect-to {name}:443:127.0.0.1:{}", provider.port);
+            provider.run(&flags, &format!("chat {}", prompt("#unframed", true)))
+        };
+        assert_has(&call("llm.test").ok(), "upstream_unreachable");
+        assert_has(&call("other.test").env("SSL_CERT_FILE", "cert.pem").ok(), "upstream_unreachable");
+        assert!(provider.requests().is_empty());
+        assert_has(&call("llm.test").env("SSL_CERT_FILE", "cert.pem").ok(), "[DONE]");
+        provider.assert_ledger_equals_bill();
     });
 }
 

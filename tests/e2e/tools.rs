@@ -163,7 +163,10 @@ fn a_stdio_server_that_floods_or_dies_fails_its_calls_and_is_replaced() {
     scenario(&["python3"], |world| {
         world.policy(STDIO);
         agent(world, "outlive_a_server").ok();
-        assert_eq!(events(world, "mcp_", "reason"), ["mcp_request_blocked response_invalid"]);
+        assert_eq!(
+            events(world, "mcp_", "reason"),
+            ["mcp_request_blocked response_invalid", "mcp_request_blocked session_ended"]
+        );
     });
 }
 

@@ -74,6 +74,39 @@ fn a_cancelled_call_stops_and_costs_its_hold() {
 }
 
 #[test]
+fn an_error_in_answer_to_an_interruption_is_not_free() {
+    scenario(&["python3"], |world| {
+        let _server = priced(world, "5");
+        agent(world, "cut_paid_calls_short").ok();
+        assert_spent(world, "0.20");
+    });
+}
+
+#[test]
+fn a_tool_that_fails_without_usage_costs_its_hold_and_the_run_goes_on() {
+    scenario(&["python3"], |world| {
+        let _server = priced(world, "5");
+        assert_has(&agent(world, "fail_without_usage").exits(0).stderr, "costs its worst case, $0.10");
+        assert_spent(world, "0.11");
+    });
+}
+
+#[test]
+fn a_stdio_server_is_no_way_around_the_cap() {
+    let world = World::new();
+    for grant in [
+        "credentials: [{ name: KEY, secret_ref: OPENAI_API_KEY }]",
+        "sandbox: { network: { allowed_hosts: ['localhost:9'] } }",
+    ] {
+        let model = "models: [{ provider: openai, url: 'http://127.0.0.1:9/v1' }]";
+        world.policy(&format!("{model}\nmcp: {{ servers: [{{ id: s, command: [cat], {grant} }}] }}"));
+        let run = |flags: &str| world.inside(flags, "true").env("OPENAI_API_KEY", "sk-real-key");
+        run("policy.yaml --budget 1").fails(125, "gate_bypass");
+        run("policy.yaml").ok();
+    }
+}
+
+#[test]
 fn usage_that_cannot_be_trusted_ends_the_run() {
     if !have(&["python3"]) {
         return;

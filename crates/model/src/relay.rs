@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE, TRANSFER_ENCODING};
 use hyper::{Response, StatusCode};
 use proxenos_action::{Action, Actions, ModelCall, Permit, Settlement};
 use proxenos_net::body::{self, Sender};
@@ -58,6 +58,8 @@ impl Call {
             let error = Reason::ResponseInvalid.error("the server compressed its answer, unasked");
             return self.fail(error, true, reply).await;
         }
+        let is_framed =
+            [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
         strip_hop_by_hop(&mut head.headers);
         head.headers.remove(CONTENT_LENGTH);
         head.headers.remove(SET_COOKIE);
@@ -77,7 +79,7 @@ impl Call {
         if is_event_stream || !is_small {
             let (sender, body) = body::channel();
             drop(reply.send(respond(body)));
-            return self.stream(status, incoming, meter, sender).await;
+            return self.stream(status, incoming, meter, sender, is_event_stream && !is_framed).await;
         }
         match outlasting(reply.closed(), body::read_bounded(incoming, MAX_WHOLE_BYTES)).await {
             Some(Ok(whole)) => {
@@ -92,7 +94,15 @@ impl Call {
         }
     }
 
-    async fn stream(mut self, status: StatusCode, mut incoming: Incoming, mut meter: Meter, sender: Sender) {
+    /// With `needs_last_event`, only the events themselves can tell an end from a server's death.
+    async fn stream(
+        mut self,
+        status: StatusCode,
+        mut incoming: Incoming,
+        mut meter: Meter,
+        sender: Sender,
+        needs_last_event: bool,
+    ) {
         let ended = loop {
             let next = tokio::select! {
                 biased;
@@ -122,8 +132,10 @@ impl Call {
         };
         let rest = [self.redactor.push(meter.rest()), self.redactor.finish()].concat();
         // Settled first, so that the agent's next call finds the money free.
-        self.settle(status, meter.reading(end == End::Proper));
-        if end == End::Proper && deliver(&sender, rest.into()).await {
+        let (has_said_done, reading) = (meter.has_said_done(), meter.reading(end == End::Proper));
+        let has_died = needs_last_event && !has_said_done && reading == Reading::Unknown;
+        self.settle(status, reading);
+        if end == End::Proper && !has_died && deliver(&sender, rest.into()).await {
             let _ = timeout(STALL, sender.finish()).await;
         }
     }
@@ -183,7 +195,7 @@ async fn outlasting<T>(hang_up: impl Future<Output = ()>, work: impl Future<Outp
 fn is_unbilled(status: StatusCode, is_api_error: bool) -> bool {
     match status.as_u16() {
         408 | 499 | 502 | 504 => false,
-        300..=499 | 529 => true,
+        300..=499 | 503 | 529 => true,
         _ => is_api_error,
     }
 }

@@ -1,13 +1,13 @@
 //! HTTP bodies: whole ones with a bound, and streams that cannot end cleanly by accident.
 
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Because, Reason, Result};
 use tokio::sync::mpsc;
 
 /// How far a stream's writer may be ahead of its reader.
@@ -39,15 +39,21 @@ pub fn channel() -> (Sender, Body) {
 /// Reads all of `body`. It fails with `RequestTooLarge` past `limit`, and `RequestMalformed` if it breaks off.
 pub async fn read_bounded<B>(body: B, limit: usize) -> Result<Bytes>
 where
-    B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
+    B: hyper::body::Body<Data = Bytes, Error: std::fmt::Display>,
 {
-    match Limited::new(body, limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => {
-            Err(Reason::RequestTooLarge.error(format!("the body is over {limit} bytes")))
+    // Copied as it comes: a frame of one byte can keep a whole read buffer alive.
+    let (mut body, mut whole) = (pin!(body), Vec::new());
+    while let Some(frame) = body.frame().await {
+        let chunk = frame
+            .because(Reason::RequestMalformed, "the body could not be read")?
+            .into_data()
+            .unwrap_or_default();
+        if whole.len() + chunk.len() > limit {
+            return Err(Reason::RequestTooLarge.error(format!("the body is over {limit} bytes")));
         }
-        Err(error) => Err(Reason::RequestMalformed.error(format!("the body could not be read: {error}"))),
+        whole.extend_from_slice(&chunk);
     }
+    Ok(whole.into())
 }
 
 impl Sender {
@@ -124,6 +130,19 @@ mod tests {
         assert!(sender.send("a".into()).await);
         drop(sender);
         assert_eq!(read_bounded(body, 2).await.unwrap_err().reason, Reason::RequestMalformed);
+    }
+
+    #[tokio::test]
+    async fn a_frame_is_let_go_before_the_body_ends() {
+        let (buffer, (sender, body)) = (Bytes::from(vec![0; 4096]), channel());
+        let reader = tokio::spawn(read_bounded(body, 100));
+        assert!(sender.send(buffer.slice(..1)).await);
+        for _ in 0..=CHUNKS_IN_FLIGHT {
+            assert!(sender.send("x".into()).await);
+        }
+        assert!(buffer.is_unique());
+        sender.finish().await;
+        assert_eq!(reader.await.unwrap().unwrap().len(), CHUNKS_IN_FLIGHT + 2);
     }
 
     #[tokio::test]

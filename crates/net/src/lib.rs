@@ -7,6 +7,7 @@ mod drain;
 mod proxy;
 mod redact;
 pub mod sse;
+mod tls;
 mod upstream;
 
 pub use address::is_internal;

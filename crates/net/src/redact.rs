@@ -1,5 +1,6 @@
 //! Takes a secret out of a response that echoes it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,11 +11,20 @@ use memchr::memmem::Finder;
 /// Anything shorter is a placeholder such as `EMPTY`, and turns up in honest text.
 const MIN_SECRET_BYTES: usize = 8;
 const MASK: u8 = b'*';
+/// How common JSON encoders, and URLs, write the signs of a base64 key.
+const ENCODINGS: [&[(&str, &str)]; 5] = [
+    &[],
+    &[("/", r"\/")],
+    &[("=", r"\u003d")],
+    &[("+", r"\u002B")],
+    &[("/", "%2F"), ("+", "%2B"), ("=", "%3D")],
+];
 
 /// Overwrites a secret with as many asterisks, so that lengths stay true. Clone one for each response.
 #[derive(Clone, Default)]
 pub struct Redactor {
-    secret: Option<Arc<Finder<'static>>>,
+    /// The secret, as it is and as each encoder writes it.
+    spellings: Arc<[Finder<'static>]>,
     /// The end of the stream so far, if it could be the start of the secret.
     held: Vec<u8>,
 }
@@ -23,7 +33,15 @@ impl Redactor {
     /// With no secret, it changes nothing.
     pub fn new(secret: Option<&str>) -> Redactor {
         let secret = secret.filter(|secret| secret.len() >= MIN_SECRET_BYTES);
-        Redactor { secret: secret.map(|secret| Finder::new(secret).into_owned().into()), held: Vec::new() }
+        let encoded = |secret: &str| {
+            ENCODINGS
+                .map(|signs| signs.iter().fold(secret.to_owned(), |text, (from, to)| text.replace(from, to)))
+        };
+        let spellings: BTreeSet<_> = secret.into_iter().flat_map(encoded).collect();
+        Redactor {
+            spellings: spellings.iter().map(|text| Finder::new(text).into_owned()).collect(),
+            held: Vec::new(),
+        }
     }
 
     /// Redacts each header's value.
@@ -42,13 +60,17 @@ impl Redactor {
 
     /// Redacts the next chunk of a stream. Only a word that the chunk ends in is held back.
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
-        let Some(secret) = self.secret.as_ref().map(|finder| finder.needle()) else { return chunk };
+        let spellings = || self.spellings.iter().map(Finder::needle);
+        let Some(longest) = spellings().map(<[u8]>::len).max() else { return chunk };
         let mut chunk =
             self.whole(if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() });
         // By the kind of byte, not by a match: a delay would tell a guesser that it has the first bytes right.
-        let could_be_part =
-            |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte) || secret.contains(byte);
-        let safe = chunk.len() - chunk.iter().rev().take(secret.len() - 1).take_while(could_be_part).count();
+        let could_be_part = |byte: &&u8| {
+            byte.is_ascii_alphanumeric()
+                || b"-_".contains(byte)
+                || spellings().any(|text| text.contains(byte))
+        };
+        let safe = chunk.len() - chunk.iter().rev().take(longest - 1).take_while(could_be_part).count();
         self.held = chunk.split_off(safe).into();
         chunk
     }
@@ -59,9 +81,11 @@ impl Redactor {
     }
 
     fn masked(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let (finder, mut masked) = (self.secret.as_ref()?, None::<Vec<u8>>);
-        for start in finder.find_iter(bytes) {
-            masked.get_or_insert_with(|| bytes.to_vec())[start..][..finder.needle().len()].fill(MASK);
+        let mut masked = None::<Vec<u8>>;
+        for finder in self.spellings.iter() {
+            for start in finder.find_iter(bytes) {
+                masked.get_or_insert_with(|| bytes.to_vec())[start..][..finder.needle().len()].fill(MASK);
+            }
         }
         masked
     }
@@ -87,6 +111,14 @@ mod tests {
     fn a_right_guess_is_delayed_no_more_than_a_wrong_one() {
         let passed = |guess: &'static str| Redactor::new(Some("sk-secret")).push(guess.into());
         assert_eq!((passed("is sk-s"), passed("is sk-x")), ("is ".into(), "is ".into()));
+    }
+
+    #[test]
+    fn an_encoded_secret_is_found_too() {
+        let redactor = Redactor::new(Some("ab/cd+ef="));
+        for text in [r"ab\/cd+ef=", r"ab/cd\u002Bef=", r"ab/cd+ef\u003d", "ab%2Fcd%2Bef%3D"] {
+            assert_eq!(redactor.whole(text.into()), "*".repeat(text.len()));
+        }
     }
 
     #[test]

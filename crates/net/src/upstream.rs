@@ -10,21 +10,16 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Request, Response, Uri, Version};
 use hyper_util::rt::TokioIo;
-use proxenos_proto::host::{Host, Target};
+use proxenos_proto::host::Target;
 use proxenos_proto::{Because, Error, Reason, Result};
-use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::OnceCell;
-use tokio_rustls::TlsConnector;
 
-use crate::Dialer;
+use crate::{Dialer, tls};
 
 /// A request that meets a connection just as the server closes it has an unknown outcome, and costs
 /// its hold. So idle connections are given up well before servers do: local ones after 5 seconds.
 const PLAIN_IDLE: Duration = Duration::from_secs(1);
 const TLS_IDLE: Duration = Duration::from_secs(20);
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_IDLE: usize = 64;
 
 /// One server. Nothing is loaded or dialled until the first request.
@@ -108,15 +103,11 @@ impl Server {
     async fn connect(&self) -> Result<Connection> {
         let stream = self.dialer.locate(&self.dialled).await?.connect().await?;
         let opened = async {
-            if !self.is_tls {
-                return speak_http(stream).await;
+            if self.is_tls {
+                speak_http(tls::connect(stream, &self.named.host).await?).await
+            } else {
+                speak_http(stream).await
             }
-            let name = match &self.named.host {
-                Host::Name(name) => ServerName::try_from(name.to_string())?,
-                Host::Ip(address) => (*address).into(),
-            };
-            let connector = tls().await?;
-            speak_http(tokio::time::timeout(HANDSHAKE_TIMEOUT, connector.connect(name, stream)).await??).await
         };
         opened.await.because(Reason::UpstreamUnreachable, format_args!("cannot talk to {}", self.named))
     }
@@ -147,28 +138,6 @@ async fn speak_http(
     let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(driver);
     Ok(connection)
-}
-
-/// Trusts the host's certificate authorities, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
-async fn tls() -> Result<&'static TlsConnector, Cause> {
-    static CONNECTOR: OnceCell<TlsConnector> = OnceCell::const_new();
-    let load = async || {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?.certs,
-        );
-        if roots.is_empty() {
-            return Err(
-                "no certificate authority was found; install ca-certificates, or set SSL_CERT_FILE".into()
-            );
-        }
-        #[expect(deprecated, reason = "the other provider adds tens of milliseconds to a start")]
-        let provider = rustls::crypto::ring::default_provider();
-        let config =
-            ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-        Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
-    };
-    CONNECTOR.get_or_try_init(load).await
 }
 
 /// Removes the headers that are about one connection, and not about the message (RFC 9110, section 7.6.1).

@@ -31,7 +31,11 @@ impl Policy {
                     _ => None,
                 },
             );
-        providers.chain(models.map(|model| model.url.target.clone())).chain(servers).collect()
+        providers
+            .chain(models.map(|model| model.url.target.clone()))
+            .chain(servers)
+            .chain(self.gated_for_parent.clone())
+            .collect()
     }
 
     /// Whether a connection that dials `dialled` arrives at one of the gated targets.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use proxenos_proto::host::Target;
 use proxenos_proto::name::Name;
 
 use crate::address::Redirect;
@@ -39,6 +40,8 @@ pub struct Policy {
     pub warnings: Vec<String>,
     /// Declared fields that have no checked form here.
     pub(crate) shape_only: Vec<&'static str>,
+    /// For a stdio server, the targets that its agent may reach only through a gate.
+    pub(crate) gated_for_parent: Vec<Target>,
 }
 
 keywords! {
@@ -64,18 +67,6 @@ pub struct Identity {
     pub owner: Option<String>,
 }
 
-impl McpServer {
-    /// The whole policy of a stdio server's own run.
-    pub fn own_policy(&self) -> Option<Policy> {
-        let Transport::Stdio { sandbox, credentials } = &self.transport else { return None };
-        Some(Policy {
-            sandbox: Sandbox::clone(sandbox),
-            credentials: credentials.clone(),
-            ..Policy::default()
-        })
-    }
-}
-
 impl Policy {
     /// The dotted names of declared fields that nothing enforces yet. A run must refuse to start on any.
     pub fn unenforced(&self) -> Vec<&'static str> {
@@ -87,12 +78,20 @@ impl Policy {
         declared.chain(self.shape_only.iter().copied()).collect()
     }
 
+    /// The whole policy of a stdio server's own run. It gets none of the agent's access, and no way
+    /// around the agent's gates.
+    pub fn of_server(&self, server: &McpServer) -> Option<Policy> {
+        let Transport::Stdio { sandbox, credentials } = &server.transport else { return None };
+        let (sandbox, credentials) = (Sandbox::clone(sandbox), credentials.clone());
+        Some(Policy { sandbox, credentials, gated_for_parent: self.gated_targets(), ..Policy::default() })
+    }
+
     /// All that the agent, in `directory`, or one of its servers can write.
     pub fn writable_paths(&self, directory: &Path) -> impl Iterator<Item = PathBuf> {
         let servers = self
             .mcp_servers
             .iter()
-            .filter_map(McpServer::own_policy)
+            .filter_map(|server| self.of_server(server))
             .flat_map(|policy| policy.sandbox.filesystem.write);
         let Filesystem { workdir, write, .. } = &self.sandbox.filesystem;
         workdir.then(|| directory.into()).into_iter().chain(write.clone()).chain(servers)

@@ -73,6 +73,13 @@ pub(crate) fn obstacles(policy: &Policy, caller: &Caller) -> Vec<Error> {
             obstacles.push(error.hint("Remove it from `credentials` or `--env`: the gate adds it."));
         }
     }
+    if policy.spending.is_capped() {
+        obstacles.extend(secrets_given_to_servers(policy).map(|text| {
+            Reason::GateBypass
+                .error(format!("{text}, which could spend with it beyond the cap"))
+                .hint("Give the server a key of its own.")
+        }));
+    }
     for target in policy.gated_targets() {
         if let Some(rule) = policy.sandbox.network.rules().find(|rule| rule.allows(&target)) {
             obstacles.push(
@@ -170,6 +177,7 @@ pub(crate) fn warnings(policy: &Policy, caller: &Caller) -> Vec<String> {
     let unset = webhooks.filter(|name| caller.variable(name).is_none());
     let mut warnings: Vec<_> =
         unset.map(|name| format!("{name} is unset, so that webhook hears of no approval")).collect();
+    warnings.extend(secrets_given_to_servers(policy).filter(|_| !policy.spending.is_capped()));
     if policy.human_gates.is_some() && policy.mcp_servers.is_empty() {
         warnings.push("`human_gates` covers MCP tool calls, and no server is declared".into());
     }
@@ -180,6 +188,21 @@ pub(crate) fn warnings(policy: &Policy, caller: &Caller) -> Vec<String> {
         }));
     }
     warnings
+}
+
+/// A sentence for each secret of a gate that a stdio server gets too.
+fn secrets_given_to_servers(policy: &Policy) -> impl Iterator<Item = String> {
+    policy.mcp_servers.iter().flat_map(|server| {
+        let credentials = policy.of_server(server).map(|own| own.credentials).unwrap_or_default().into_iter();
+        let shared =
+            credentials.filter(|credential| policy.gate_secrets().any(|name| *name == credential.secret_ref));
+        shared.map(|credential| {
+            format!(
+                "{} is a gate's secret, and is also given to the server `{}`",
+                credential.secret_ref, server.id
+            )
+        })
+    })
 }
 
 /// The servers that have a price, but no worst case.

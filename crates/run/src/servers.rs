@@ -44,7 +44,7 @@ struct Shared {
 
 /// The policy and circumstances of a stdio server, or `None` for any other.
 pub(crate) fn child_of(agent: &Policy, caller: &Caller, server: &McpServer) -> Option<(Policy, Caller)> {
-    let mut policy = server.own_policy()?;
+    let mut policy = agent.of_server(server)?;
     let directory = caller.agentfile.as_ref().and_then(|file| file.parent()).unwrap_or(&caller.directory);
     // A script that the command names is needed, whatever else is shared.
     let named = policy.sandbox.command.iter().map(|word| directory.join(word)).filter(|path| path.is_file());

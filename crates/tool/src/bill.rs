@@ -23,6 +23,12 @@ pub fn cost(pricing: Option<&Pricing>, response: Json, result: Option<Json>) -> 
         None if found(&["task", "taskId"]).is_some() => Ok(None),
         // The usage comes with the last round.
         Some("input_required") if meter::is_silent(meters, response) => Ok(Some(Usd::ZERO)),
+        // A tool that failed has often not got as far as counting.
+        _ if found(&["isError"]).is_some_and(|flag| flag.text() == "true")
+            && meter::is_silent(meters, response) =>
+        {
+            Ok(None)
+        }
         _ => meter::cost(meters, response).map(Some),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -36,6 +37,8 @@ pub struct Exchange {
     status: Option<StatusCode>,
     /// Whether the server has given an event id, so that the answer may come on another stream.
     is_resumable: bool,
+    /// The gate's count of interruptions when this began.
+    interruptions: u64,
 }
 
 impl Exchange {
@@ -46,7 +49,16 @@ impl Exchange {
         permit: Option<Permit<ToolCall>>,
     ) -> Exchange {
         ticket.is_outstanding = true;
-        Exchange { gate, request, ticket: Some(ticket), permit, status: None, is_resumable: false }
+        let interruptions = gate.interruptions.load(Ordering::Relaxed);
+        Exchange {
+            gate,
+            request,
+            ticket: Some(ticket),
+            permit,
+            status: None,
+            is_resumable: false,
+            interruptions,
+        }
     }
 
     pub async fn run(mut self, mut agent: oneshot::Sender<Response<Body>>) {
@@ -221,7 +233,12 @@ impl Exchange {
     async fn book(&mut self, cost: Result<Option<Usd>>) -> Result<()> {
         self.ticket = None;
         let Some(permit) = self.permit.take() else { return Ok(()) };
-        self.gate.settle(permit, self.status, cost).await
+        // Servers answer a call that was cut short with an error, however much of it has run. Which call
+        // a server takes to be meant is not ours to know, so any interruption counts.
+        let was_interrupted =
+            self.status.is_some() && self.gate.interruptions.load(Ordering::Relaxed) != self.interruptions;
+        let is_in_doubt = |cost: &Usd| *cost == Usd::ZERO && was_interrupted && self.gate.pricing.is_some();
+        self.gate.settle(permit, self.status, cost.map(|cost| cost.filter(|cost| !is_in_doubt(cost)))).await
     }
 
     fn mark_answered(&mut self) {

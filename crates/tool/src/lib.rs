@@ -20,6 +20,7 @@ mod reply;
 mod request;
 mod stdio;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ use catalog::Catalog;
 use exchange::Exchange;
 use http::HttpServer;
 use hyper::body::Incoming;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use memory::Memory;
 use message::{CANCELLED, Message};
 use open::{OpenRequests, Ticket};
@@ -61,6 +62,8 @@ pub struct ToolGate {
     priced_calls: Drain,
     other_requests: Drain,
     is_finishing: watch::Sender<bool>,
+    /// How often the agent has asked the server to drop a call or a session.
+    interruptions: AtomicU64,
 }
 
 /// How the gate reaches its server.
@@ -106,6 +109,7 @@ impl ToolGate {
             priced_calls: Drain::default(),
             other_requests: Drain::default(),
             is_finishing: watch::Sender::new(false),
+            interruptions: AtomicU64::default(),
             actions,
         })
     }
@@ -130,6 +134,11 @@ impl ToolGate {
             Ok(admitted) => admitted,
             Err(refusal) => return refusal.response(request.id()),
         };
+        if request.method == Method::DELETE
+            || request.message.as_ref().is_some_and(|message| message.is(CANCELLED))
+        {
+            self.interruptions.fetch_add(1, Ordering::Relaxed);
+        }
         let (agent, response) = oneshot::channel();
         let id = request.id().cloned();
         let is_priced = permit.is_some() && self.pricing.is_some();

@@ -226,6 +226,26 @@ def cancel_paid_calls():
     refused(send(call(rpc_id=77), SESSION), 400, "request_malformed")
 
 
+def cut_paid_calls_short():
+    """The server has done the work, and answers each interruption with an error."""
+    error = '{"jsonrpc":"2.0","id":$ID,"error":{"code":-32800,"message":"cancelled"}}'
+    connection = begin(call(rpc_id=78, body=error, after="cancelled"), SESSION)
+    server_logs("78, ")
+    cancel("78")
+    Path("cancelled").touch()
+    assert "error" in json.load(connection.getresponse())
+    connection = begin(call(rpc_id=79, status=500, body="", after="deleted"), SESSION)
+    server_logs("79, ")
+    send("", SESSION, "DELETE")
+    Path("deleted").touch()
+    assert connection.getresponse().status == 500
+
+
+def fail_without_usage():
+    assert result(send(call(result={"isError": True})))["isError"]
+    assert result(send(call(result={"units": 1})))["units"] == 1
+
+
 def rush():
     with ThreadPoolExecutor(20) as pool:
         replies = list(pool.map(send, [call(result={"units": 10}) for _ in range(20)]))

@@ -4,15 +4,17 @@
 It prints its port, and then `call` for each call that it takes. Like a real one, it bills a call
 whether or not anybody reads the answer, and it always writes as much as it is allowed to. Each
 request is a line of ../provider.log. A word in the prompt, such as `#die`, chooses a fault.
-`#wait` holds the answer until a line arrives on the standard input.
+`#wait` holds the answer until a line arrives on the standard input. With a ./cert.pem it speaks TLS.
 """
 
 import json
 import re
+import ssl
 import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 KEY = sys.argv[1]
 # Units of 1e-8 USD per million tokens: input, output, cache read, cache write.
@@ -180,10 +182,12 @@ class Handler(BaseHTTPRequestHandler):
     def stream(self, events, fault):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream; charset=utf-8")
-        self.send_header("Transfer-Encoding", "chunked")
+        self.close_connection = fault in ("unframed", "vanish")
+        if not self.close_connection:
+            self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         self.event(events[0])
-        if fault == "die":
+        if fault in ("die", "vanish"):
             self.close_connection = True
             return
         if fault == "wait":
@@ -206,7 +210,8 @@ class Handler(BaseHTTPRequestHandler):
         self.chunk(f"{name}data: {data}\n\n")
 
     def chunk(self, text):
-        self.wfile.write(f"{len(text):x}\r\n{text}\r\n".encode())
+        framed = f"{len(text):x}\r\n{text}\r\n"
+        self.wfile.write((text if self.close_connection else framed).encode())
 
     def log_message(self, *_):
         pass
@@ -217,6 +222,10 @@ class Server(ThreadingHTTPServer):
 
 
 server = Server(("127.0.0.1", 0), Handler)
+if Path("cert.pem").exists():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("cert.pem", "key.pem")
+    server.socket = context.wrap_socket(server.socket, server_side=True)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 print(server.server_port, "ready", flush=True)
 for _ in sys.stdin:

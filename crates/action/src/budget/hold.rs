@@ -100,6 +100,14 @@ impl Drop for Hold {
         let (call, attempt, settlement) =
             (self.call, self.attempt.clone(), std::mem::take(&mut self.settlement));
         let duration_ms = self.began.elapsed().as_millis().try_into().ok();
+        let is_lost = settlement.cost.is_none() && self.amount > Usd::ZERO;
+        if is_lost && !self.session.budget.has_lost_a_hold.swap(true, Ordering::Relaxed) {
+            let text = format!(
+                "a call to {attempt} did not report its usage, so it costs its worst case, ${}",
+                self.amount
+            );
+            self.session.notify(Notice::Warning(text));
+        }
         // Not waited for: a settlement that is lost costs the hold, which is the safe side.
         drop(self.session.write(Durability::Committed, move |tx, session| {
             let Some((kind, cost_usd)) = ledger::settle(tx, session.run, call, settlement.cost)? else {

@@ -55,6 +55,7 @@ pub(crate) struct Budget {
     turn: Mutex<()>,
     settled: Notify,
     has_alerted: AtomicBool,
+    has_lost_a_hold: AtomicBool,
 }
 
 #[derive(Serialize)]
@@ -62,6 +63,9 @@ struct Held<'a, A> {
     #[serde(flatten)]
     action: &'a A,
     hold_usd: Usd,
+    /// The limit that the hold is for. Under a cap, a gate sets it on a request that has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_limit: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     output_limit_lowered_to: Option<u64>,
 }
@@ -106,8 +110,18 @@ pub(crate) async fn hold<A: Action>(session: &Arc<Session>, action: Arc<A>, pric
 fn try_hold(tx: &mut Tx, session: &Arc<Session>, action: &impl Action, price: &Price) -> Result<Hold> {
     session.check_running()?;
     let (amount, output_limit) = fit(&price.worst, ledger::room(tx, session)?)?;
-    let call =
-        session.append(tx, &Held { action, hold_usd: amount, output_limit_lowered_to: output_limit })?;
+    let asked = if let Worst::Bounded(estimate) = price.worst {
+        Some(estimate.tokens).filter(|&tokens| tokens > 0)
+    } else {
+        None
+    };
+    let held = Held {
+        action,
+        hold_usd: amount,
+        output_limit: output_limit.or(asked),
+        output_limit_lowered_to: output_limit,
+    };
+    let call = session.append(tx, &held)?;
     ledger::hold(tx, session, call, price, amount)?;
     Ok(Hold::new(session.clone(), call, action.attempt(), amount, output_limit))
 }

@@ -102,6 +102,11 @@ impl Tariff {
         Ok(Tariff { source, window: window.map(|window| window + window / 16), is_regional })
     }
 
+    /// Whether these are the provider's list prices, and not the policy's.
+    pub fn is_listed(&self) -> bool {
+        matches!(self.source, Source::Table { .. })
+    }
+
     /// The same prices, for a call that may have asked to stay in one region.
     pub fn in_region(self, is_regional: bool) -> Tariff {
         Tariff { is_regional: self.is_regional || is_regional, ..self }

@@ -36,7 +36,9 @@ pub(super) fn messages(demand: &mut Demand, headers: &HeaderMap, request: &Json)
         budget.map(|tokens| Thinking { path: &["thinking", "budget_tokens"], tokens, is_extra: false });
 
     demand.tier = request.text("speed")?.map(Tier::named).unwrap_or_default();
-    demand.is_regional = request.text("inference_geo")?.is_some_and(|region| region != "global");
+    let region = request.text("inference_geo")?;
+    demand.is_regional = region.is_some_and(|region| region != "global");
+    demand.may_be_regional = region.is_none();
     let mut betas = headers.get_all("anthropic-beta").iter();
     demand.has_long_window =
         betas.any(|names| names.to_str().map_or(true, |names| names.contains("context-1m")));

@@ -33,6 +33,10 @@ pub(crate) struct Demand {
     pub model: Option<String>,
     pub tier: Tier,
     pub is_regional: bool,
+    /// Whether it leaves the tier to the account's settings, which can name the priority tier.
+    may_be_priority: bool,
+    /// The same for the region.
+    may_be_regional: bool,
     pub has_long_cache: bool,
     /// Whether the gate has to ask for a usage chunk that the client does not expect.
     pub needs_usage_chunk: bool,
@@ -88,10 +92,15 @@ impl Demand {
             Reason::CostUnbounded.error(message)
         })?;
         let prompt = self.input.max(window.saturating_mul(self.windows));
-        let tariff = tariff.in_region(self.is_regional);
+        let tariff = tariff.in_region(self.is_regional || (self.may_be_regional && tariff.is_listed()));
         let (mut input, mut output) = (0, 0);
         // A busy provider may serve the call in the standard tier, and the prompt may be shorter than its bound.
-        for (tier, tokens) in [(self.tier, prompt), (self.tier, 0), (Tier::Standard, prompt)] {
+        let by_default = [(Tier::Priority, prompt), (Tier::Priority, 0)].into_iter();
+        let by_default =
+            by_default.filter(|&(tier, tokens)| self.may_be_priority && tariff.rates(tier, tokens).is_some());
+        for (tier, tokens) in
+            by_default.chain([(self.tier, prompt), (self.tier, 0), (Tier::Standard, prompt)])
+        {
             let rates = tariff.rates(tier, tokens).ok_or_else(|| {
                 Reason::PriceUnknown
                     .error("the model has no known price in the service tier or speed asked for")

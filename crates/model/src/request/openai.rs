@@ -89,7 +89,9 @@ pub(super) fn embeddings(demand: &mut Demand, request: &Json) -> Result<()> {
 
 fn common(demand: &mut Demand, model: &str, request: &Json) -> Result<()> {
     demand.output.default = default_limit(model);
-    demand.tier = request.text("service_tier")?.map(Tier::named).unwrap_or_default();
+    let tier = request.text("service_tier")?;
+    demand.tier = tier.map(Tier::named).unwrap_or_default();
+    demand.may_be_priority = demand.tier == Tier::Standard && tier != Some("default");
     tools(demand, request)
 }
 

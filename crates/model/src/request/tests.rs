@@ -158,7 +158,7 @@ fn content_of_hidden_size_is_held_as_a_full_window() {
 fn an_inline_image_counts_the_same_at_any_length() {
     let image = |data: String| user(json!({"type": "image", "source": {"type": "base64", "data": data}}));
     let [tiny, large] = [4, 4 << 20].map(|length| fixed(MESSAGES, image("A".repeat(length))));
-    assert!(tiny == large && (0.0125..0.013).contains(&tiny), "{tiny} {large}");
+    assert!(tiny == large && (0.01375..0.0143).contains(&tiny), "{tiny} {large}");
 }
 
 #[test]
@@ -169,10 +169,16 @@ fn each_dearer_rate_raises_the_hold() {
     let near = |found: f64, expected: f64| {
         assert!((found / expected - 1.0).abs() < 0.01, "{found} is not {expected}")
     };
-    near(fixed(MESSAGES, text(100_000, json!({"ttl": "5m"}))), 0.125);
-    near(fixed(MESSAGES, text(100_000, json!({"ttl": "1h"}))), 0.2);
-    near(fixed(CHAT, json!({"model": "gpt-5.5", "user": "a".repeat(300_000)})), 3.0);
-    near(fixed(CHAT, json!({"prediction": {"content": "a".repeat(100_000)}})), 1.125);
+    near(fixed(MESSAGES, text(100_000, json!({"ttl": "5m"}))), 0.1375);
+    near(fixed(MESSAGES, text(100_000, json!({"ttl": "1h"}))), 0.22);
+    near(
+        fixed(CHAT, json!({"model": "gpt-5.5", "service_tier": "default", "user": "a".repeat(300_000)})),
+        3.0,
+    );
+    near(
+        fixed(CHAT, json!({"service_tier": "default", "prediction": {"content": "a".repeat(100_000)}})),
+        1.125,
+    );
 
     let output =
         |path, fields| estimate(path, fields).map(|it| it.per_token.0 / 1_000_000).map_err(|it| it.reason);
@@ -187,6 +193,16 @@ fn each_dearer_rate_raises_the_hold() {
         output(CHAT, json!({"model": "small", "service_tier": "priority"})),
         Err(Reason::PriceUnknown)
     );
+}
+
+#[test]
+fn what_is_left_to_the_accounts_settings_is_held_at_the_dearer_one() {
+    let output = |path, fields| estimate(path, fields).unwrap().per_token.0 / 1_000_000;
+    assert_eq!(output(CHAT, json!({"model": "gpt-5.5"})), 7500);
+    assert_eq!(output(CHAT, json!({"model": "gpt-5.5", "service_tier": "auto"})), 7500);
+    assert_eq!(output(CHAT, json!({"model": "gpt-5.5", "service_tier": "default"})), 3000);
+    assert_eq!(output(MESSAGES, json!({"model": "claude-opus-5"})), 2750);
+    assert_eq!(output(MESSAGES, json!({"model": "claude-opus-5", "inference_geo": "global"})), 2500);
 }
 
 #[test]

@@ -63,6 +63,7 @@ struct Seen {
     /// Whether the report would be final if the answer ended here.
     may_be_final: bool,
     is_final: bool,
+    is_done: bool,
     has_error: bool,
     event_has_usage: bool,
     event_has_choices: bool,
@@ -114,6 +115,7 @@ impl Meter {
                 is_unreadable: false,
                 may_be_final: false,
                 is_final: false,
+                is_done: false,
                 has_error: false,
                 event_has_usage: false,
                 event_has_choices: false,
@@ -154,6 +156,11 @@ impl Meter {
         events.map(|events| Bytes::copy_from_slice(events.unfinished().0)).unwrap_or_default()
     }
 
+    /// Whether the stream has said that it is over, with or without its usage.
+    pub fn has_said_done(&self) -> bool {
+        self.seen.is_done || self.seen.is_final || self.seen.has_error
+    }
+
     /// `is_whole` says that the answer ended properly.
     pub fn reading(self, is_whole: bool) -> Reading {
         let Meter { events, mut skimmer, mut seen, .. } = self;
@@ -178,7 +185,8 @@ impl Meter {
 impl Seen {
     fn event(&mut self, skimmer: &mut Skimmer, data: &[u8]) {
         (self.event_has_usage, self.event_has_choices) = (false, false);
-        self.is_final |= data == b"[DONE]" && self.may_be_final && !self.has_error;
+        self.is_done = data == b"[DONE]" || (self.is_done && data.is_empty());
+        self.is_final |= self.is_done && self.may_be_final && !self.has_error;
         skimmer.reset();
         skimmer.feed(data, &mut |field, json| self.field(field, json));
     }

@@ -40,6 +40,7 @@ pub(crate) fn policy(dialect: Dialect, file: At<Agentfile>, origin: &Origin) -> 
         spending: check.spending(file.spending),
         warnings: check.warnings,
         shape_only,
+        gated_for_parent: Vec::new(),
     };
     policy.warnings.extend(policy.network_warnings());
     if check.problems.is_empty() { Ok(policy) } else { Err(check.problems) }
