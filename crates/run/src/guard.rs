@@ -19,6 +19,8 @@ use tokio::io::unix::AsyncFd;
 #[derive(Default)]
 pub(crate) struct Guard {
     watches: Vec<Watch>,
+    /// Closing an inotify descriptor takes some 15 ms, so only a policy that denies paths gets one.
+    pub wants_alarm: bool,
 }
 
 /// Wakes as soon as a directory above a denied path changes.
@@ -72,13 +74,13 @@ impl Guard {
         absent.filter(|watch| !watch.holds()).filter_map(|watch| move_aside(&watch.path).err()).collect()
     }
 
-    /// Closing an inotify descriptor takes milliseconds, so only denied paths get one.
-    /// Without it, a breach is found by the next regular check.
+    /// Without one, a breach is found by the next regular check.
     pub fn alarm(&self) -> Alarm {
-        let mut denied =
-            self.watches.iter().filter(|watch| watch.protection == Protection::Denied).peekable();
-        let changes =
-            denied.peek().and_then(|_| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok());
+        let denied = self.watches.iter().filter(|watch| watch.protection == Protection::Denied);
+        let changes = self
+            .wants_alarm
+            .then(|| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
+            .flatten();
         Alarm(changes.and_then(|changes| {
             let entries = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
             for directory in

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use proxenos_proto::Reason;
+use proxenos_proto::{Error, Reason};
 use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
@@ -61,11 +61,6 @@ pub(crate) enum Report {
         in_cgroup: bool,
     },
     Started,
-    /// The program could not be executed.
-    NotStarted {
-        message: String,
-        hint: String,
-    },
     /// The program, in the background of its terminal, has tried to use it.
     NeedsKeyboard,
     Suspended,
@@ -73,7 +68,17 @@ pub(crate) enum Report {
     Interrupted,
     /// The program has ended with this code, 128 + n for a signal, and so has every other process.
     Exited(i32),
-    Failed(Reason, String),
+    Failed {
+        reason: Reason,
+        message: String,
+        hint: String,
+    },
+}
+
+impl From<Error> for Report {
+    fn from(Error { reason, message, hint }: Error) -> Self {
+        Report::Failed { reason, message, hint: hint.into() }
+    }
 }
 
 /// One end of a connection that carries length-prefixed JSON.

@@ -289,9 +289,10 @@ fn lost(error: io::Error) -> Error {
 
 fn unexpected(report: Report) -> Error {
     match report {
-        Report::Failed(Reason::SandboxUnavailable, message) => support::explain_unavailable(&message),
-        Report::Failed(reason, message) => reason.error(message),
-        Report::NotStarted { message, hint } => Reason::ProgramNotFound.error(message).hint(hint),
+        Report::Failed { reason: Reason::SandboxUnavailable, message, .. } => {
+            support::explain_unavailable(&message)
+        }
+        Report::Failed { reason, message, hint } => reason.error(message).hint(hint),
         other => Reason::SandboxFailed.error(format!("the sandbox's init sent {other:?} out of turn")),
     }
 }

@@ -19,6 +19,7 @@ impl Layout {
             }
         }
         let denied = paths.iter().map(|path| resolve(path)).collect::<Result<Vec<_>>>()?;
+        self.guard.wants_alarm = !denied.is_empty();
         for path in &denied {
             let listed = self.access.write.iter().chain(&self.access.read);
             if let Some(shared) = listed.clone().find(|shared| shared.starts_with(&path.real)) {
@@ -69,14 +70,19 @@ impl Layout {
         }
     }
 
-    pub(super) fn hide(&mut self, path: &Resolved) {
+    fn hide(&mut self, path: &Resolved) {
+        self.cover(path, Source::Hidden);
+    }
+
+    /// Puts `cover` in the place of `path`, if that is shared.
+    pub(super) fn cover(&mut self, path: &Resolved, cover: Source) {
         self.hold_in_place(path);
         // What is shared from below it, such as a toolchain, goes too.
         self.mounts.retain(|mount| !(is_mirror(mount) && mount.at.starts_with(&path.real)));
         self.access.toolchains.retain(|toolchain| !toolchain.starts_with(&path.real));
         if self.is_shared(&path.real) && !self.access.deny.contains(&path.real) {
             if self.guard.watch(&path.real, Protection::Denied) {
-                self.mount(&path.real, Source::Hidden);
+                self.mount(&path.real, cover);
             }
             self.access.deny.push(path.real.clone());
         }

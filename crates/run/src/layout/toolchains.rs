@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use proxenos_proto::Result;
+use proxenos_sandbox::Source;
 
 use super::{Layout, Resolved, resolve};
 use crate::Caller;
@@ -63,8 +64,9 @@ impl Layout {
             .iter()
             .filter(|part| !BESIDE_BIN.iter().chain(&PROGRAM_DIRECTORIES).any(|name| part.ends_with(name)));
         let files = roots.flat_map(|root| CREDENTIAL_FILES.map(|name| root.join(name)));
-        for file in files.chain(SYSTEM_CREDENTIAL_FILES.map(PathBuf::from)).filter(|file| file.exists()) {
-            self.hide(&resolve(&file)?);
+        for file in files.chain(SYSTEM_CREDENTIAL_FILES.map(PathBuf::from)).filter(|file| file.is_file()) {
+            // Empty, since some tools give up on a configuration that they cannot read.
+            self.cover(&resolve(&file)?, Source::File(String::new()));
         }
         Ok(())
     }

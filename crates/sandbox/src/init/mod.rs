@@ -31,7 +31,7 @@ pub fn become_init_if_asked() {
     if let Ok(channel) = std::io::stdin().as_fd().try_clone_to_owned().map(Channel::from)
         && let Err(error) = keep(&channel)
     {
-        let _ = channel.send(&Report::Failed(error.reason, error.message), &[]);
+        let _ = channel.send(&Report::from(error), &[]);
     }
     std::process::exit(0)
 }

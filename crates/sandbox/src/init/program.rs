@@ -170,14 +170,13 @@ fn locate(name: &str, spec: &Spec) -> Result<PathBuf> {
     let not_found = |why: &str| Reason::ProgramNotFound.error(format!("cannot start `{name}`: {why}"));
     if name.contains('/') {
         let path = PathBuf::from(name);
-        let why = if path.is_file() {
-            "it is not an executable file; `chmod +x` makes it one"
+        return if is_program(&path) {
+            Ok(path)
         } else if path.exists() {
-            "it is not an executable file"
+            Err(not_found("it is not an executable file").hint("If it is a script, `chmod +x` makes it one."))
         } else {
-            "there is no such file in the sandbox"
+            Err(not_found("there is no such file in the sandbox"))
         };
-        return Some(path).filter(|path| is_program(path)).ok_or_else(|| not_found(why));
     }
     let search = spec.environment.iter().rfind(|(variable, _)| variable == "PATH").map(|(_, value)| value);
     let directories = search.into_iter().flat_map(std::env::split_paths);
@@ -216,7 +215,7 @@ fn explain(path: &Path, error: &io::Error) -> Report {
         ),
         _ => (other.as_str(), "Check that the same command starts outside the sandbox."),
     };
-    Report::NotStarted { message: format!("cannot start `{}`: {cause}", path.display()), hint: hint.into() }
+    Reason::ProgramNotFound.error(format!("cannot start `{}`: {cause}", path.display())).hint(hint).into()
 }
 
 /// Opens a terminal that controls the init's session, so that the program's group can be suspended.
