@@ -182,6 +182,19 @@ fn a_stream_that_is_not_read_is_ended_so_that_other_calls_go_on() {
 }
 
 #[test]
+fn validate_warns_if_the_agent_can_rewrite_a_servers_code() {
+    let world = World::new();
+    world.write("server/main.sh", "cat");
+    let warnings = |files: &str| {
+        world.policy(&format!("sandbox: {{ filesystem: {{ {files} }} }}\nmcp: {{ servers: [{{ id: s, command: [sh, server/main.sh] }}] }}"));
+        world.proxenos("validate policy.yaml --json").json()["warnings"].to_string()
+    };
+    assert_has(&warnings("write: [.]"), "can rewrite");
+    assert_has(&warnings("read: [.], write: [server]"), "can rewrite");
+    assert_lacks(&warnings("write: [.], read: [server]"), "can rewrite");
+}
+
+#[test]
 fn a_stdio_server_sees_only_its_own_files_variables_and_hosts() {
     scenario(&["python3"], |world| {
         let greeter = Server::greeting("hello");

@@ -37,7 +37,14 @@ impl Plan {
                     |error: Error| Error { message: format!("the server `{}`: {error}", server.id), ..error };
                 Plan::obstacles(&policy, &caller).into_iter().try_for_each(Err).map_err(within)?;
                 Plan::new(&policy, &caller).map_err(within)?;
-                layout.warn_of_writable_code(&server.id, &policy.sandbox.command, &caller);
+                // Whoever changes a server's code has that server's access.
+                if let Some(file) = servers::code_of(&policy, &caller).find(|file| layout.can_write(file)) {
+                    layout.warnings.push(format!(
+                        "the agent can rewrite {}, which the server `{}` runs",
+                        file.display(),
+                        server.id
+                    ));
+                }
             }
         }
         Ok(Plan { fronts: gates::addresses(policy, &captured), layout, capture, captured })

@@ -1,7 +1,7 @@
 //! MCP servers that are programs. Each process is a run of its own, which inherits nothing from the agent's.
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -47,11 +47,22 @@ pub(crate) fn child_of(agent: &Policy, caller: &Caller, server: &McpServer) -> O
     let mut policy = agent.of_server(server)?;
     let directory = caller.agentfile.as_ref().and_then(|file| file.parent()).unwrap_or(&caller.directory);
     // A script that the command names is needed, whatever else is shared.
-    let named = policy.sandbox.command.iter().map(|word| directory.join(word)).filter(|path| path.is_file());
-    let named: Vec<PathBuf> = named.collect();
-    policy.sandbox.filesystem.read.extend(named);
+    policy.sandbox.filesystem.read.extend(files_named(&policy.sandbox.command, directory));
     let others_write = agent.writable_paths(&caller.directory).collect();
     Some((policy, Caller { directory: directory.into(), others_write, ..caller.clone() }))
+}
+
+/// The program of a server, and the files that its command names.
+pub(crate) fn code_of(server: &Policy, caller: &Caller) -> impl Iterator<Item = PathBuf> {
+    let command = &server.sandbox.command;
+    let in_path = |name| {
+        caller.search_path().map(|entry| caller.directory.join(entry).join(name)).find(|file| file.is_file())
+    };
+    command.first().and_then(in_path).into_iter().chain(files_named(command, &caller.directory))
+}
+
+fn files_named(command: &[String], directory: &Path) -> impl Iterator<Item = PathBuf> {
+    command.iter().map(|word| directory.join(word)).filter(|path| path.is_file())
 }
 
 impl Servers {

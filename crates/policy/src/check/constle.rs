@@ -103,6 +103,10 @@ impl Check<'_> {
                 "with no `sandbox.image` the host's programs run; Constle would not start",
             ),
             (sandbox.disk_mb.is_some(), "`sandbox.disk_mb` caps the scratch space; Constle ignores it"),
+            (
+                file.human_gates.approver_pubkey.is_some(),
+                "only a decision signed by `approver_pubkey` approves; Constle also takes a yes at the terminal",
+            ),
             (is_negative, "a negative size is taken as the default"),
             (
                 spending.max_per_month_usd.is_some(),

@@ -62,12 +62,7 @@ impl Layout {
         let is_personal = policy.dialect == Dialect::Proxenos;
         let author = is_personal.then(|| author::Author::ask(caller));
         let home = resolve(&caller.home)?;
-        let mut layout = Layout::system(caller);
-        // Old system accounts have homes such as `/usr/sbin`, which must not be covered with scratch.
-        let is_personal_place =
-            !system::PROGRAM_HOMES.iter().any(|system| home.real == Path::new(system)) && home.real.exists();
-        layout.covered_home =
-            Some(home.real.clone()).filter(|home| is_personal_place && layout.is_shared(home));
+        let mut layout = Layout::system(caller, &home.real);
         let untrusted = caller.others_write.iter().cloned().chain(policy.writable_paths(&caller.directory));
         layout.untrusted = untrusted.map(|path| Ok(resolve(&path)?.real)).collect::<Result<_>>()?;
         // It must exist to be covered up.
@@ -122,27 +117,12 @@ impl Layout {
         })
     }
 
-    /// Warns if the program can change what a server's command runs, and so gain that server's access.
-    pub fn warn_of_writable_code(&mut self, id: &str, command: &[String], server: &Caller) {
-        let program = command
-            .first()
-            .and_then(|name| server.search_path().map(|entry| entry.join(name)).find(|file| file.is_file()));
-        let files = program
-            .into_iter()
-            .chain(command.iter().cloned().map(PathBuf::from))
-            .map(|file| server.directory.join(file));
-        let mut code = files.filter(|file| file.is_file()).filter_map(|file| resolve(&file).ok());
-        if let Some(file) = code.find(|file| {
-            self.is_within_writable(&file.real)
-                && !self
-                    .access
-                    .read
-                    .iter()
-                    .any(|read| file.real.starts_with(read) && self.is_within_writable(read))
-        }) {
-            self.warnings
-                .push(format!("the agent can rewrite {}, which the server `{id}` runs", file.real.display()));
-        }
+    /// Whether the program can change the host's file at `path`.
+    pub fn can_write(&self, path: &Path) -> bool {
+        let Ok(Resolved { real, .. }) = resolve(path) else { return false };
+        let nearest =
+            |shares: &[PathBuf]| shares.iter().filter(|share| real.starts_with(share)).max().cloned();
+        nearest(&self.access.write) > nearest(&self.access.read)
     }
 
     fn add_home_and_scratch(&mut self, policy: &Policy, caller: &Caller, home: Resolved) -> Result<()> {

@@ -22,7 +22,8 @@ const DIRECTORIES: [&str; 10] = [
     "/sys/devices/system/cpu",
 ];
 
-pub(super) const PROGRAM_HOMES: [&str; 4] = ["/usr", "/usr/bin", "/usr/sbin", "/usr/lib"];
+/// Old system accounts have these as their homes, and they must not be covered with scratch.
+const PROGRAM_HOMES: [&str; 4] = ["/usr", "/usr/bin", "/usr/sbin", "/usr/lib"];
 
 /// What programs need of `/etc`. A list of what to show fails closed: it keeps out passwords, host
 /// keys and registry tokens even when root runs the sandbox. A final `*` matches any ending.
@@ -43,7 +44,7 @@ const NESTED_SETTINGS: [&str; 9] = [
 ];
 
 impl Layout {
-    pub(super) fn system(caller: &Caller) -> Layout {
+    pub(super) fn system(caller: &Caller, home: &Path) -> Layout {
         let mut layout = Layout { user: user_name(caller), ..Layout::default() };
         let is_setting = |name: &str| {
             SETTINGS.split_whitespace().any(|wanted| {
@@ -57,6 +58,9 @@ impl Layout {
         for path in DIRECTORIES.into_iter().chain(NESTED_SETTINGS).map(Into::into).chain(settings) {
             layout.mirror(&path);
         }
+
+        let is_personal = home.exists() && !PROGRAM_HOMES.iter().any(|system| home == Path::new(system));
+        layout.covered_home = (is_personal && layout.is_shared(home)).then(|| home.into());
 
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let (user, home) = (&layout.user, caller.home.display());
