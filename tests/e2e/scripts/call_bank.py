@@ -14,8 +14,13 @@ def call(tool, arguments):
             arguments = file.read()
     params = f'{{"name":{json.dumps(tool)},"arguments":{arguments}}}'
     body = f'{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}'
-    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-    request = urllib.request.Request(os.environ["PROXENOS_MCP_BANK_URL"], body.encode(), headers)
+    headers = {
+        "Content-Type": "application/json",
+        "Accept": "application/json, text/event-stream",
+    }
+    request = urllib.request.Request(
+        os.environ["PROXENOS_MCP_BANK_URL"], body.encode(), headers
+    )
     with urllib.request.urlopen(request) as response:
         reply = response.read().decode()
     return "done" if '"paid"' in reply else " ".join(reply.split())

@@ -24,7 +24,10 @@ def flood():
 
 
 tty.setraw(0)
-signal.signal(signal.SIGWINCH, lambda *_: draw(f"\x1b\\redrawn at {os.get_terminal_size().columns};"))
+signal.signal(
+    signal.SIGWINCH,
+    lambda *_: draw(f"\x1b\\redrawn at {os.get_terminal_size().columns};"),
+)
 draw("\x1b[?1049h\x1b[?1003h\x1b[?2004h\x1b[?25l\x1b[>1u\x1b[5;6r\x1b(0\x1b[8m")
 flooding = threading.Thread(target=flood)
 flooding.start()
