@@ -107,13 +107,13 @@ impl Report {
         self.list(
             "approvals",
             policy.human_gates.iter().map(|gates| {
+                let rules = if gates.rules.len() == 1 {
+                    "1 rule".into()
+                } else {
+                    format!("{} rules", gates.rules.len())
+                };
                 let approver = gates.approver.map(|key| format!(", signed by {key}")).unwrap_or_default();
-                format!(
-                    "{} rules{approver}; {} after {} s",
-                    gates.rules.len(),
-                    gates.on_timeout,
-                    gates.timeout.as_secs()
-                )
+                format!("{rules}{approver}; {} after {} s", gates.on_timeout, gates.timeout.as_secs())
             }),
         );
     }

@@ -64,7 +64,7 @@ pub fn schema() -> serde_json::Value {
         .into()
 }
 
-/// Defines an enum whose values are written as fixed words.
+/// Defines an enum whose values are written as fixed words, in any case.
 macro_rules! keywords {
     ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$meta])*
@@ -80,7 +80,7 @@ macro_rules! keywords {
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 match text {
-                    $($word => Ok(Self::$variant),)+
+                    $(_ if text.eq_ignore_ascii_case($word) => Ok(Self::$variant),)+
                     _ => Err(proxenos_proto::text::Invalid(format!(
                         "`{text}` is not one of {}",
                         Self::WORDS.join(", ")

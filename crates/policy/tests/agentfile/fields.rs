@@ -145,3 +145,10 @@ fn a_star_stands_for_any_text() {
     assert!(matches("*", "") && matches("a*", "a") && matches("a*b*c", "a-b-b-c") && matches("a", "a"));
     assert!(!matches("a*a", "a") && !matches("a*b*b", "ab") && !matches("*a", "ab") && !matches("a", "ab"));
 }
+
+#[test]
+fn fixed_words_may_be_in_any_case() {
+    let written =
+        "models: [{ provider: OpenAI }]\nsandbox: { isolation: Network, network: { egress: NONE } }";
+    assert_eq!(valid(ours(written)), valid(ours(&written.to_lowercase())));
+}
