@@ -59,6 +59,11 @@ impl Context {
         store.identity_info(&self.name_or_default(self.chosen.clone().or_else(from_file))?)
     }
 
+    /// Whether the home has no identity yet, and none was asked for by name.
+    pub fn is_unused(&self) -> Result<bool> {
+        Ok(self.chosen.is_none() && self.store()?.identities()?.is_empty())
+    }
+
     /// The identity to run `policy` as. It is made if it is missing, unless the policy names its DID.
     pub fn identity_for(&self, policy: &Policy) -> Result<Identity> {
         let (store, wanted) = (self.store()?, &policy.identity);

@@ -56,6 +56,10 @@ pub fn audit(context: &Context, arguments: Audit) -> Result<(), Failure> {
 fn list(context: &Context, run: Option<&str>, follow: bool) -> Result<()> {
     let store = context.store()?;
     let run = run.map(|wanted| store.find_run(wanted)).transpose()?;
+    if context.is_unused()? && !follow {
+        output::note("Nothing has been recorded yet.");
+        return Ok(());
+    }
     let identity =
         run.as_ref().map_or_else(|| context.existing_identity(), |run| store.identity_info(&run.identity))?;
     let (run, mut last) = (run.map(|info| info.run), 0);

@@ -16,6 +16,9 @@ pub fn identity(context: &Context, action: Identity) -> Result<()> {
     match action {
         Identity::Create { name, owner } => show(context, store.create_identity(&name, owner, None)?.info()),
         Identity::Show { name: Some(name) } => show(context, &store.identity_info(&name)?),
+        Identity::Show { name: None } if context.is_unused()? => {
+            show(context, store.identity_or_create(&Name::default())?.info())
+        }
         Identity::Show { name: None } => show(context, &context.existing_identity()?),
         Identity::List => list(context, &store.identities()?),
         Identity::Import { constle } => {

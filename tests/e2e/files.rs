@@ -169,6 +169,7 @@ fn a_home_under_another_name_is_not_shared_by_default() {
         world.write(".ssh/id", "key");
         world.inside("", "true").fails(125, "path_refused");
         assert_eq!(world.inside("--write .", "cat .ssh/id").ok(), "key");
+        world.inside("--deny .ssh", "cat .ssh/id").exits(1);
     });
 }
 

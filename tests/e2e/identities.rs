@@ -68,3 +68,12 @@ fn a_key_that_others_can_read_is_not_used() {
     world.inside("", "touch ran").fails(125, "key_unusable");
     assert!(!world.exists("ran"));
 }
+
+#[test]
+fn a_new_home_has_an_empty_journal_and_gets_its_identity_on_first_use() {
+    let world = World::new();
+    assert_eq!(world.proxenos("audit --json").ok(), "");
+    let shown = world.proxenos("identity show --json").json();
+    assert_eq!(shown["name"], "default");
+    assert_eq!(world.proxenos("audit verify --json").json()["signer"], shown["id"]);
+}

@@ -246,7 +246,7 @@ reasons! {
         "Check the permissions and free space of `PROXENOS_HOME`."
     IdentityNotFound "identity_not_found"
         "There is no such identity in this home."
-        "See `proxenos identity list`."
+        "See `proxenos identity list`, and choose one with `--as`."
     IdentityMismatch "identity_mismatch"
         "The identity is not the one that the Agentfile names."
         "Import its key with `proxenos identity import --constle`, or correct `identity`."

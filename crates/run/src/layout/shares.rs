@@ -16,7 +16,7 @@ const NEVER_THE_DEFAULT: [&str; 8] =
     ["/boot", "/dev/shm", "/etc", "/home", "/opt", "/usr", "/usr/local", "/var"];
 
 /// `HOME` can be unset, or be root's under `sudo`.
-const SIGNS_OF_A_HOME: [&str; 3] = [".ssh", ".gnupg", ".aws"];
+const SIGNS_OF_A_HOME: [&str; 2] = [".ssh", ".gnupg"];
 
 impl Layout {
     pub(super) fn share_listed(&mut self, policy: &Filesystem, caller: &Caller, home: &Path) -> Result<()> {
@@ -25,7 +25,7 @@ impl Layout {
         let (mut write, mut read) = (resolve_all(&policy.write)?, resolve_all(&policy.read)?);
         let directory = resolve(&caller.directory)?;
         if policy.workdir && !write.iter().chain(&read).any(|listed| listed.real == directory.real) {
-            self.check_default(&directory.real, home)?;
+            self.check_default(&directory.real, home, &resolve_all(&policy.deny)?)?;
             write.push(directory);
         }
         read.retain(|read| !write.iter().any(|write| write.real == read.real));
@@ -52,10 +52,11 @@ impl Layout {
         Ok(())
     }
 
-    fn check_default(&self, directory: &Path, home: &Path) -> Result<()> {
+    fn check_default(&self, directory: &Path, home: &Path, denied: &[Resolved]) -> Result<()> {
+        let is_exposed = |keys: &PathBuf| keys.is_dir() && !denied.iter().any(|path| path.real == *keys);
         let what = if home.starts_with(directory) {
             "holds your whole home"
-        } else if SIGNS_OF_A_HOME.iter().any(|keys| directory.join(keys).is_dir()) {
+        } else if SIGNS_OF_A_HOME.map(|keys| directory.join(keys)).iter().any(is_exposed) {
             "holds keys, as a home does"
         } else if NEVER_THE_DEFAULT.iter().any(|system| directory == Path::new(system))
             || directory.parent() == Some(Path::new("/run/user"))
