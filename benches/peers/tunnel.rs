@@ -10,7 +10,7 @@ use crate::report::{Goal, figure, medians, verdict};
 use crate::rig::{Daemon, Rig, free_address, output_of};
 use crate::{Result, journal};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 11;
 const NAME: &str = "bench.test:7000";
 
 pub fn measure() -> Result {

@@ -6,6 +6,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use proxenos_proto::Result;
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, ipproto, sockopt};
@@ -16,6 +17,14 @@ use crate::{GATE_ADDRESS, sys};
 /// Loopback has this index in every namespace.
 const LOOPBACK: [u8; 4] = 1u32.to_ne_bytes();
 
+/// These belong to the sandbox's own network namespace.
+const TCP_SETTINGS: [(&str, &str); 2] = [
+    // Loopback has no congestion, and the pacing of a default such as BBR costs a tenth of the throughput.
+    ("tcp_congestion_control", "reno"),
+    // The kernel answers probes for a closed socket this long, and only then can the gate let go of it.
+    ("tcp_fin_timeout", "2"),
+];
+
 /// Returns DNS over UDP and TCP, the watchers of refused TCP and UDP, then a listener per address.
 pub(super) fn capture(addresses: &[SocketAddr]) -> Result<Vec<OwnedFd>> {
     let netlink = open(AddressFamily::NETLINK, SocketType::RAW, None).step("open a netlink socket")?;
@@ -24,9 +33,10 @@ pub(super) fn capture(addresses: &[SocketAddr]) -> Result<Vec<OwnedFd>> {
     add_address(&netlink, GATE_ADDRESS).step("add the gate's address")?;
     route_locally(&netlink, Ipv4Addr::UNSPECIFIED.into(), 0).step("route all addresses to the gate")?;
 
-    // The kernel answers probes for a closed socket this long, and only then can the gate let go of it.
-    // A container may not allow the setting, and the default is a minute.
-    let _ = std::fs::write("/proc/sys/net/ipv4/tcp_fin_timeout", "2");
+    for (name, value) in TCP_SETTINGS {
+        // A container may not allow this, and the defaults work too.
+        let _ = std::fs::write(Path::new("/proc/sys/net/ipv4").join(name), value);
+    }
 
     let resolver = SocketAddr::from((GATE_ADDRESS, 53));
     let dns = open(AddressFamily::INET, SocketType::DGRAM, None).step("open the resolver")?;
