@@ -61,7 +61,10 @@ def cancel(rpc_id, session=SESSION):
 
 def result(reply):
     assert reply.status == 200 and '"result"' in reply.text, reply.text
-    return json.loads(reply.text)["result"]
+    # An answer that is slow to come arrives as the last event of a stream.
+    is_stream = reply.headers["Content-Type"] == "text/event-stream"
+    text = reply.text.rsplit("data: ", 1)[-1] if is_stream else reply.text
+    return json.loads(text)["result"]
 
 
 def refused(reply, status, reason, code=-32001):
