@@ -107,6 +107,20 @@ fn a_stdio_server_is_no_way_around_the_cap() {
 }
 
 #[test]
+fn the_address_that_a_gate_dials_is_as_closed_as_the_name_that_it_stands_for() {
+    let world = World::new();
+    let server = "{ id: s, command: [cat], sandbox: { network: { allowed_hosts: ['localhost:9'] } } }";
+    world.policy(&format!(
+        "models: [{{ provider: openai, url: 'http://llm.test/v1' }}]\nmcp: {{ servers: [{server}] }}"
+    ));
+    let run = |port: u16| {
+        world.inside(&format!("policy.yaml --budget 1 --connect-to llm.test:80:127.0.0.1:{port}"), "true")
+    };
+    run(9).fails(125, "gate_bypass");
+    run(10).ok();
+}
+
+#[test]
 fn usage_that_cannot_be_trusted_ends_the_run() {
     if !have(&["python3"]) {
         return;

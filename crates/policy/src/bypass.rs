@@ -17,7 +17,8 @@ const PROVIDERS: [&str; 6] = [
 ];
 
 impl Policy {
-    /// The targets at which a direct connection would get around a cap, a list or an approval.
+    /// The targets at which a direct connection would get around a cap, a list or an approval,
+    /// and those that `connect_to` dials in their place.
     pub fn gated_targets(&self) -> Vec<Target> {
         // A Constle file is warned instead, since its agents call providers directly.
         let is_capped = self.spending.is_capped() && self.dialect == Dialect::Proxenos;
@@ -31,20 +32,21 @@ impl Policy {
                     _ => None,
                 },
             );
-        providers
+        let named = providers
             .chain(models.map(|model| model.url.target.clone()))
             .chain(servers)
-            .chain(self.gated_for_parent.clone())
-            .collect()
+            .chain(self.gated_for_parent.clone());
+        let with_alias = |target: Target| {
+            let alias =
+                Some(self.sandbox.network.dialled_for(&target)).filter(|alias| !is_same(alias, &target));
+            [target].into_iter().chain(alias)
+        };
+        named.flat_map(with_alias).collect()
     }
 
     /// Whether a connection that dials `dialled` arrives at one of the gated targets.
     pub fn is_gated(&self, dialled: &Target) -> bool {
-        let is_same =
-            |gated: &Target| gated.port == dialled.port && canonical(&gated.host) == canonical(&dialled.host);
-        self.gated_targets()
-            .iter()
-            .any(|gated| is_same(gated) || is_same(&self.sandbox.network.dialled_for(gated)))
+        self.gated_targets().iter().any(|gated| is_same(gated, dialled))
     }
 
     /// The host's variables that hold the gates' keys and tokens.
@@ -63,4 +65,8 @@ impl Policy {
     fn restricts(&self, server: &McpServer) -> bool {
         !server.tools.is_empty() || server.pricing.is_some() || self.human_gates.is_some()
     }
+}
+
+fn is_same(a: &Target, b: &Target) -> bool {
+    a.port == b.port && canonical(&a.host) == canonical(&b.host)
 }
