@@ -9,7 +9,7 @@ use proxenos_policy::{MAX_BYTES, Origin, Policy};
 use proxenos_proto::{Because, Reason, Result};
 use sha2::{Digest, Sha256};
 
-use crate::context::{Context, absolute};
+use crate::context::Context;
 use crate::output::Failure;
 
 /// The Agentfile that is used without being named.
@@ -49,7 +49,7 @@ pub fn read(context: &Context, named: &Path) -> Result<Agentfile, Failure> {
         .because(Reason::FileUnreadable, "cannot locate the Agentfile")?;
     let path = named.file_name().filter(|_| named.is_file()).map(|name| directory.join(name));
     let origin =
-        Origin { name: named.display().to_string(), dir: directory.clone(), home: absolute(&context.home)? };
+        Origin { name: named.display().to_string(), dir: directory.clone(), home: context.home.clone() };
     let policy = proxenos_policy::parse(&bytes, &origin)?;
     policy.human_gates.as_ref().map(Rules::compile).transpose()?;
     Ok(Agentfile { policy, directory, path, digest: Sha256::digest(&bytes).into() })

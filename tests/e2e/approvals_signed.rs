@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use crate::approvals::{Bank, PAY, PYTHON, agent, history, question, serve, waiting};
-use crate::harness::{Cmd, World, assert_has, assert_lacks, scenario};
+use crate::harness::{Cmd, World, assert_has, assert_lacks, comes_true, scenario};
 
 const NOTIFY: &str = "notify: [{ channel: webhook, url_secret_ref: HOOK }]";
 
@@ -37,16 +37,12 @@ impl Hook {
 
     /// Waits for a post that has `key`, and takes it.
     fn take(&self, key: &str) -> Value {
-        let began = std::time::Instant::now();
-        loop {
-            if let Some(post) =
-                self.posts.lock().unwrap().extract_if(.., |post| post.get(key).is_some()).next()
-            {
-                return post;
-            }
-            assert!(began.elapsed() < crate::harness::PATIENCE, "no post has `{key}`");
-            std::thread::sleep(std::time::Duration::from_millis(3));
-        }
+        let mut found = None;
+        comes_true(|| {
+            found = self.posts.lock().unwrap().extract_if(.., |post| post.get(key).is_some()).next();
+            found.is_some()
+        });
+        found.unwrap_or_else(|| panic!("no post has `{key}`"))
     }
 
     fn decide(&self, request: &Value, answer: &str) {

@@ -240,6 +240,6 @@ impl Drop for Asking<'_> {
 
 fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).because(Reason::StoreUnavailable, "getting random bytes")?;
+    proxenos_store::fill_random(&mut bytes)?;
     Ok(bytes)
 }

@@ -25,6 +25,7 @@ use rusqlite::Connection;
 
 use crate::database::Database;
 pub use crate::database::sql_error;
+pub use crate::home::make_private;
 pub use crate::identity::{Identity, IdentityInfo};
 pub use crate::liveness::Liveness;
 pub use crate::pending::Pending;
@@ -104,6 +105,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn fill_random(bytes: &mut [u8]) -> Result<()> {
+/// Fills `bytes` from the system's source of randomness.
+pub fn fill_random(bytes: &mut [u8]) -> Result<()> {
     getrandom::fill(bytes).because(Reason::StoreUnavailable, "getting random bytes")
 }

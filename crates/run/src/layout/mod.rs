@@ -9,8 +9,6 @@ mod shares;
 mod system;
 mod toolchains;
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use proxenos_policy::{Dialect, Policy};
@@ -189,6 +187,6 @@ fn is_mirror(mount: &Mount) -> bool {
 }
 
 fn make_private(directory: &Path) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
+    let made = proxenos_store::make_private(directory);
     made.because(Reason::StoreUnavailable, format_args!("cannot make {}", directory.display()))
 }

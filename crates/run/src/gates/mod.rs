@@ -1,15 +1,18 @@
 //! The model and tool gates of one run: their addresses inside, their secrets outside, and their tasks.
 
+mod checks;
+
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
+pub(crate) use checks::{obstacles, warnings};
 use proxenos_action::Actions;
 use proxenos_approval::Webhook;
 use proxenos_gate::front;
 use proxenos_model::ModelGate;
 use proxenos_net::{Dialer, Upstream};
-use proxenos_policy::{Dialect, McpServer, Model, Network, Policy, Transport, Url};
-use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_policy::{Model, Network, Policy, Transport, Url};
+use proxenos_proto::{Because, Reason, Result};
 use proxenos_tool::{Backend, ToolGate};
 use tokio::task::JoinSet;
 
@@ -59,44 +62,6 @@ pub(crate) fn variables(policy: &Policy, addresses: &[SocketAddr]) -> Vec<(Strin
             .extend(["PROXENOS", "CONSTLE"].map(|prefix| (format!("{prefix}_MCP_{id}_URL"), url.clone())));
     }
     variables
-}
-
-/// Each reason for which the gates could not keep their promises.
-pub(crate) fn obstacles(policy: &Policy, caller: &Caller) -> Vec<Error> {
-    let mut obstacles: Vec<_> =
-        policy.models.iter().filter_map(|model| key_of(model, caller).err()).collect();
-    obstacles.extend(policy.server_tokens().filter_map(|name| secret(name, caller).err()));
-    for name in policy.gate_secrets() {
-        if policy.credentials.iter().any(|credential| credential.secret_ref == *name) {
-            let error = Reason::GateBypass
-                .error(format!("{name} is a gate's secret, and is also passed in to the program"));
-            obstacles.push(error.hint("Remove it from `credentials` or `--env`: the gate adds it."));
-        }
-    }
-    if policy.spending.is_capped() {
-        obstacles.extend(secrets_given_to_servers(policy).map(|text| {
-            Reason::GateBypass
-                .error(format!("{text}, which could spend with it beyond the cap"))
-                .hint("Give the server a key of its own.")
-        }));
-    }
-    for target in policy.gated_targets() {
-        if let Some(rule) = policy.sandbox.network.rules().find(|rule| rule.allows(&target)) {
-            obstacles.push(
-                Reason::GateBypass.error(format!(
-                    "allowing {rule} lets the program reach {target} with no gate and no cap"
-                )),
-            );
-        }
-    }
-    if policy.spending.is_capped() && policy.dialect == Dialect::Proxenos {
-        obstacles.extend(unbounded_servers(policy).map(|id| {
-            Reason::CostUnbounded
-                .error(format!("the server `{id}` has a price, but no `max_per_call_usd`"))
-                .hint("Give it one.")
-        }));
-    }
-    obstacles
 }
 
 impl Gates {
@@ -169,47 +134,6 @@ pub(crate) fn webhooks(policy: &Policy, caller: &Caller, dialer: &Arc<Dialer>) -
         Ok(Webhook { upstream: upstream(&url, &policy.sandbox.network, dialer), uri: url.uri })
     };
     names.filter(|name| caller.variable(name).is_some()).map(webhook).collect()
-}
-
-/// Where a gate is weaker than it looks.
-pub(crate) fn warnings(policy: &Policy, caller: &Caller) -> Vec<String> {
-    let webhooks = policy.human_gates.iter().flat_map(|gates| &gates.webhook_refs);
-    let unset = webhooks.filter(|name| caller.variable(name).is_none());
-    let mut warnings: Vec<_> =
-        unset.map(|name| format!("{name} is unset, so that webhook hears of no approval")).collect();
-    warnings.extend(secrets_given_to_servers(policy).filter(|_| !policy.spending.is_capped()));
-    if policy.human_gates.is_some() && policy.mcp_servers.is_empty() {
-        warnings.push("`human_gates` covers MCP tool calls, and no server is declared".into());
-    }
-    if policy.spending.is_capped() && policy.dialect == Dialect::Constle {
-        let unbounded = unbounded_servers(policy);
-        warnings.extend(unbounded.map(|id| {
-            format!("priced calls to `{id}` go one at a time, and the last may overshoot the cap")
-        }));
-    }
-    warnings
-}
-
-/// A sentence for each secret of a gate that a stdio server gets too.
-fn secrets_given_to_servers(policy: &Policy) -> impl Iterator<Item = String> {
-    policy.mcp_servers.iter().flat_map(|server| {
-        let credentials = policy.of_server(server).map(|own| own.credentials).unwrap_or_default().into_iter();
-        let shared =
-            credentials.filter(|credential| policy.gate_secrets().any(|name| *name == credential.secret_ref));
-        shared.map(|credential| {
-            format!(
-                "{} is a gate's secret, and is also given to the server `{}`",
-                credential.secret_ref, server.id
-            )
-        })
-    })
-}
-
-/// The servers that have a price, but no worst case.
-fn unbounded_servers(policy: &Policy) -> impl Iterator<Item = &str> {
-    let is_unbounded =
-        |server: &&McpServer| server.pricing.as_ref().is_some_and(|pricing| pricing.max_per_call.is_none());
-    policy.mcp_servers.iter().filter(is_unbounded).map(|server| server.id.as_str())
 }
 
 fn upstream(url: &Url, network: &Network, dialer: &Arc<Dialer>) -> Upstream {
