@@ -82,7 +82,6 @@ fn a_field_that_nothing_enforces_is_refused_by_name() {
             "mcp: { servers: [{ id: a, command: [cat], sandbox: { network: { rules: [{ host: a.test }] } } }] }",
         ),
         ("delegation", "delegation: { to: [translator] }"),
-        ("skills", "skills: [{ id: count, description: Counts, run: [wc] }]"),
     ];
     for (field, body) in cases {
         world.policy(body);

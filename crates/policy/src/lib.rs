@@ -11,6 +11,7 @@ mod network;
 mod policy;
 mod problem;
 mod sandbox;
+mod skill;
 mod yaml;
 
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ pub use network::{Egress, Network, Route};
 pub use policy::{Dialect, Identity, Policy};
 pub use problem::{Problem, Problems};
 pub use sandbox::{Filesystem, Isolation, Sandbox};
+pub use skill::{Address, Backend, Delegation, Endpoint, InboundPolicy, Quota, Skill};
 
 /// The size of the largest Agentfile.
 pub const MAX_BYTES: usize = 1 << 20;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use proxenos_proto::host::Target;
+use proxenos_proto::key::DidKey;
 use proxenos_proto::name::Name;
 
 use crate::address::Redirect;
@@ -11,6 +12,7 @@ use crate::credential::Credential;
 use crate::gates::{HumanGates, McpServer, Model, Spending, Transport};
 use crate::keywords;
 use crate::sandbox::{Filesystem, Sandbox};
+use crate::skill::{Delegation, InboundPolicy, Skill};
 
 /// The longest duration whose nanoseconds fit an `i64`: 292 years, which any clock can add.
 pub(crate) const MAX_SECONDS: u64 = i64::MAX as u64 / 1_000_000_000;
@@ -36,12 +38,22 @@ pub struct Policy {
     pub human_gates: Option<HumanGates>,
     /// The caps on spending.
     pub spending: Spending,
+    /// What others may ask of the agent.
+    pub skills: Vec<Skill>,
+    /// What becomes of a stranger's task.
+    pub inbound: InboundPolicy,
+    /// Whom the agent may hire, if the file says.
+    pub delegation: Option<Delegation>,
     /// What may not work as the author expects. These quote the file, so escape them.
     pub warnings: Vec<String>,
     /// Declared fields that have no checked form here.
     pub(crate) shape_only: Vec<&'static str>,
-    /// For a stdio server, the targets that its agent may reach only through a gate.
+    /// For a stdio server or a skill, the targets that its agent may reach only through a gate.
     pub(crate) gated_for_parent: Vec<Target>,
+    /// For a skill, what its agent and all its agent's skills can write.
+    pub(crate) written_by_others: Vec<PathBuf>,
+    /// Kept apart from `human_gates`, since it also covers tasks.
+    pub(crate) approver: Option<DidKey>,
 }
 
 keywords! {
@@ -78,6 +90,11 @@ impl Policy {
         declared.chain(self.shape_only.iter().copied()).collect()
     }
 
+    /// The key whose signature alone approves, whether or not any tool call needs approval.
+    pub fn approver(&self) -> Option<DidKey> {
+        self.approver
+    }
+
     /// The whole policy of a stdio server's own run. It gets none of the agent's access, and no way
     /// around the agent's gates.
     pub fn of_server(&self, server: &McpServer) -> Option<Policy> {
@@ -86,15 +103,18 @@ impl Policy {
         Some(Policy { sandbox, credentials, gated_for_parent: self.gated_targets(), ..Policy::default() })
     }
 
-    /// All that the agent, in `directory`, or one of its servers can write.
+    /// All that the agent, in `directory`, or another run of the same file can write.
     pub fn writable_paths(&self, directory: &Path) -> impl Iterator<Item = PathBuf> {
         let servers = self
             .mcp_servers
             .iter()
             .filter_map(|server| self.of_server(server))
             .flat_map(|policy| policy.sandbox.filesystem.write);
+        let skills =
+            self.skills.iter().filter_map(Skill::policy).flat_map(|own| &own.sandbox.filesystem.write);
         let Filesystem { workdir, write, .. } = &self.sandbox.filesystem;
-        workdir.then(|| directory.into()).into_iter().chain(write.clone()).chain(servers)
+        let listed = write.iter().chain(skills).chain(&self.written_by_others).cloned();
+        workdir.then(|| directory.into()).into_iter().chain(listed).chain(servers)
     }
 
     /// The warnings that depend on which hosts are allowed, and so change with flags.

@@ -10,7 +10,7 @@ use crate::network::Network;
 /// The largest size whose bytes still fit the kernel's signed 64-bit counters.
 pub(crate) const MAX_MB: u64 = i64::MAX as u64 >> 20;
 
-/// One sandbox: the agent's, or a stdio server's.
+/// One sandbox: the agent's, a stdio server's or a skill's.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sandbox {
     /// The program and its arguments. Empty if nothing has named one.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
 use proxenos_proto::text::Invalid;
 
@@ -9,8 +10,7 @@ use super::Check;
 use crate::file::gates as file;
 use crate::file::shape::At;
 use crate::{
-    GateRule, HumanGates, McpServer, Meter, Model, OnTimeout, Pattern, Prices, Pricing, Sandbox, Spending,
-    Transport,
+    GateRule, HumanGates, McpServer, Meter, Model, OnTimeout, Pattern, Prices, Pricing, Spending, Transport,
 };
 
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -61,7 +61,8 @@ impl Check<'_> {
                     let message = format!("`{id}` has a `command`, so it takes no bearer token");
                     self.fail(name.place, message, "To give it a variable, use `credentials`.");
                 }
-                let sandbox = Box::new(self.server_sandbox(server.command, server.sandbox));
+                let conflict = "the server already has a `command`";
+                let sandbox = Box::new(self.child_sandbox(conflict, server.command, server.sandbox));
                 Transport::Stdio { sandbox, credentials: self.credentials(server.credentials) }
             }
             _ if self.is_constle() => {
@@ -82,20 +83,6 @@ impl Check<'_> {
         Some(McpServer { id, transport, tools, pricing: server.pricing.map(|pricing| self.pricing(pricing)) })
     }
 
-    fn server_sandbox(
-        &mut self,
-        command: At<Vec<String>>,
-        file: Option<At<crate::file::Sandbox>>,
-    ) -> Sandbox {
-        if let Some(file) = file.as_ref().filter(|file| !file.command.is_empty()) {
-            self.fail(file.command.place, "the server already has a `command`", "Remove this one.");
-        }
-        let mut sandbox = file.map_or_else(Sandbox::default, |file| self.sandbox(file.value, &[]));
-        sandbox.command = self.command(command);
-        sandbox.filesystem.workdir = false;
-        sandbox
-    }
-
     fn pricing(&mut self, At { place, value: pricing }: At<file::Pricing>) -> Pricing {
         if pricing.meters.is_empty() {
             self.fail(place, "`pricing` has no `meters`", "Add a meter, or remove `pricing`.");
@@ -113,19 +100,26 @@ impl Check<'_> {
         }
     }
 
+    pub(super) fn approver(&mut self, file: &file::HumanGates) -> Option<DidKey> {
+        let key = file.approver_pubkey.as_ref().filter(|_| !self.is_unread(file))?;
+        let hint = "Copy the whole did:key from the approver.";
+        key.parse().map_err(|Invalid(why)| self.fail(key.place, why, hint)).ok()
+    }
+
+    /// With no rules, Constle reads neither the key nor the webhooks.
+    fn is_unread(&self, file: &file::HumanGates) -> bool {
+        self.is_constle() && file.require_approval_for.is_empty()
+    }
+
     pub(super) fn human_gates(
         &mut self,
         file: file::HumanGates,
+        approver: Option<DidKey>,
         servers: &[McpServer],
     ) -> Option<HumanGates> {
+        let is_unread = self.is_unread(&file);
         let rules: Vec<_> =
             file.require_approval_for.into_iter().map(|entry| self.gate_rule(entry.0, servers)).collect();
-        // With no rules, Constle reads neither the key nor the webhooks.
-        let is_unread = self.is_constle() && rules.is_empty();
-        let approver = file.approver_pubkey.filter(|_| !is_unread).and_then(|key| {
-            let hint = "Copy the whole did:key from the approver.";
-            key.parse().map_err(|Invalid(why)| self.fail(key.place, why, hint)).ok()
-        });
         let default = if self.is_constle() { OnTimeout::Abort } else { OnTimeout::Deny };
         let gates = HumanGates {
             rules,

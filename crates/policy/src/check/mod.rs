@@ -3,6 +3,7 @@
 mod constle;
 mod gates;
 mod sandbox;
+mod skills;
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -28,6 +29,7 @@ pub(crate) fn policy(dialect: Dialect, file: At<Agentfile>, origin: &Origin) -> 
     let file = file.value;
     let shape_only = check.shape_only(&file);
     let mcp_servers = check.servers(file.mcp.servers);
+    let approver = check.approver(&file.human_gates);
     let mut policy = Policy {
         dialect,
         identity: check.identity(file.identity.value),
@@ -35,13 +37,17 @@ pub(crate) fn policy(dialect: Dialect, file: At<Agentfile>, origin: &Origin) -> 
         credentials: check.credentials(file.credentials),
         time_limit: check.seconds(file.limits.max_duration_seconds),
         models: check.models(file.models),
-        human_gates: check.human_gates(file.human_gates, &mcp_servers),
+        human_gates: check.human_gates(file.human_gates, approver, &mcp_servers),
         mcp_servers,
         spending: check.spending(file.spending),
-        warnings: check.warnings,
+        inbound: file.inbound.policy.unwrap_or_default(),
+        delegation: file.delegation.map(|delegation| check.delegation(delegation)),
+        approver,
         shape_only,
-        gated_for_parent: Vec::new(),
+        ..Policy::default()
     };
+    policy.skills = check.skills(file.skills, &policy);
+    policy.warnings = check.warnings;
     policy.warnings.extend(policy.network_warnings());
     if check.problems.is_empty() { Ok(policy) } else { Err(check.problems) }
 }
@@ -56,22 +62,24 @@ struct Check<'a> {
 
 impl Check<'_> {
     fn identity(&mut self, identity: file::Identity) -> Identity {
-        if let Some(did) = &identity.did {
-            let is_base32 =
-                |id: &str| id.len() == 52 && id.bytes().all(|b| matches!(b, b'a'..=b'z' | b'2'..=b'7'));
-            let why = match did.strip_prefix("did:proxenos:").filter(|_| !self.is_constle()) {
-                Some(id) if is_base32(id) => None,
-                Some(_) => Some(format!("`{}` does not end in 52 lower-case base32 characters", did.value)),
-                None => did.parse::<DidKey>().err().map(|invalid| invalid.0),
-            };
-            if let Some(why) = why {
-                self.fail(did.place, why, "Copy it from `proxenos identity show`.");
-            }
-        }
+        identity.did.iter().for_each(|did| self.did(did));
         Identity {
             name: identity.name,
             did: identity.did.map(|did| did.value),
             owner: identity.owner.filter(|owner| !owner.is_empty()),
+        }
+    }
+
+    fn did(&mut self, did: &At<String>) {
+        let is_base32 =
+            |id: &str| id.len() == 52 && id.bytes().all(|b| matches!(b, b'a'..=b'z' | b'2'..=b'7'));
+        let why = match did.strip_prefix("did:proxenos:").filter(|_| !self.is_constle()) {
+            Some(id) if is_base32(id) => None,
+            Some(_) => Some(format!("`{}` does not end in 52 lower-case base32 characters", did.value)),
+            None => did.parse::<DidKey>().err().map(|invalid| invalid.0),
+        };
+        if let Some(why) = why {
+            self.fail(did.place, why, "Copy it from `proxenos identity show`.");
         }
     }
 
@@ -105,9 +113,7 @@ impl Check<'_> {
             ("sandbox.network.rules", file.sandbox.network.rules.0),
             ("mcp.servers[].sandbox.network.rules", servers.any(|sandbox| sandbox.network.rules.0)),
             ("a2a", file.a2a.listen.is_some() || !file.a2a.peers.is_empty()),
-            ("delegation", file.delegation.0),
-            ("inbound", file.inbound.0),
-            ("skills", file.skills.0),
+            ("delegation.to", file.delegation.as_ref().is_some_and(|delegation| !delegation.to.is_empty())),
             ("compliance.geo_restrictions", file.compliance.geo_restrictions.0 && !self.is_constle()),
         ];
         fields.into_iter().filter_map(|(field, is_declared)| is_declared.then_some(field)).collect()
@@ -115,10 +121,15 @@ impl Check<'_> {
 
     /// A number up to `max`. Zero asks for the default, as in Constle.
     fn count<T: TryFrom<i64>>(&mut self, number: Option<At<Integer>>, max: u64) -> Option<T> {
-        let At { place, value: Integer(number) } = number.filter(|number| number.0 != 0)?;
-        if !u64::try_from(number).is_ok_and(|number| number <= max) {
+        self.in_range(&number.filter(|number| number.0 != 0)?, max)
+    }
+
+    fn in_range<T: TryFrom<i64>>(&mut self, number: &At<Integer>, max: u64) -> Option<T> {
+        let At { place, value: Integer(number) } = *number;
+        if !u64::try_from(number).is_ok_and(|number| (1..=max).contains(&number)) {
             let hint = format!("Write a number from 1 to {max}, or leave the key out.");
             self.fail(place, format!("{number} is out of range"), hint);
+            return None;
         }
         number.try_into().ok()
     }

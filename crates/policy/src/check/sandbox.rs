@@ -42,7 +42,23 @@ impl Check<'_> {
         }
     }
 
-    pub(super) fn command(&mut self, command: At<Vec<String>>) -> Vec<String> {
+    /// The sandbox of a server or a skill, whose command stands beside it. `conflict` says so.
+    pub(super) fn child_sandbox(
+        &mut self,
+        conflict: &str,
+        command: At<Vec<String>>,
+        file: Option<At<file::Sandbox>>,
+    ) -> Sandbox {
+        if let Some(file) = file.as_ref().filter(|file| !file.command.is_empty()) {
+            self.fail(file.command.place, conflict, "Remove this `command`.");
+        }
+        let mut sandbox = file.map_or_else(Sandbox::default, |file| self.sandbox(file.value, &[]));
+        sandbox.command = self.command(command);
+        sandbox.filesystem.workdir = false;
+        sandbox
+    }
+
+    fn command(&mut self, command: At<Vec<String>>) -> Vec<String> {
         if command.first().is_some_and(String::is_empty) {
             self.fail(command.place, "the program's name is empty", "Write it like [python3, agent.py].");
         }

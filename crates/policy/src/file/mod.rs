@@ -56,22 +56,22 @@ sections! {
         credentials: Vec<Credential>,
         /// Limits on the run.
         limits: Limits,
-        /// Model APIs. Not enforced yet, so `run` refuses.
+        /// Model APIs.
         models in Proxenos: Vec<Model>,
-        /// Tool servers. Not enforced yet, so `run` refuses.
+        /// Tool servers.
         mcp: Mcp,
-        /// Calls that wait for a person. Not enforced yet, so `run` refuses.
+        /// Calls that wait for a person.
         human_gates: HumanGates,
-        /// Caps in USD. Not enforced yet, so `run` refuses.
+        /// Caps in USD.
         spending: Spending,
         /// Constle's peers. Not enforced yet, so `run` refuses.
         a2a: At<A2a>,
-        /// Whom the agent may hire. Not enforced yet, so `run` refuses.
-        delegation in Proxenos: Declared<Delegation>,
-        /// Who may send it tasks. Not enforced yet, so `run` refuses.
-        inbound in Proxenos: Declared<Inbound>,
-        /// What others may ask of it. Not enforced yet, so `run` refuses.
-        skills in Proxenos: Declared<Vec<Skill>>,
+        /// Whom the agent may hire. `to` is not enforced in a run yet, so `run` refuses it.
+        delegation in Proxenos: Option<Delegation>,
+        /// Who may send it tasks.
+        inbound in Proxenos: Inbound,
+        /// What others may ask of it.
+        skills in Proxenos: Vec<Skill>,
         /// The rules that the agent is meant to meet.
         compliance: Compliance,
     } dropping {

@@ -9,7 +9,7 @@ use super::scalar::{Id, Integer, Period};
 use super::section::sections;
 use super::shape::At;
 use super::{Credential, Limits, Sandbox};
-use crate::{Url, VariableName, keywords};
+use crate::{Address, InboundPolicy, Url, VariableName};
 
 sections! {
     /// Constle's agent-to-agent calls.
@@ -31,75 +31,77 @@ sections! {
     }
 
     /// Whom an agent may hire.
-    struct Delegation {} dropping {
+    struct Delegation {
         /// Local names, ids, or "*".
-        to: Vec<String>,
-        /// The price of a task above which a person decides.
+        to: Vec<At<String>>,
+        /// The price of a task above which a person decides. Not served yet, so `up` refuses.
         auto_pay_up_to_usd: Option<Usd>,
-        /// How long a peer may stay silent, such as 15m.
+        /// How long a peer may stay silent, or 0 for ever. Default: 15m.
         no_response_after: Option<Period>,
     }
 
     /// Who may send an agent tasks.
-    struct Inbound {} dropping {
-        /// What becomes of a stranger's task.
+    struct Inbound {
+        /// What becomes of a stranger's task. Default: closed.
         policy: Option<InboundPolicy>,
     }
 
     /// Something that others may ask of an agent.
-    struct Skill {} dropping {
+    struct Skill {
         /// Its name.
-        id: Id,
+        id: At<Id>,
         /// What it does.
-        description: Option<String>,
+        description: Option<At<String>>,
         /// Whether it takes the tasks that name no skill.
-        default: Option<bool>,
+        default: Option<At<bool>>,
         /// Whether strangers may use it.
         public: Option<bool>,
-        /// The price of a task.
+        /// The price of a task. Not served yet, so `up` refuses.
         price_usd: Option<Usd>,
         /// Whether interrupted work may be run again.
         idempotent: Option<bool>,
         /// Limits on its callers.
         quota: Quota,
         /// A program to run for each task.
-        run: Vec<String>,
-        /// That program's sandbox.
-        sandbox: Sandbox,
+        run: Option<At<Vec<String>>>,
+        /// That program's sandbox. It shares no directory, and has 512 MiB, by default.
+        sandbox: Option<At<Sandbox>>,
         /// Its variables.
-        credentials: Vec<Credential>,
+        credentials: Option<At<Vec<Credential>>>,
         /// Its model APIs.
-        models: Vec<Model>,
+        models: Option<At<Vec<Model>>>,
         /// Its caps.
-        spending: Spending,
-        /// Its limits.
-        limits: Limits,
-        /// A local service to post the arguments to: unix:// or http://.
-        service: Option<String>,
-        /// A local A2A agent to hand the task to.
-        a2a: Option<String>,
+        spending: Option<At<Spending>>,
+        /// Its limits. Default: 600 seconds.
+        limits: Option<At<Limits>>,
+        /// A local service to post the arguments to: unix:// or http://. Not served yet, so `up` refuses.
+        service: Option<At<Address>>,
+        /// A local A2A agent to hand the task to. Not served yet, so `up` refuses.
+        a2a: Option<At<Address>>,
         /// Whether the service or agent may be reached over TCP.
-        allow_tcp: Option<bool>,
+        allow_tcp: Option<At<bool>>,
         /// The host's variable that holds its bearer token.
-        secret_ref: Option<VariableName>,
+        secret_ref: Option<At<VariableName>>,
         /// The user that it must run as.
-        expected_user: Option<String>,
+        expected_user: Option<At<String>>,
         /// The group that may share its socket.
-        socket_group: Option<String>,
-        /// A model that answers the task.
+        socket_group: Option<At<String>>,
+        /// A model that answers the task. Not served yet, so `up` refuses.
         model: Option<String>,
         /// That model's instructions.
-        prompt: Option<String>,
-        /// A device that answers the task.
+        prompt: Option<At<String>>,
+        /// A device that answers the task. Not served yet, so `up` refuses.
         device: Option<Device>,
     }
 
     /// Limits on a skill's callers.
-    struct Quota {} dropping {
-        /// Tasks from one caller in a minute.
-        per_caller_per_minute: Option<Integer>,
-        /// Tasks at once.
-        max_in_flight: Option<Integer>,
+    struct Quota {
+        /// Tasks from one caller in a minute. Default: 60 for a stranger, and no limit for an allowed peer.
+        per_caller_per_minute: Option<At<Integer>>,
+        /// Tasks at once. Default: 16.
+        max_in_flight: Option<At<Integer>>,
+        /// All files of one task, in each direction, in MiB. Default and most: 4096.
+        max_file_mb: Option<At<Integer>>,
     }
 
     /// A register of a Modbus device.
@@ -108,13 +110,5 @@ sections! {
         modbus: Target,
         /// The register's number.
         register: Integer,
-    }
-}
-
-keywords! {
-    pub(crate) enum InboundPolicy {
-        Closed = "closed",
-        Approve = "approve",
-        Open = "open",
     }
 }

@@ -1,6 +1,7 @@
 //! Single values, each parsed from its source text, whether or not that was quoted.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::key::DidKey;
@@ -10,13 +11,14 @@ use proxenos_proto::text::Invalid;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::gates::Channel;
-use super::peers::InboundPolicy;
 use super::section::closest;
 use super::shape::{Reader, Shape};
 use super::{Capability, Kind};
 use crate::address::WEB_PORTS;
 use crate::yaml::{Node, Value};
-use crate::{Dialect, HostRule, Isolation, OnTimeout, Provider, Publish, Url, VariableName};
+use crate::{
+    Address, Dialect, HostRule, InboundPolicy, Isolation, OnTimeout, Provider, Publish, Url, VariableName,
+};
 
 /// A whole number. Its range depends on the field and the dialect, so it is checked later.
 pub(crate) struct Integer(pub i64);
@@ -24,8 +26,8 @@ pub(crate) struct Integer(pub i64);
 /// The name of a server, peer or skill.
 pub(crate) struct Id(pub String);
 
-/// A well-formed duration with a unit, such as `15m`.
-pub(crate) struct Period;
+/// A duration with a unit, such as `15m`, or `0`.
+pub(crate) struct Period(pub Duration);
 
 /// Makes shapes of types that parse from text, given the JSON types for editors and a hint.
 macro_rules! scalars {
@@ -48,11 +50,12 @@ scalars! {
     Usd: ["string", "number"], "Write dollars with no sign or symbol, such as 0.50.";
     Name: "string", "Choose a short name, such as `reviewer`.";
     Id: "string", "Choose a short name, such as `web-search`.";
-    Period: "string", "Write it like 90s, 15m, 2h or 7d.";
+    Period: ["string", "integer"], "Write it like 90s, 15m, 2h or 7d.";
     DidKey: "string", "Copy the whole key from its owner.";
     VariableName: "string", "Write the variable's name, such as GITHUB_TOKEN, with no `$`.";
     Target: "string", "Write HOST:PORT, such as 127.0.0.1:8443.";
     Publish: ["integer", "string"], "Write PORT or HOST_PORT:PORT.";
+    Address: "string", "Write it like unix:///run/app.sock or http://127.0.0.1:8080/path.";
     Url: "string", "Write it like https://example.com/path.";
 }
 
@@ -169,10 +172,15 @@ impl FromStr for Period {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        // Any `u16` of days can be added to a clock.
-        match text.strip_suffix(['s', 'm', 'h', 'd']).map(str::parse::<u16>) {
-            Some(Ok(1..)) => Ok(Period),
-            _ => Err(Invalid(format!("`{text}` is not a number from 1 to 65535 with a unit"))),
+        if text == "0" {
+            return Ok(Period(Duration::ZERO));
         }
+        // Any `u16` of days can be added to a clock.
+        let in_unit = |(unit, seconds): (char, u64)| {
+            let count: u16 = text.strip_suffix(unit)?.parse().ok()?;
+            Some(Period(Duration::from_secs(u64::from(count) * seconds)))
+        };
+        let period = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(in_unit);
+        period.ok_or_else(|| Invalid(format!("`{text}` is not a number up to 65535 with a unit")))
     }
 }

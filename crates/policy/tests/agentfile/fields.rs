@@ -103,9 +103,7 @@ fn what_is_declared_but_not_built_is_named() {
         ("sandbox: { network: { rules: [{ host: a.test, methods: [GET] }] } }", "sandbox.network.rules"),
         ("credentials: [{ name: A, hosts: [a.test] }]", "credentials[].hosts"),
         ("a2a: { listen: ':1' }", "a2a"),
-        ("delegation: { to: ['*'], no_response_after: 15m }", "delegation"),
-        ("inbound: { policy: open }", "inbound"),
-        ("skills: [{ id: a, device: { modbus: '127.0.0.1:502', register: 1 } }]", "skills"),
+        ("delegation: { to: ['*'], no_response_after: 15m }", "delegation.to"),
         ("compliance: { geo_restrictions: { denied_regions: [x] } }", "compliance.geo_restrictions"),
     ] {
         assert_eq!(valid(ours(body)).unenforced(), [field]);

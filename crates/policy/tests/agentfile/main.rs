@@ -5,6 +5,7 @@ mod docs;
 mod fields;
 mod flags;
 mod network;
+mod skills;
 mod syntax;
 
 use std::fmt::Debug;

@@ -1,0 +1,198 @@
+//! What an agent offers to others, and whom it may hire.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use proxenos_proto::money::Usd;
+use proxenos_proto::text::Invalid;
+
+use crate::{Policy, Url, keywords};
+
+/// How long a peer may stay silent, unless the file says otherwise.
+pub(crate) const NO_RESPONSE_AFTER: Duration = Duration::from_secs(15 * 60);
+/// The default size of a task's files in MiB, and the largest.
+pub(crate) const MAX_FILE_MB: u64 = 4096;
+
+/// Something that others may ask of an agent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Skill {
+    /// Lower-case letters, digits, `_` and `-`. Unique.
+    pub id: String,
+    /// What it does, for callers. May be empty.
+    pub description: String,
+    /// Whether it takes the tasks that name no skill. At most one does.
+    pub is_default: bool,
+    /// Whether strangers may use it.
+    pub is_public: bool,
+    /// Whether interrupted work may be run again.
+    pub is_idempotent: bool,
+    /// The price of a task, unless it is free.
+    pub price: Option<Usd>,
+    /// Limits on its callers.
+    pub quota: Quota,
+    /// What does the work.
+    pub backend: Backend,
+}
+
+/// Limits on a skill's callers. None of them is zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Quota {
+    /// Tasks from one caller in a minute. Without it, only strangers are limited.
+    pub per_caller_per_minute: Option<u32>,
+    /// Tasks at once.
+    pub max_in_flight: u32,
+    /// The size of all files of one task, in each direction.
+    pub max_file_bytes: u64,
+}
+
+/// What does a skill's work.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Backend {
+    /// A program in a fresh sandbox, under a policy that inherits nothing from the agent's.
+    Run(Arc<Policy>),
+    /// A local service that is posted the arguments.
+    Service(Endpoint),
+    /// A local A2A agent that is handed the task.
+    A2a(Endpoint),
+    /// A model that answers the task.
+    Model {
+        /// Its name.
+        model: String,
+        /// Its instructions.
+        prompt: Option<String>,
+    },
+    /// A device's register.
+    Device,
+}
+
+/// A local server behind a skill.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Endpoint {
+    /// Where it listens.
+    pub address: Address,
+    /// The host's variable that holds a bearer token.
+    pub secret_ref: Option<String>,
+    /// The user that it must run as. Only for a Unix socket.
+    pub expected_user: Option<String>,
+    /// The group that may share its socket. Only for a Unix socket.
+    pub socket_group: Option<String>,
+}
+
+/// Where a local server listens.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Address {
+    /// Written `unix:///run/x.sock`, or `unix:///run/x.sock:/path`.
+    Unix {
+        /// The socket's absolute path.
+        socket: PathBuf,
+        /// The path of requests, from `/`.
+        path: String,
+    },
+    /// An http or https URL.
+    Tcp(Url),
+}
+
+keywords! {
+    /// What becomes of a stranger's task, unless it is for a public skill.
+    #[derive(Default)]
+    pub enum InboundPolicy {
+        /// It is refused.
+        #[default]
+        Closed = "closed",
+        /// It waits for a person.
+        Approve = "approve",
+        /// It is taken.
+        Open = "open",
+    }
+}
+
+/// Whom an agent may hire.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Delegation {
+    /// Local names, ids, or `*`.
+    pub to: Vec<String>,
+    /// The price of a task above which a person decides.
+    pub auto_pay_up_to: Usd,
+    /// How long a peer may stay silent. `None` is for ever.
+    pub no_response_after: Option<Duration>,
+}
+
+impl Policy {
+    /// The skill that takes a task: the one it names, else the default one, else the only one.
+    pub fn skill_for(&self, named: Option<&str>) -> Option<&Skill> {
+        match (named, &self.skills[..]) {
+            (Some(id), skills) => skills.iter().find(|skill| skill.id == id),
+            (None, [only]) => Some(only),
+            (None, skills) => skills.iter().find(|skill| skill.is_default),
+        }
+    }
+
+    /// How long a peer may stay silent. `None` is for ever.
+    pub fn no_response_after(&self) -> Option<Duration> {
+        self.delegation.as_ref().map_or(Some(NO_RESPONSE_AFTER), |delegation| delegation.no_response_after)
+    }
+
+    /// The dotted names of declared fields that no node serves yet. A node must refuse to start on any.
+    pub fn unserved(&self) -> Vec<String> {
+        let of_skills = self.skills.iter().flat_map(|skill| {
+            let mut fields = match &skill.backend {
+                Backend::Run(policy) => policy.unenforced(),
+                Backend::Service(_) => vec!["service"],
+                Backend::A2a(_) => vec!["a2a"],
+                Backend::Model { .. } => vec!["model"],
+                Backend::Device => vec!["device"],
+            };
+            fields.extend(skill.price.map(|_| "price_usd"));
+            fields.into_iter().map(|field| format!("skills[{}].{field}", skill.id))
+        });
+        let pays = self.delegation.as_ref().is_some_and(|delegation| delegation.auto_pay_up_to != Usd::ZERO);
+        of_skills.chain(pays.then(|| "delegation.auto_pay_up_to_usd".into())).collect()
+    }
+}
+
+impl Skill {
+    /// The policy of its runs, if it is a program.
+    pub fn policy(&self) -> Option<&Arc<Policy>> {
+        match &self.backend {
+            Backend::Run(policy) => Some(policy),
+            _ => None,
+        }
+    }
+}
+
+impl Default for Quota {
+    fn default() -> Self {
+        Quota { per_caller_per_minute: None, max_in_flight: 16, max_file_bytes: MAX_FILE_MB << 20 }
+    }
+}
+
+impl FromStr for Address {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let Some(rest) = text.strip_prefix("unix://") else { return text.parse().map(Address::Tcp) };
+        let (socket, path) = rest.find(":/").map_or((rest, "/"), |at| (&rest[..at], &rest[at + 1..]));
+        if !socket.starts_with('/') || socket.ends_with('/') {
+            return Err(Invalid(format!("`{socket}` is not the absolute path of a socket")));
+        }
+        // The path is not quoted, since it may hold a token.
+        match path.parse::<PathAndQuery>() {
+            Ok(path) => Ok(Address::Unix { socket: socket.into(), path: path.to_string() }),
+            Err(cause) => Err(Invalid(format!("what follows the socket is not a request's path: {cause}"))),
+        }
+    }
+}
+
+/// Without the path of requests, which may hold a token.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Address::Unix { socket, .. } => socket.display().fmt(f),
+            Address::Tcp(url) => url.target.fmt(f),
+        }
+    }
+}
