@@ -4,7 +4,6 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
-use http::Uri;
 use proxenos_proto::host::{Host, Target, parse_port};
 use proxenos_proto::serde_as_string;
 use proxenos_proto::text::Invalid;
@@ -41,16 +40,7 @@ pub struct Publish {
     pub inside: u16,
 }
 
-/// An `http` or `https` URL with a checked host, and no user name or password.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Url {
-    /// The whole URL.
-    pub uri: Uri,
-    /// Its host, with its own port or its scheme's.
-    pub target: Target,
-}
-
-serde_as_string!(HostRule, Redirect, Publish, Url);
+serde_as_string!(HostRule, Redirect, Publish);
 
 impl HostRule {
     /// The ports that the rule allows: 80 and 443, unless it gives one.
@@ -152,26 +142,6 @@ impl FromStr for Publish {
     }
 }
 
-impl FromStr for Url {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        // The URL is not quoted, since it may hold a token.
-        let invalid = |why: &str| Invalid(format!("this is not a usable URL: {why}"));
-        let uri: Uri = text.parse().map_err(|cause| invalid(&format!("{cause}")))?;
-        let (default_port, authority) = match (uri.scheme_str(), uri.authority()) {
-            (Some("http"), Some(authority)) => (80, authority.as_str()),
-            (Some("https"), Some(authority)) => (443, authority.as_str()),
-            _ => return Err(invalid("it must start with http:// or https://")),
-        };
-        if authority.contains('@') {
-            return Err(invalid("it has a user name or password"));
-        }
-        let (host, port) = Host::with_optional_port(authority)?;
-        Ok(Url { target: Target { host, port: port.unwrap_or(default_port) }, uri })
-    }
-}
-
 impl fmt::Display for HostRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", if self.subdomains { "*." } else { "" }, self.host)?;
@@ -191,11 +161,5 @@ impl fmt::Display for Publish {
             write!(f, "{}:", self.host)?;
         }
         write!(f, "{}", self.inside)
-    }
-}
-
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.uri.fmt(f)
     }
 }

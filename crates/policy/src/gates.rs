@@ -6,7 +6,7 @@ use std::time::Duration;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
 
-use crate::address::Url;
+use crate::Url;
 use crate::credential::Credential;
 use crate::keywords;
 use crate::sandbox::Sandbox;

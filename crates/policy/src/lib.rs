@@ -16,7 +16,7 @@ mod yaml;
 
 use std::path::PathBuf;
 
-pub use address::{HostRule, Publish, Redirect, Url};
+pub use address::{HostRule, Publish, Redirect};
 pub use credential::{Credential, VariableName};
 pub use flags::Flags;
 pub use gates::{
@@ -26,6 +26,7 @@ pub use gates::{
 pub use network::{Egress, Network, Route};
 pub use policy::{Dialect, Identity, Policy};
 pub use problem::{Problem, Problems};
+pub use proxenos_proto::url::Url;
 pub use sandbox::{Filesystem, Isolation, Sandbox};
 pub use skill::{Address, Backend, Delegation, Endpoint, InboundPolicy, Quota, Skill};
 

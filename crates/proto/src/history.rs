@@ -100,6 +100,11 @@ impl History {
         AgentId(self.signed[0].hash())
     }
 
+    /// The events, as they are kept and sent.
+    pub fn events(&self) -> &[SignedEvent] {
+        &self.signed
+    }
+
     /// The key that signs now.
     pub fn key(&self) -> DidKey {
         self.events[self.events.len() - 1].key

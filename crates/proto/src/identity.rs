@@ -35,6 +35,16 @@ serde_as_string!(AgentId, Did);
 pub struct Seed(pub Zeroizing<[u8; 32]>);
 
 impl AgentId {
+    /// The id with these bytes.
+    pub const fn from_bytes(bytes: [u8; 32]) -> AgentId {
+        AgentId(Hash(bytes))
+    }
+
+    /// The id's 32 bytes.
+    pub const fn as_bytes(&self) -> &[u8; 32] {
+        &self.0.0
+    }
+
     /// The id without `did:proxenos:`.
     pub fn base32(&self) -> String {
         BASE32_NOPAD.encode(&self.0.0).to_ascii_lowercase()

@@ -1,9 +1,11 @@
 //! The formats and checked types that every other crate shares. No I/O, no clock, no randomness.
 
 pub mod approval;
+pub mod bytes;
 pub mod checkpoint;
 pub mod history;
 pub mod host;
+pub mod hub;
 pub mod identity;
 pub mod journal;
 pub mod key;
@@ -13,7 +15,10 @@ pub mod money;
 pub mod name;
 pub mod note;
 pub mod reason;
+pub mod signed;
 pub mod text;
-mod version;
+pub mod url;
+pub mod version;
+pub mod wire;
 
 pub use reason::{Because, Error, Reason, Result};

@@ -47,6 +47,46 @@ macro_rules! serde_as_string {
     )+};
 }
 
+/// Defines an enum whose values are written as fixed words.
+#[macro_export]
+macro_rules! words {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $vis enum $name { $($(#[$each])* $variant,)+ }
+
+        impl $name {
+            /// Each value's word, in order.
+            pub const WORDS: &[&str] = &[$($word),+];
+
+            /// This value's word.
+            pub const fn as_str(self) -> &'static str {
+                Self::WORDS[self as usize]
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::text::Invalid;
+
+            /// Takes the word in any case.
+            fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+                match text {
+                    $(_ if text.eq_ignore_ascii_case($word) => Ok(Self::$variant),)+
+                    _ => Err($crate::text::Invalid(format!("`{text}` is not one of {}", Self::WORDS.join(", ")))),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        $crate::serde_as_string!($name);
+    };
+}
+
 /// Why a piece of text is not a value of a checked type. It says what would be.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

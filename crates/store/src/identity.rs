@@ -61,7 +61,8 @@ impl Identity {
         &self.0.0
     }
 
-    pub(crate) fn key(&self) -> &SigningKey {
+    /// Its current private key.
+    pub fn key(&self) -> &SigningKey {
         &self.0.1
     }
 }
@@ -86,6 +87,16 @@ impl Store {
         let info = self.identity_info(name)?;
         let key = KeyFiles::new(self.home(), info.id).load(info.key_index, info.did_key)?;
         Ok(Identity(Arc::new((info, key))))
+    }
+
+    /// An identity's key history.
+    pub fn history(&self, name: &Name) -> Result<History> {
+        let select = "SELECT history FROM identities WHERE name = ?";
+        let events: String =
+            self.read(|sql| sql.query_row(select, [name.as_str()], |row| row.get(0)).map_err(sql_error))?;
+        History::verify(
+            serde_json::from_str(&events).because(Reason::HistoryInvalid, "reading the key history")?,
+        )
     }
 
     /// An identity, made now if it is missing. Processes that race all get the same one.

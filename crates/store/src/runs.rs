@@ -184,8 +184,7 @@ fn info(row: &Row) -> rusqlite::Result<RunInfo> {
         started: parsed(row, 3)?,
         ended: row.get_ref(4)?.as_str_or_null()?.map(|_| parsed(row, 4)).transpose()?,
         exit_code: row.get(5)?,
-        // A newer Proxenos may know more reasons.
-        reason: Reason::ALL.iter().copied().find(|known| Some(known.code()) == reason),
+        reason: reason.and_then(Reason::from_code),
         program: row.get(7)?,
         parent: row.get_ref(8)?.as_str_or_null()?.map(|_| parsed(row, 8)).transpose()?,
     })

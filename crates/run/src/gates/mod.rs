@@ -139,7 +139,7 @@ pub(crate) fn webhooks(policy: &Policy, caller: &Caller, dialer: &Arc<Dialer>) -
 fn upstream(url: &Url, network: &Network, dialer: &Arc<Dialer>) -> Upstream {
     Upstream::new(
         dialer.clone(),
-        url.uri.scheme_str() == Some("https"),
+        url.is_tls(),
         url.target.clone(),
         network.dialled_for(&url.target),
     )

@@ -1,0 +1,219 @@
+//! The client of a hub. It checks the shape of what comes back; whether to believe it is for its caller.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::{Method, Request, StatusCode};
+use jiff::Timestamp;
+use proxenos_proto::bytes::Id;
+use proxenos_proto::hub::{
+    About, Call, Collect, Join, Listing, MAX_BATCH_BYTES, PASS_HEADER, Page, Proof, Publication, Refusal,
+    Stored,
+};
+use proxenos_proto::identity::{AgentId, Did};
+use proxenos_proto::key::SigningKey;
+use proxenos_proto::url::Url;
+use proxenos_proto::wire::Grant;
+use proxenos_proto::{Because, Error, Reason, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::body::read_bounded;
+use crate::{Dialer, Upstream};
+
+/// For one request, the longest wait for mail included. A chunk gets through at 20 KiB/s.
+const TIMEOUT: Duration = Duration::from_secs(55);
+/// How much of a hub's own words an error repeats.
+const MAX_QUOTED: usize = 300;
+
+/// One agent's way to one hub. Every call can be repeated harmlessly.
+#[derive(Clone)]
+pub struct HubClient {
+    server: Server,
+    hub: AgentId,
+    member: Arc<Member>,
+}
+
+/// The agent that makes the calls.
+pub struct Member {
+    /// Its id.
+    pub id: AgentId,
+    /// Its current key.
+    pub key: SigningKey,
+}
+
+#[derive(Clone)]
+struct Server {
+    url: Url,
+    upstream: Upstream,
+}
+
+/// Who signs a request.
+enum By<'a> {
+    Nobody,
+    Member,
+    Holder(&'a Grant),
+}
+
+impl HubClient {
+    /// Asks whatever is at `url` which hub it is.
+    pub async fn about(dialer: Arc<Dialer>, url: &Url) -> Result<About> {
+        let server = Server::new(dialer, url);
+        server.parse(&server.exchange(Method::GET, "/v1/hub", &[], Bytes::new()).await?)
+    }
+
+    /// A client of the hub `hub` at `url`. Nothing is dialled until the first call.
+    pub fn new(dialer: Arc<Dialer>, url: &Url, hub: AgentId, member: Arc<Member>) -> HubClient {
+        HubClient { server: Server::new(dialer, url), hub, member }
+    }
+
+    /// The hub's id.
+    pub fn id(&self) -> AgentId {
+        self.hub
+    }
+
+    /// Where it is.
+    pub fn url(&self) -> &Url {
+        &self.server.url
+    }
+
+    /// Becomes a member, or asks to.
+    pub async fn join(&self, join: &Join) -> Result<()> {
+        self.post("/v1/join", join).await.map(drop)
+    }
+
+    /// Has the hub forget the member, its mail and its files.
+    pub async fn leave(&self) -> Result<()> {
+        self.call(By::Member, Method::POST, "/v1/leave", Bytes::new()).await.map(drop)
+    }
+
+    /// Replaces the member's profile and keys.
+    pub async fn publish(&self, publication: &Publication) -> Result<()> {
+        self.post("/v1/publish", publication).await.map(drop)
+    }
+
+    /// What the hub has on one agent.
+    pub async fn look_up(&self, agent: AgentId) -> Result<Listing> {
+        self.get(&format!("/v1/agents/{agent}")).await
+    }
+
+    /// The next agents after `after` that have every word of `query`.
+    pub async fn search(&self, query: &str, include_uncarded: bool, after: Option<AgentId>) -> Result<Page> {
+        let query: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let after = after.map(|id| format!("&after={id}")).unwrap_or_default();
+        self.get(&format!("/v1/agents?q={query}&uncarded={include_uncarded}{after}")).await
+    }
+
+    /// Leaves an envelope in its recipient's mailbox: under `pass`, or else as a stranger.
+    pub async fn send(&self, envelope: Bytes, pass: Option<&Grant>) -> Result<()> {
+        self.call(pass.map_or(By::Member, By::Holder), Method::POST, "/v1/mail", envelope).await.map(drop)
+    }
+
+    /// Deletes the mail that is done with, and returns the bytes of the next batch.
+    pub async fn collect(&self, collect: &Collect) -> Result<Bytes> {
+        self.post("/v1/mailbox", collect).await
+    }
+
+    /// The chunks of a file that the hub already has.
+    pub async fn stored(&self, blob: Id) -> Result<Stored> {
+        self.get(&format!("/v1/files/{blob}")).await
+    }
+
+    /// Stores one encrypted chunk, against the member's quota.
+    pub async fn put_chunk(&self, blob: Id, index: u32, chunk: Bytes) -> Result<()> {
+        self.call(By::Member, Method::PUT, &format!("/v1/files/{blob}/{index}"), chunk).await.map(drop)
+    }
+
+    /// Fetches one.
+    pub async fn chunk(&self, blob: Id, index: u32) -> Result<Bytes> {
+        self.call(By::Nobody, Method::GET, &format!("/v1/files/{blob}/{index}"), Bytes::new()).await
+    }
+
+    /// Deletes all of a file's chunks.
+    pub async fn delete_file(&self, blob: Id) -> Result<()> {
+        self.call(By::Nobody, Method::DELETE, &format!("/v1/files/{blob}"), Bytes::new()).await.map(drop)
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.server.parse(&self.call(By::Nobody, Method::GET, path, Bytes::new()).await?)
+    }
+
+    async fn post(&self, path: &str, body: &impl Serialize) -> Result<Bytes> {
+        self.call(By::Member, Method::POST, path, to_json(body)?.into()).await
+    }
+
+    async fn call(&self, by: By<'_>, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
+        let call = Call { hub: self.hub, method: method.as_str(), path };
+        let proof = |key: &SigningKey, signer| {
+            ("authorization", Proof::new(key, signer, call, &body, Timestamp::now()).to_string())
+        };
+        let headers = match by {
+            By::Nobody => Vec::new(),
+            By::Member => vec![proof(&self.member.key, Did::Agent(self.member.id))],
+            By::Holder(grant) => {
+                let key = grant.holder();
+                vec![proof(&key, Did::Key(key.verifying_key().into())), (PASS_HEADER, to_json(&grant.pass)?)]
+            }
+        };
+        self.server.exchange(method, path, &headers, body).await
+    }
+}
+
+impl Server {
+    fn new(dialer: Arc<Dialer>, url: &Url) -> Server {
+        let upstream = Upstream::new(dialer, url.is_tls(), url.target.clone(), url.target.clone());
+        Server { url: url.clone(), upstream }
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        headers: &[(&str, String)],
+        body: Bytes,
+    ) -> Result<Bytes> {
+        let uri = format!("{}{path}", self.url.uri.path().trim_end_matches('/'));
+        let request = headers
+            .iter()
+            .fold(Request::builder().method(method).uri(uri), |request, (name, value)| {
+                request.header(*name, value)
+            })
+            .body(body)
+            .because(Reason::PassInvalid, "the pass cannot be sent")?;
+        let exchange = async {
+            let response = self.upstream.send(request).await.map_err(|unanswered| unanswered.error)?;
+            Ok::<_, Error>((response.status(), read_bounded(response, MAX_BATCH_BYTES).await?))
+        };
+        let unreachable =
+            |cause: String| Reason::HubUnreachable.error(format!("the hub {}: {cause}", self.url));
+        match tokio::time::timeout(TIMEOUT, exchange).await {
+            Ok(Ok((status, body))) if status.is_success() => Ok(body),
+            Ok(Ok((status, body))) => Err(self.refusal(status, &body)),
+            Ok(Err(error)) => Err(unreachable(error.message)),
+            Err(_) => Err(unreachable(format!("no answer in {} seconds", TIMEOUT.as_secs()))),
+        }
+    }
+
+    /// The next step always comes from our own table, so a hub cannot tell the user what to type.
+    fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
+        let otherwise = if status.is_server_error() { Reason::HubUnreachable } else { Reason::HubFaulty };
+        match serde_json::from_slice(body) {
+            Ok(Refusal { error }) => {
+                let words: String = error.message.chars().take(MAX_QUOTED).collect();
+                let reason = error.reason.known().filter(|_| !status.is_server_error()).unwrap_or(otherwise);
+                reason.error(format!("the hub {} says: {words}", self.url))
+            }
+            Err(_) => otherwise.error(format!("{} answered {status}, and not as a hub", self.url)),
+        }
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
+        serde_json::from_slice(body)
+            .because(Reason::HubFaulty, format_args!("{} did not answer as a hub", self.url))
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).because(Reason::MessageMalformed, "writing a request")
+}
