@@ -52,9 +52,10 @@ pub fn deny(context: &Context, id: &str) -> Result<()> {
 
 fn describe(approval: &Approval) -> Result<Vec<String>> {
     let Approval { id, identity, run, expires, on_timeout, .. } = approval;
+    let within = run.map(|run| format!(" in run {run}")).unwrap_or_default();
     let mut lines = vec![
         format!("{id}  {}", approval.summary()),
-        format!("  Asked by {identity} in run {run}. With no answer by {expires:.0}: {on_timeout}."),
+        format!("  Asked by {identity}{within}. With no answer by {expires:.0}: {on_timeout}."),
     ];
     lines.extend(approval.approver_pubkey.map(|key| format!("  Needs the signature of {key}.")));
     lines.extend(proxenos_approval::indented(&approval.arguments)?.iter().map(|line| format!("  | {line}")));

@@ -44,7 +44,7 @@ pub fn find(store: &Store, prefix: &str) -> Result<Approval> {
     })
 }
 
-/// Records an answer durably and wakes the run. Returns whether it approved.
+/// Records an answer durably and wakes the run, if there is one. Returns whether it approved.
 ///
 /// An answer that does not count is an error, and leaves the question open.
 pub fn answer(store: &Store, approval: &Approval, answer: Answer) -> Result<bool> {
@@ -69,7 +69,7 @@ pub fn answer(store: &Store, approval: &Approval, answer: Answer) -> Result<bool
     });
     recorded.wait()?;
     // The answer stands either way: a supervisor also looks by itself.
-    let _ = store.ring(approval.run, WAKE);
+    let _ = approval.run.map(|run| store.ring(run, WAKE));
     Ok(approves)
 }
 

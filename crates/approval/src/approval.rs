@@ -14,13 +14,13 @@ use serde_json::value::RawValue;
 pub struct Approval {
     /// `hg_` and 16 random hex digits.
     pub id: String,
-    /// The run that waits.
-    pub run: RunId,
+    /// The run that waits. A standing question has none.
+    pub run: Option<RunId>,
     /// Whose journal has its records.
     pub identity: Name,
-    /// The kind of action, such as `tool`.
+    /// The kind of action, such as `tool` or `task`.
     pub kind: String,
-    /// Where the action goes.
+    /// Where the action goes, or for a task whom it comes from.
     pub server: String,
     /// What is called there.
     pub subject: String,
@@ -42,7 +42,8 @@ impl Approval {
     /// What is asked, on one line that is safe for a terminal.
     pub fn summary(&self) -> String {
         let Approval { kind, subject, server, .. } = self;
-        format!("{} {} on {}", Escaped(kind), quoted(subject), Escaped(server))
+        let relation = if kind == "task" { "from" } else { "on" };
+        format!("{} {} {relation} {}", Escaped(kind), quoted(subject), Escaped(server))
     }
 }
 

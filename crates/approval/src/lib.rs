@@ -6,16 +6,20 @@
 mod answer;
 mod approval;
 mod condition;
+mod question;
 mod queue;
 mod record;
 mod request;
 mod rules;
+mod standing;
 mod table;
 mod webhook;
 
 pub use answer::{Answer, WAKE, answer, close_run, find, waiting};
 pub use approval::{Approval, indented};
-pub use queue::{Open, Question, Queue};
+pub use question::Question;
+pub use queue::{Open, Queue};
 pub use request::Request;
 pub use rules::Rules;
+pub use standing::{Decided, Standing, decided, post, withdraw};
 pub use webhook::Webhook;

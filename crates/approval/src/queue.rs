@@ -5,22 +5,20 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use proxenos_policy::{HumanGates, OnTimeout};
-use proxenos_proto::approval::{Json, Verdict, salted_digest, subject_digest};
+use proxenos_proto::approval::Verdict;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::name::RunId;
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Reason, Result};
 use proxenos_store::{Durability, Identity, Store};
-use serde_json::value::RawValue;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::answer::ID_PREFIX;
+use crate::question::Terms;
 use crate::record::{Closing, TIMED_OUT};
-use crate::{Answer, Approval, Webhook, table, webhook};
+use crate::{Answer, Approval, Question, Webhook, table, webhook};
 
 const MAX_OPEN: usize = 64;
 const MAX_OPEN_BYTES: usize = 32 << 20;
-const MAX_SUBJECT: usize = 1024;
 /// Keeps the deadline within what clocks can count.
 const MAX_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 86_400);
 /// Whoever answered may have died before it could ring.
@@ -38,19 +36,6 @@ pub struct Queue {
     places: Semaphore,
     bytes: Semaphore,
     open: watch::Sender<Vec<Arc<Open>>>,
-}
-
-/// An action that needs approval.
-#[derive(Debug, Clone, Copy)]
-pub struct Question<'a> {
-    /// The kind of action, such as `tool`.
-    pub kind: &'static str,
-    /// Where it goes.
-    pub server: &'a str,
-    /// What is called there.
-    pub subject: &'a str,
-    /// With what. The approval covers exactly these.
-    pub arguments: Option<&'a RawValue>,
 }
 
 /// A question that this process waits on.
@@ -135,10 +120,6 @@ impl Queue {
     }
 
     fn make_room(&self, question: Question) -> Result<[SemaphorePermit<'_>; 2]> {
-        if question.subject.len() > MAX_SUBJECT {
-            let message = format!("a name that needs approval is over {MAX_SUBJECT} bytes long");
-            return Err(Reason::RequestTooLarge.error(message));
-        }
         let length = question.arguments.map_or(0, |arguments| arguments.get().len());
         match (self.places.try_acquire(), self.bytes.try_acquire_many(length.try_into().unwrap_or(u32::MAX)))
         {
@@ -150,27 +131,17 @@ impl Queue {
     }
 
     fn draft(&self, question: Question) -> Result<(Approval, Option<[u8; 16]>)> {
-        let arguments = Json::arguments(question.arguments)?.canonical();
-        let salt = self.approver.is_none().then(random).transpose()?;
+        let Queue { run, approver, on_timeout, .. } = *self;
         let asked = Timestamp::now();
-        let approval = Approval {
-            id: format!("{ID_PREFIX}{:016x}", u64::from_ne_bytes(random()?)),
-            run: self.run,
-            identity: self.identity.info().name.clone(),
-            kind: question.kind.into(),
-            server: question.server.into(),
-            subject: question.subject.into(),
-            subject_digest: match &salt {
-                Some(salt) => salted_digest(salt, question.subject, &arguments),
-                None => subject_digest(question.subject, &arguments),
-            },
-            approver_pubkey: self.approver,
+        let expires = asked.checked_add(self.timeout).unwrap_or(Timestamp::MAX);
+        question.draft(Terms {
+            identity: &self.identity,
+            run: Some(run),
+            approver,
             asked,
-            expires: asked.checked_add(self.timeout).unwrap_or(Timestamp::MAX),
-            on_timeout: self.on_timeout.to_string(),
-            arguments: RawValue::from_string(arguments).because(Reason::RequestMalformed, "the arguments")?,
-        };
-        Ok((approval, salt))
+            expires,
+            on_timeout,
+        })
     }
 
     /// How to close the question, or `None` if another process has done so.
@@ -236,10 +207,4 @@ impl Drop for Asking<'_> {
             table::close(tx, &identity, &open.approval, Closing::Withdrawn("call_ended"))
         }));
     }
-}
-
-fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    proxenos_store::fill_random(&mut bytes)?;
-    Ok(bytes)
 }

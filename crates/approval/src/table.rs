@@ -19,7 +19,7 @@ const SELECT: &str = "SELECT id, run, identity, kind, server, subject, digest, a
 pub fn open(tx: &mut Tx, identity: &Identity, approval: &Approval, salt: Option<[u8; 16]>) -> Result<()> {
     let values = params![
         approval.id,
-        approval.run.to_string(),
+        approval.run.map(|run| run.to_string()),
         approval.identity.as_str(),
         approval.kind,
         approval.server,
@@ -34,7 +34,7 @@ pub fn open(tx: &mut Tx, identity: &Identity, approval: &Approval, salt: Option<
     ];
     let insert = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)";
     tx.sql().execute(insert, values).map_err(sql_error)?;
-    tx.append(identity, Some(approval.run), &Record::asked(approval)).map(drop)
+    tx.append(identity, approval.run, &Record::asked(approval)).map(drop)
 }
 
 /// Closes a question and records how. If it is closed already, does neither and returns false.
@@ -50,7 +50,7 @@ pub fn close(tx: &mut Tx, identity: &Identity, approval: &Approval, closing: Clo
     if erase(tx.sql()).map_err(sql_error)? == 0 {
         return Ok(false);
     }
-    tx.append(identity, Some(approval.run), &record).map(|_| true)
+    tx.append(identity, approval.run, &record).map(|_| true)
 }
 
 /// The event that closed a question, if one has.
@@ -70,18 +70,19 @@ pub fn waiting(sql: &Connection, condition: &str, params: impl Params) -> Result
     Ok(found)
 }
 
-/// How many of a run's questions, open or closed, have an id that starts with `prefix`.
+/// How many of a run's questions, or of those with no run, open or closed, have an id that starts with `prefix`.
 pub fn namesakes(sql: &Connection, approval: &Approval, prefix: &str) -> Result<i64> {
     // `g` sorts after every hex digit.
-    let count = "SELECT count(*) FROM approvals WHERE id >= ?1 AND id < ?1 || 'g' AND run = ?2";
-    sql.query_row(count, [prefix, &approval.run.to_string()], |row| row.get(0)).map_err(sql_error)
+    let count = "SELECT count(*) FROM approvals WHERE id >= ?1 AND id < ?1 || 'g' AND run IS ?2";
+    let run = approval.run.map(|run| run.to_string());
+    sql.query_row(count, params![prefix, run], |row| row.get(0)).map_err(sql_error)
 }
 
 fn approval(row: &Row) -> rusqlite::Result<Approval> {
     let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
     Ok(Approval {
         id: row.get(0)?,
-        run: parse(text(1)?)?,
+        run: row.get_ref(1)?.as_str_or_null()?.map(parse).transpose()?,
         identity: parse(text(2)?)?,
         kind: row.get(3)?,
         server: row.get(4)?,

@@ -35,7 +35,7 @@ pub struct Webhook {
 #[derive(Serialize)]
 struct Notification<'a> {
     event: &'static str,
-    run_id: RunId,
+    run_id: Option<RunId>,
     agent_name: &'a Name,
     server: &'a str,
     tool: &'a str,
@@ -54,7 +54,7 @@ struct DecisionRequest<'a> {
     tool_call: ToolCall<'a>,
     subject_digest: &'a str,
     timestamp: Timestamp,
-    run_id: RunId,
+    run_id: Option<RunId>,
     approval_timeout_seconds: u64,
     timeout_at: Timestamp,
     on_timeout: &'a str,

@@ -1,6 +1,6 @@
 CREATE TABLE approvals (
     id         TEXT NOT NULL UNIQUE,
-    run        TEXT NOT NULL,
+    run        TEXT,           -- NULL for a standing question, such as a task's
     identity   TEXT NOT NULL,
     kind       TEXT NOT NULL,
     server     TEXT NOT NULL,
