@@ -93,6 +93,39 @@ fn a_field_that_nothing_enforces_is_refused_by_name() {
 }
 
 #[test]
+fn validate_describes_skills_and_names_what_keeps_them_from_being_served() {
+    let world = World::new();
+    let report = |body: &str| {
+        world.policy(body);
+        world.proxenos("validate policy.yaml --json").json()
+    };
+    world.write("count.sh", "wc -w");
+    let skill = "skills: [{ id: count, run: [sh, count.sh], public: true, quota: { max_in_flight: 3 } }]";
+    let alone = report(skill);
+    assert_eq!([&alone["runnable"], &alone["servable"]], [true, true]);
+    assert_lacks(&alone["warnings"].to_string(), "count");
+    let described = alone["enforced"].to_string();
+    ["closed: ", "for anyone", "3 at once", "512 MiB, 600 s"]
+        .iter()
+        .for_each(|part| assert_has(&described, part));
+
+    let with_agent = report(&format!("sandbox: {{ command: [sh] }}\n{skill}"));
+    assert_has(&with_agent["warnings"].to_string(), "count.sh, which the skill `count` runs");
+    assert_eq!(world.inside("policy.yaml", "echo ran").ok(), "ran");
+    assert_has(&report("skills: [{ id: a, run: [absent] }]")["warnings"].to_string(), "no program `absent`");
+
+    for (fields, cause) in [
+        ("run: [wc], credentials: [{ name: ABSENT }]", "the skill `a`: the variable ABSENT"),
+        ("run: [wc], sandbox: { filesystem: { read: [absent] } }", "path_refused"),
+        ("service: 'unix:///run/a.sock'", "skills[a].service"),
+    ] {
+        let report = report(&format!("skills: [{{ id: a, {fields} }}]"));
+        assert_eq!([&report["runnable"], &report["servable"]], [true, false]);
+        assert_has(&report["warnings"].to_string(), cause);
+    }
+}
+
+#[test]
 fn line_ends_a_byte_order_mark_case_and_a_pasted_url_change_nothing() {
     scenario(&["curl"], |world| {
         let server = Server::hello();

@@ -44,6 +44,8 @@ pub struct Policy {
     pub inbound: InboundPolicy,
     /// Whom the agent may hire, if the file says.
     pub delegation: Option<Delegation>,
+    /// Whether this is the policy of a skill's runs, which others drive.
+    pub is_skill: bool,
     /// What may not work as the author expects. These quote the file, so escape them.
     pub warnings: Vec<String>,
     /// Declared fields that have no checked form here.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Reason, Result};
@@ -38,6 +38,11 @@ impl Caller {
     pub(crate) fn required(&self, name: &str) -> Result<&OsStr> {
         self.variable(name)
             .ok_or_else(|| Reason::CredentialMissing.error(format!("the variable {name} is unset or empty")))
+    }
+
+    /// Where the commands of servers and skills start.
+    pub(crate) fn agentfile_directory(&self) -> &Path {
+        self.agentfile.as_deref().and_then(Path::parent).unwrap_or(&self.directory)
     }
 
     /// The entries of `PATH`.

@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 
 mod caller;
+mod child;
 mod environment;
 mod gates;
 mod guard;
@@ -11,6 +12,7 @@ mod layout;
 mod plan;
 mod prompt;
 mod servers;
+pub mod skill;
 mod supervise;
 mod watch;
 

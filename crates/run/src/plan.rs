@@ -11,7 +11,7 @@ use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Source, Spec};
 
 use crate::layout::{Access, Layout};
-use crate::{Caller, environment, gates, servers};
+use crate::{Caller, child, environment, gates, servers};
 
 /// What the native backend delivers.
 const ISOLATION: Isolation = Isolation::Network;
@@ -37,15 +37,14 @@ impl Plan {
                     |error: Error| Error { message: format!("the server `{}`: {error}", server.id), ..error };
                 Plan::obstacles(&policy, &caller).into_iter().try_for_each(Err).map_err(within)?;
                 Plan::new(&policy, &caller).map_err(within)?;
-                // Whoever changes a server's code has that server's access.
-                if let Some(file) = servers::code_of(&policy, &caller).find(|file| layout.can_write(file)) {
-                    layout.warnings.push(format!(
-                        "the agent can rewrite {}, which the server `{}` runs",
-                        file.display(),
-                        server.id
-                    ));
-                }
+                layout.warn_if_rewritable(child::code_of(&policy, &caller), "server", &server.id);
             }
+        }
+        // With no command there is no agent, only skills.
+        for skill in policy.skills.iter().filter(|_| !policy.sandbox.command.is_empty()) {
+            let caller = Caller { directory: caller.agentfile_directory().into(), ..caller.clone() };
+            let code = skill.policy().into_iter().flat_map(|own| child::code_of(own, &caller));
+            layout.warn_if_rewritable(code, "skill", &skill.id);
         }
         Ok(Plan { fronts: gates::addresses(policy, &captured), layout, capture, captured })
     }

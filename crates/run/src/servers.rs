@@ -1,7 +1,6 @@
 //! MCP servers that are programs. Each process is a run of its own, which inherits nothing from the agent's.
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -13,20 +12,17 @@ use proxenos_proto::{Because, Reason, Result};
 use proxenos_sandbox::Signal;
 use proxenos_store::{Identity, Store};
 use proxenos_tool::{Launcher, Process};
-use tokio::io::AsyncReadExt;
 use tokio::io::unix::AsyncFd;
 use tokio::net::unix::pipe;
-use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
 
-use crate::{Caller, Control, Operator, Outcome, Prepared};
+use crate::child::{self, Pipes};
+use crate::{Caller, Control, Outcome, Prepared};
 
 /// How long a server has to end by itself once its input is closed.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 /// Longer than any run takes to stop.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How much of a failed server's error output is shown.
-const LAST_WORDS_BYTES: usize = 400;
 
 /// The servers that one run has started.
 pub(crate) struct Servers(Arc<Shared>);
@@ -44,25 +40,10 @@ struct Shared {
 
 /// The policy and circumstances of a stdio server, or `None` for any other.
 pub(crate) fn child_of(agent: &Policy, caller: &Caller, server: &McpServer) -> Option<(Policy, Caller)> {
-    let mut policy = agent.of_server(server)?;
-    let directory = caller.agentfile.as_ref().and_then(|file| file.parent()).unwrap_or(&caller.directory);
-    // A script that the command names is needed, whatever else is shared.
-    policy.sandbox.filesystem.read.extend(files_named(&policy.sandbox.command, directory));
+    let directory = caller.agentfile_directory();
+    let policy = child::with_named_files(agent.of_server(server)?, directory);
     let others_write = agent.writable_paths(&caller.directory).collect();
     Some((policy, Caller { directory: directory.into(), others_write, ..caller.clone() }))
-}
-
-/// The program of a server, and the files that its command names.
-pub(crate) fn code_of(server: &Policy, caller: &Caller) -> impl Iterator<Item = PathBuf> {
-    let command = &server.sandbox.command;
-    let in_path = |name| {
-        caller.search_path().map(|entry| caller.directory.join(entry).join(name)).find(|file| file.is_file())
-    };
-    command.first().and_then(in_path).into_iter().chain(files_named(command, &caller.directory))
-}
-
-fn files_named(command: &[String], directory: &Path) -> impl Iterator<Item = PathBuf> {
-    command.iter().map(|word| directory.join(word)).filter(|path| path.is_file())
 }
 
 impl Servers {
@@ -95,26 +76,15 @@ impl Shared {
         let (policy, caller) =
             child_of(self.actions.policy(), &self.caller, server).ok_or(Reason::CommandMissing)?;
         let connect = || -> std::io::Result<_> {
-            let ((stdin, input), (output, stdout), (log, stderr)) =
-                (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
-            let process = Process {
-                input: pipe::Sender::from_owned_fd(input.into())?,
-                output: pipe::Receiver::from_owned_fd(output.into())?,
-            };
-            let hang_up = proxenos_sandbox::watch(stdin.try_clone()?.into())?;
-            Ok((
-                process,
-                hang_up,
-                pipe::Receiver::from_owned_fd(log.into())?,
-                [stdin.into(), stdout.into(), stderr.into()],
-            ))
+            let (pipes, stdio) = Pipes::new()?;
+            Ok((pipes, proxenos_sandbox::watch(stdio[0].try_clone()?)?, stdio))
         };
-        let (process, hang_up, log, stdio) =
+        let (Pipes { input, output, log }, hang_up, stdio) =
             connect().because(Reason::SandboxFailed, "cannot make a server's pipes")?;
         let prepared =
             Prepared::new(Arc::new(policy), Caller { parent: Some(self.parent), ..caller }, stdio)?;
         self.runs.spawn(self.clone().supervise(server.id.clone(), prepared, hang_up, log));
-        Ok(process)
+        Ok(Process { input, output })
     }
 
     /// Boxed, since a run's future holds those of its servers.
@@ -126,9 +96,7 @@ impl Shared {
         log: pipe::Receiver,
     ) -> std::pin::Pin<Box<dyn Future<Output = ()> + Send>> {
         Box::pin(async move {
-            let (control, controls) = unbounded_channel();
-            let operator =
-                Operator { controls, suspend: |_| {}, interrupted: |_| {}, warn: |_| {}, tell: |_| {} };
+            let (control, operator) = child::unattended();
             let stop_when_unwanted = async {
                 let mut is_over = self.is_over.subscribe();
                 tokio::select! {
@@ -142,7 +110,7 @@ impl Shared {
             let run = async {
                 tokio::join!(
                     prepared.run(self.store.clone(), self.identity.clone(), operator),
-                    last_words(log)
+                    child::last_words(log)
                 )
             };
             let (outcome, last_words) = tokio::select! {
@@ -184,12 +152,4 @@ async fn closed(reader: &AsyncFd<OwnedFd>) {
         }
         readiness.clear_ready();
     }
-}
-
-async fn last_words(mut log: pipe::Receiver) -> String {
-    let mut tail = Vec::with_capacity(16 << 10);
-    while log.read_buf(&mut tail).await.is_ok_and(|length| length > 0) {
-        tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
-    }
-    String::from_utf8_lossy(&tail).split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -11,7 +11,7 @@ use proxenos_net::Dialer;
 use proxenos_policy::Policy;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Error, Reason, Result};
-use proxenos_sandbox::{Launched, Method, Preparing, Sandbox};
+use proxenos_sandbox::{Launched, Method, Mount, Preparing, Sandbox};
 use proxenos_store::{Identity, Store};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, timeout};
@@ -22,7 +22,7 @@ use crate::servers::Servers;
 use crate::watch::{Control, Inbox, Message, Operator, Watch};
 use crate::{Caller, Plan};
 
-const EXIT_LIMIT: i32 = 124;
+pub(crate) const EXIT_LIMIT: i32 = 124;
 const EXIT_NOT_STARTED: i32 = 125;
 /// How long calls may go on after the program before the operator is told, or is not kept waiting at all.
 const BRIEF: Duration = Duration::from_secs(2);
@@ -36,6 +36,13 @@ pub struct Prepared {
     published: Vec<Published>,
 }
 
+/// What a sandbox gets besides what its policy gives it.
+#[derive(Default)]
+pub(crate) struct Additions {
+    pub mounts: Vec<Mount>,
+    pub variables: Vec<(String, String)>,
+}
+
 /// How a run went.
 #[derive(Debug)]
 pub struct Outcome {
@@ -43,6 +50,8 @@ pub struct Outcome {
     pub run: RunId,
     /// The program's code, 124 if a limit ended it, or 125 if it could not start.
     pub exit_code: i32,
+    /// If not, the program certainly did nothing.
+    pub has_started: bool,
     /// What ended it, unless the program did, and whatever went wrong in closing it.
     pub errors: Vec<Error>,
     /// What it and its servers were refused.
@@ -52,6 +61,15 @@ pub struct Outcome {
 impl Prepared {
     /// Checks all that can be checked, and sets the sandbox building in the background.
     pub fn new(policy: Arc<Policy>, caller: Caller, stdio: [OwnedFd; 3]) -> Result<Prepared> {
+        Prepared::with(policy, caller, stdio, Additions::default())
+    }
+
+    pub(crate) fn with(
+        policy: Arc<Policy>,
+        caller: Caller,
+        stdio: [OwnedFd; 3],
+        additions: Additions,
+    ) -> Result<Prepared> {
         if let Some(obstacle) = Plan::obstacles(&policy, &caller).into_iter().next() {
             return Err(obstacle);
         }
@@ -60,7 +78,10 @@ impl Prepared {
         }
         let launched = Launched::new()?;
         let plan = Plan::new(&policy, &caller)?;
-        let sandbox = launched.prepare(plan.spec(&policy, &caller)?, stdio)?;
+        let mut spec = plan.spec(&policy, &caller)?;
+        spec.mounts.extend(additions.mounts);
+        spec.environment.extend(additions.variables.into_iter().map(|(name, value)| (name, value.into())));
+        let sandbox = launched.prepare(spec, stdio)?;
         let published =
             policy.sandbox.network.publish.iter().copied().map(Published::bind).collect::<Result<_>>()?;
         Ok(Prepared { policy, caller: Arc::new(caller), plan, sandbox, published })
@@ -108,12 +129,12 @@ impl Prepared {
             Ok(end)
         };
         let watched = watched.await;
-        let disarmed = guard.disarm();
+        let (disarmed, has_started) = (guard.disarm(), sandbox.may_have_started());
 
         let mut sandbox = Some(sandbox);
         if !gates.is_empty() {
             // Gives the terminal back before what may be a long wait.
-            sandbox = None;
+            close(&mut sandbox).await;
             wind_up(gates, &mut inbox, matches!(watched, Ok((_, None)))).await;
         }
         let refused = [actions.refused(), servers.finish().await].concat();
@@ -128,11 +149,17 @@ impl Prepared {
         let recorded =
             actions.end(Ending { exit_code: Some(exit_code), reason, duration: Some(began.elapsed()) });
         // The kernel takes the sandbox apart while the disk syncs.
-        drop(sandbox);
+        close(&mut sandbox).await;
         let faults: Vec<_> = disarmed.into_iter().chain(recorded.await.err()).collect();
         // A run whose end is not in the journal does not count as a success.
         let exit_code = if exit_code == 0 && !faults.is_empty() { 1 } else { exit_code };
-        Ok(Outcome { run, exit_code, errors: cause.into_iter().chain(faults).collect(), refused })
+        Ok(Outcome {
+            run,
+            exit_code,
+            has_started,
+            errors: cause.into_iter().chain(faults).collect(),
+            refused,
+        })
     }
 }
 
@@ -140,6 +167,12 @@ async fn start_program(_: Permit<Start>, sandbox: &mut Sandbox, guard: &Guard) -
     match guard.breach() {
         Some(breach) => Err(breach),
         None => sandbox.start().await,
+    }
+}
+
+async fn close(sandbox: &mut Option<Sandbox>) {
+    if let Some(sandbox) = sandbox.take() {
+        sandbox.close().await;
     }
 }
 
@@ -153,7 +186,10 @@ async fn wind_up(gates: Gates, inbox: &mut Inbox, may_take_long: bool) {
         "the program left paid calls under way; waiting for their cost (Ctrl-C books their worst case)",
     );
     let interrupted = async {
-        while !matches!(inbox.next().await, Message::Control(Control::Signal(_) | Control::Terminate(_))) {}
+        while !matches!(
+            inbox.next().await,
+            Message::Control(Control::Signal(_) | Control::Terminate(_) | Control::Cancel)
+        ) {}
     };
     tokio::select! {
         () = finished => {}

@@ -47,6 +47,10 @@ pub enum Control {
     Signal(Signal),
     /// Pass this signal on, and end the run if the program does not.
     Terminate(Signal),
+    /// End the run, with only a moment for the program to end by itself.
+    Cancel,
+    /// End the run at once, since it has passed a limit that the operator keeps.
+    Kill(Reason),
     /// The terminal has a new size.
     Resize,
     /// Suspend the program, and then the supervisor.
@@ -155,6 +159,8 @@ impl<'a> Watch<'a> {
                 message = inbox.next_with(warn_or_hold) => match message {
                     Message::Control(Control::Signal(signal)) => sandbox.signal(signal),
                     Message::Control(Control::Terminate(signal)) => self.end(Reason::Stopped.into(), signal, STOP_GRACE),
+                    Message::Control(Control::Cancel) => self.end(Reason::Stopped.into(), Signal::TERM, LIMIT_GRACE),
+                    Message::Control(Control::Kill(reason)) => self.kill_for(Some(reason.into())),
                     Message::Control(Control::Resize) => sandbox.resize(),
                     Message::Control(Control::Suspend) => sandbox.while_suspended(|| suspend(false)),
                     Message::Abort(cause) => self.end(cause, Signal::TERM, LIMIT_GRACE),

@@ -9,7 +9,7 @@ use std::sync::{Arc, PoisonError, Weak};
 
 use proxenos_proto::reason::Because;
 use proxenos_proto::{Error, Reason, Result};
-use rustix::process::{Signal, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
@@ -40,11 +40,12 @@ pub struct Preparing {
 pub struct Sandbox {
     channel: AsyncChannel,
     init: OwnedFd,
-    _keeper: Keeper,
+    keeper: Keeper,
     /// The user's terminal and the master of the program's, until they become the relay.
     terminal: Option<(Terminal, OwnedFd)>,
     relay: Option<Relay>,
     meter: Meter,
+    may_have_started: bool,
 }
 
 /// The sockets of the sandbox's network that the supervisor serves. None of them blocks.
@@ -136,7 +137,10 @@ impl Preparing {
             inside: Inside(Mutex::new(AsyncChannel::new(inside.into()).map_err(lost)?)),
         };
         let meter = Meter::new(limits, in_cgroup.then_some(cgroup), proc, scratch);
-        Ok((Sandbox { channel, init, _keeper: keeper, terminal, relay: None, meter }, sockets))
+        Ok((
+            Sandbox { channel, init, keeper, terminal, relay: None, meter, may_have_started: false },
+            sockets,
+        ))
     }
 }
 
@@ -156,10 +160,18 @@ impl Sandbox {
             started.retain(|init| init.strong_count() > 0);
             started.push(Arc::downgrade(&self.channel.channel));
         }
-        match self.channel.receive().await.map_err(lost)?.0 {
+        let report = self.channel.receive().await;
+        self.may_have_started =
+            !matches!(report, Ok((Report::Failed { reason: Reason::ProgramNotFound, .. }, _)));
+        match report.map_err(lost)?.0 {
             Report::Started => Ok(()),
             other => Err(unexpected(other)),
         }
+    }
+
+    /// Whether the program has started, or the init failed before it could say.
+    pub fn may_have_started(&self) -> bool {
+        self.may_have_started
     }
 
     /// Waits for the program to end or be suspended. It is safe to cancel.
@@ -211,6 +223,15 @@ impl Sandbox {
     pub fn kill(&self) {
         // It fails only if the init is gone already.
         let _ = pidfd_send_signal(&self.init, Signal::KILL);
+    }
+
+    /// Like dropping it, but leaves the thread to other work while the kernel takes it apart.
+    pub async fn close(self) {
+        self.kill();
+        let keeper = pidfd_open(Pid::from_child(&self.keeper.0), PidfdFlags::empty());
+        if let Ok(keeper) = keeper.map_err(io::Error::from).and_then(sys::watch) {
+            let _ = keeper.readable().await;
+        }
     }
 
     /// Gives the program's terminal the size of the user's.

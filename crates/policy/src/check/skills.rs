@@ -61,7 +61,10 @@ impl Check<'_> {
             if let Backend::Run(policy) = &mut skill.backend {
                 let policy = Arc::make_mut(policy);
                 (policy.gated_for_parent, policy.written_by_others) = (gated.clone(), written.clone());
-                let warnings = policy.network_warnings().into_iter();
+                let secrets = policy.credentials.iter().map(|credential| &credential.secret_ref);
+                let shared = secrets.filter(|name| agent.gate_secrets().any(|secret| secret == *name));
+                let shared = shared.map(|name| format!("it is given {name}, which is a gate's secret"));
+                let warnings = shared.chain(policy.network_warnings());
                 self.warnings.extend(warnings.map(|warning| format!("the skill `{}`: {warning}", skill.id)));
             }
         }
@@ -168,6 +171,7 @@ impl Check<'_> {
             models: skill.models.take().map(|list| self.models(list.value)).unwrap_or_default(),
             spending: skill.spending.take().map(|caps| self.spending(caps.value)).unwrap_or_default(),
             time_limit: self.seconds(seconds).or(Some(TIME_LIMIT)),
+            is_skill: true,
             shape_only: has_rules.then_some("sandbox.network.rules").into_iter().collect(),
             ..Policy::default()
         }

@@ -46,6 +46,15 @@ fn a_run_skill_has_what_it_declares() {
 }
 
 #[test]
+fn a_gates_secret_in_a_skill_is_warned_of() {
+    let body = "models: [{ provider: openai }]\nskills: [{ id: a, run: [x], credentials: [{ name: OPENAI_API_KEY }] }]";
+    assert_eq!(
+        valid(ours(body)).warnings,
+        ["the skill `a`: it is given OPENAI_API_KEY, which is a gate's secret"]
+    );
+}
+
+#[test]
 fn each_run_knows_what_the_others_can_write() {
     let skills =
         "skills: [{ id: a, run: [x] }, { id: b, run: [x], sandbox: { filesystem: { write: [data] } } }]";

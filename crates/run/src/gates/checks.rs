@@ -1,6 +1,6 @@
 //! What keeps a policy's gates from holding, or makes them weaker than they look.
 
-use proxenos_policy::{Dialect, McpServer, Policy};
+use proxenos_policy::{Dialect, HumanGates, InboundPolicy, McpServer, Policy};
 use proxenos_proto::{Error, Reason};
 
 use super::{key_of, secret};
@@ -51,7 +51,9 @@ pub(crate) fn warnings(policy: &Policy, caller: &Caller) -> Vec<String> {
     let mut warnings: Vec<_> =
         unset.map(|name| format!("{name} is unset, so that webhook hears of no approval")).collect();
     warnings.extend(secrets_given_to_servers(policy).filter(|_| !policy.spending.is_capped()));
-    if policy.human_gates.is_some() && policy.mcp_servers.is_empty() {
+    let is_for_tools =
+        |gates: &HumanGates| !gates.rules.is_empty() || policy.inbound != InboundPolicy::Approve;
+    if policy.human_gates.as_ref().is_some_and(is_for_tools) && policy.mcp_servers.is_empty() {
         warnings.push("`human_gates` covers MCP tool calls, and no server is declared".into());
     }
     if policy.spending.is_capped() && policy.dialect == Dialect::Constle {

@@ -137,12 +137,7 @@ pub(crate) fn webhooks(policy: &Policy, caller: &Caller, dialer: &Arc<Dialer>) -
 }
 
 fn upstream(url: &Url, network: &Network, dialer: &Arc<Dialer>) -> Upstream {
-    Upstream::new(
-        dialer.clone(),
-        url.is_tls(),
-        url.target.clone(),
-        network.dialled_for(&url.target),
-    )
+    Upstream::new(dialer.clone(), url.is_tls(), url.target.clone(), network.dialled_for(&url.target))
 }
 
 /// A server of one's own may need no key, unless the policy names one.

@@ -58,7 +58,8 @@ impl Layout {
     pub fn plan(policy: &Policy, caller: &Caller) -> Result<Layout> {
         // Constle shows an agent nothing of the user's.
         let is_personal = policy.dialect == Dialect::Proxenos;
-        let author = is_personal.then(|| author::Author::ask(caller));
+        // The user's name and address are not for the strangers who drive a skill.
+        let author = (is_personal && !policy.is_skill).then(|| author::Author::ask(caller));
         let home = resolve(&caller.home)?;
         let mut layout = Layout::system(caller, &home.real);
         let untrusted = caller.others_write.iter().cloned().chain(policy.writable_paths(&caller.directory));
@@ -115,8 +116,16 @@ impl Layout {
         })
     }
 
+    /// Whoever changes the code of a server or a skill has its access.
+    pub fn warn_if_rewritable(&mut self, mut code: impl Iterator<Item = PathBuf>, kind: &str, id: &str) {
+        if let Some(file) = code.find(|file| self.can_write(file)) {
+            self.warnings
+                .push(format!("the agent can rewrite {}, which the {kind} `{id}` runs", file.display()));
+        }
+    }
+
     /// Whether the program can change the host's file at `path`.
-    pub fn can_write(&self, path: &Path) -> bool {
+    fn can_write(&self, path: &Path) -> bool {
         let Ok(Resolved { real, .. }) = resolve(path) else { return false };
         let nearest =
             |shares: &[PathBuf]| shares.iter().filter(|share| real.starts_with(share)).max().cloned();

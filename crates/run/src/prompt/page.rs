@@ -80,7 +80,7 @@ mod tests {
     fn page(arguments: &str, size: (usize, usize)) -> Page {
         let approval = Approval {
             id: "hg_1".into(),
-            run: RunId(1),
+            run: Some(RunId(1)),
             identity: Name::default(),
             kind: "tool".into(),
             server: "bank".into(),

@@ -1,8 +1,11 @@
 //! `validate`: what an Agentfile will be held to on this machine.
 
-use std::fmt::Display;
+mod skills;
 
-use proxenos_policy::{Egress, Policy, Spending, Transport};
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use proxenos_policy::{Credential, Egress, Policy, Sandbox, Spending, Transport};
 use serde_json::{Map, Value, json};
 
 use crate::agentfile::{self, Agentfile};
@@ -13,10 +16,12 @@ use crate::output::{self, Failure};
 /// A policy in words.
 #[derive(Default)]
 pub struct Report {
-    rows: Vec<(&'static str, String)>,
+    rows: Vec<(String, String)>,
     pub warnings: Vec<String>,
     /// Whether `run` would start.
     runnable: bool,
+    /// Whether `up` would.
+    servable: bool,
 }
 
 pub fn validate(context: &Context, arguments: &Validate) -> Result<(), Failure> {
@@ -33,7 +38,10 @@ pub fn validate(context: &Context, arguments: &Validate) -> Result<(), Failure> 
             .map(|(label, text)| (label.replace(' ', "_"), Value::from(text.as_str())))
             .collect();
         let (runnable, warnings, unenforced) = (report.runnable, &report.warnings, file.policy.unenforced());
-        let result = json!({ "valid": true, "runnable": runnable, "warnings": warnings, "unenforced": unenforced, "enforced": enforced });
+        let result = json!({
+            "valid": true, "runnable": runnable, "servable": report.servable, "warnings": warnings,
+            "unenforced": unenforced, "unserved": file.policy.unserved(), "enforced": enforced,
+        });
         return Ok(output::json(&result)?);
     }
     let confirmed = if arguments.trust { ", and confirmed" } else { "" };
@@ -46,7 +54,8 @@ pub fn validate(context: &Context, arguments: &Validate) -> Result<(), Failure> 
 impl Report {
     pub fn new(context: &Context, file: &Agentfile) -> Report {
         let policy = &file.policy;
-        let mut report = Report { warnings: policy.warnings.clone(), runnable: true, ..Report::default() };
+        let mut report =
+            Report { warnings: policy.warnings.clone(), runnable: true, servable: true, ..Report::default() };
         report.list("identity", &policy.identity.name);
         report.list("command", (!policy.sandbox.command.is_empty()).then(|| json!(policy.sandbox.command)));
         report.describe_network(policy);
@@ -61,6 +70,8 @@ impl Report {
         report.list("home", policy.sandbox.home.iter().map(|name| format!("{name}, kept between runs")));
         report.list("scratch", [format!("{} MiB", policy.sandbox.disk_mb)]);
         report.list("time", policy.time_limit.map(|limit| format!("{} s", limit.as_secs_f64())));
+        report.describe_tasks(policy);
+        report.check_skills(context, file);
         report
     }
 
@@ -90,20 +101,17 @@ impl Report {
             "models",
             policy.models.iter().map(|model| format!("{} at {}", model.provider, model.url.target)),
         );
-        self.list("servers", policy.mcp_servers.iter().map(|server| match &server.transport {
-            Transport::Http { url, .. } => format!("{} at {}", server.id, url.target),
-            Transport::Stdio { sandbox, credentials } => {
-                let (files, hosts) = (&sandbox.filesystem, sandbox.network.rules().map(ToString::to_string));
-                let variables: Vec<_> = credentials.iter().map(|credential| &credential.secret_ref).collect();
-                let (egress, hosts) = (sandbox.network.egress, hosts.collect::<Vec<_>>());
-                let grants = json!({ "command": sandbox.command, "write": files.write, "read": files.read, "egress": egress, "hosts": hosts, "variables": variables });
-                format!("{} in a sandbox of its own {grants}", server.id)
-            }
-        }));
+        self.list(
+            "servers",
+            policy.mcp_servers.iter().map(|server| match &server.transport {
+                Transport::Http { url, .. } => format!("{} at {}", server.id, url.target),
+                Transport::Stdio { sandbox, credentials } => {
+                    format!("{} in a sandbox of its own {}", server.id, grants(sandbox, credentials))
+                }
+            }),
+        );
         self.list("secrets", policy.gate_secrets().map(|name| format!("{name} (stays outside)")));
-        let Spending { per_run, per_day, per_month, .. } = policy.spending;
-        let caps = [(per_run, "run"), (per_day, "day"), (per_month, "month")];
-        self.list("caps", caps.into_iter().filter_map(|(cap, period)| Some(format!("${} a {period}", cap?))));
+        self.list("caps", caps(policy.spending));
         self.list(
             "approvals",
             policy.human_gates.iter().map(|gates| {
@@ -175,10 +183,28 @@ impl Report {
         self.warnings.push(format!("`run` will refuse: {error} [{}]. {}", error.reason, error.hint));
     }
 
-    fn list(&mut self, label: &'static str, items: impl IntoIterator<Item = impl Display>) {
+    fn list(&mut self, label: &str, items: impl IntoIterator<Item = impl Display>) {
         let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
         if !items.is_empty() {
-            self.rows.push((label, items.join(", ")));
+            self.rows.push((label.into(), items.join(", ")));
         }
     }
+}
+
+/// What the sandbox of a server or a skill is given.
+fn grants(sandbox: &Sandbox, credentials: &[Credential]) -> Value {
+    let lossy = |paths: &[PathBuf]| paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
+    json!({
+        "command": sandbox.command,
+        "write": lossy(&sandbox.filesystem.write),
+        "read": lossy(&sandbox.filesystem.read),
+        "egress": sandbox.network.egress,
+        "hosts": sandbox.network.rules().map(ToString::to_string).collect::<Vec<_>>(),
+        "variables": credentials.iter().map(|credential| &credential.secret_ref).collect::<Vec<_>>(),
+    })
+}
+
+fn caps(Spending { per_run, per_day, per_month, .. }: Spending) -> impl Iterator<Item = String> {
+    let caps = [(per_run, "run"), (per_day, "day"), (per_month, "month")];
+    caps.into_iter().filter_map(|(cap, period)| Some(format!("${} a {period}", cap?)))
 }

@@ -1,0 +1,78 @@
+//! Reading and removing a tree that a program has written, and may still be writing.
+//!
+//! Nothing here follows a link, recurses, or is stopped by the modes that the program left.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+/// Opens the directory at `path`, whose parents the program cannot change.
+pub(super) fn open_root(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    reopen(&rustix::fs::openat(CWD, path, flags, Mode::empty())?, FileType::Directory)
+}
+
+/// Opens `path` for reading, if it is of this `kind` and lies below `root`.
+pub(super) fn open_below(root: impl AsFd, path: &Path, kind: FileType) -> io::Result<OwnedFd> {
+    let (flags, resolve) =
+        (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+    reopen(&rustix::fs::openat2(root, path, flags, Mode::empty(), resolve)?, kind)
+}
+
+/// Whether `error` says only that the program has removed or replaced an entry since it was listed.
+pub(super) fn has_changed(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
+}
+
+/// The names in `directory`.
+pub(super) fn names(directory: &OwnedFd) -> io::Result<impl Iterator<Item = io::Result<OsString>> + use<>> {
+    let all = Dir::read_from(directory)?
+        .map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
+    Ok(all.filter(|name| !name.as_ref().is_ok_and(|name| name == "." || name == "..")))
+}
+
+/// Removes `path` and all below it. Each directory is first moved up to the top, so depth costs nothing.
+pub(super) fn remove(path: &Path) -> io::Result<()> {
+    let root = open_root(path)?;
+    let mut left = names(&root)?.collect::<io::Result<Vec<_>>>()?;
+    while let Some(name) = left.pop() {
+        let Some(directory) = unlink_or_open(&root, &name)? else { continue };
+        for inner in names(&directory)? {
+            let inner = inner?;
+            if let Some(below) = unlink_or_open(&directory, &inner)? {
+                let unique = rustix::fs::fstat(below)?.st_ino.to_string();
+                rustix::fs::renameat(&directory, inner, &root, &unique)?;
+                left.push(unique.into());
+            }
+        }
+        rustix::fs::unlinkat(&root, name, AtFlags::REMOVEDIR)?;
+    }
+    std::fs::remove_dir(path)
+}
+
+fn unlink_or_open(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<OwnedFd>> {
+    match rustix::fs::unlinkat(parent, name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => open_below(parent, name.as_ref(), FileType::Directory).map(Some),
+        unlinked => Ok(unlinked.map(|()| None)?),
+    }
+}
+
+/// Opens what `found` refers to, after giving its owner back the rights to it. Its kind is checked
+/// first, since opening a FIFO would wait.
+fn reopen(found: &OwnedFd, kind: FileType) -> io::Result<OwnedFd> {
+    let mode = rustix::fs::fstat(found)?.st_mode;
+    if FileType::from_raw_mode(mode) != kind {
+        return Err(Errno::NOENT.into());
+    }
+    let (mode, needed) = (Mode::from_raw_mode(mode), if kind.is_dir() { Mode::RWXU } else { Mode::RUSR });
+    let same = format!("/proc/self/fd/{}", found.as_raw_fd());
+    if !mode.contains(needed) {
+        rustix::fs::chmod(&same, mode | needed)?;
+    }
+    Ok(rustix::fs::open(same, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)
+}
