@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
+use proxenos_proto::words;
 
 use crate::Url;
 use crate::credential::Credential;
-use crate::keywords;
 use crate::sandbox::Sandbox;
 
 /// A model API that the agent may call.
@@ -26,7 +26,7 @@ pub struct Model {
     pub prices: BTreeMap<String, Prices>,
 }
 
-keywords! {
+words! {
     /// The dialect of a model API.
     pub enum Provider {
         /// OpenAI's, which most local servers speak too.
@@ -127,7 +127,7 @@ pub struct GateRule {
     pub when: Option<String>,
 }
 
-keywords! {
+words! {
     /// What becomes of a call that nobody answered.
     pub enum OnTimeout {
         /// The call is refused.

@@ -66,39 +66,3 @@ pub fn schema() -> serde_json::Value {
         .into_root_schema_for::<file::Agentfile>()
         .into()
 }
-
-/// Defines an enum whose values are written as fixed words, in any case.
-macro_rules! keywords {
-    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        $vis enum $name { $($(#[$each])* $variant,)+ }
-
-        impl $name {
-            pub(crate) const WORDS: &[&str] = &[$($word),+];
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = proxenos_proto::text::Invalid;
-
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
-                match text {
-                    $(_ if text.eq_ignore_ascii_case($word) => Ok(Self::$variant),)+
-                    _ => Err(proxenos_proto::text::Invalid(format!(
-                        "`{text}` is not one of {}",
-                        Self::WORDS.join(", ")
-                    ))),
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(Self::WORDS[*self as usize])
-            }
-        }
-
-        proxenos_proto::serde_as_string!($name);
-    };
-}
-pub(crate) use keywords;

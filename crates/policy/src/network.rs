@@ -2,9 +2,9 @@
 
 use proxenos_proto::Reason;
 use proxenos_proto::host::{Domain, Host, Target};
+use proxenos_proto::words;
 
 use crate::address::{HostRule, Publish, Redirect, WEB_PORTS, canonical};
-use crate::keywords;
 
 /// A sandbox's network policy. The default allows nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct Network {
     pub publish: Vec<Publish>,
 }
 
-keywords! {
+words! {
     /// How much may leave a sandbox.
     #[derive(Default)]
     pub enum Egress {

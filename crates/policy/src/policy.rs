@@ -6,11 +6,11 @@ use std::time::Duration;
 use proxenos_proto::host::Target;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::name::Name;
+use proxenos_proto::words;
 
 use crate::address::Redirect;
 use crate::credential::Credential;
 use crate::gates::{HumanGates, McpServer, Model, Spending, Transport};
-use crate::keywords;
 use crate::sandbox::{Filesystem, Sandbox};
 use crate::skill::{Delegation, InboundPolicy, Skill};
 
@@ -58,7 +58,7 @@ pub struct Policy {
     pub(crate) approver: Option<DidKey>,
 }
 
-keywords! {
+words! {
     /// The format of an Agentfile, written as its `apiVersion`.
     #[derive(Default)]
     pub enum Dialect {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use proxenos_proto::name::Name;
+use proxenos_proto::words;
 
-use crate::keywords;
 use crate::network::Network;
 
 /// The largest size whose bytes still fit the kernel's signed 64-bit counters.
@@ -46,7 +46,7 @@ pub struct Filesystem {
     pub deny: Vec<PathBuf>,
 }
 
-keywords! {
+words! {
     /// How strongly a sandbox is set apart from the host, weakest first.
     #[derive(Default)]
     pub enum Isolation {

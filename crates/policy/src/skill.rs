@@ -9,8 +9,9 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use proxenos_proto::money::Usd;
 use proxenos_proto::text::Invalid;
+use proxenos_proto::words;
 
-use crate::{Policy, Url, keywords};
+use crate::{Policy, Url};
 
 /// How long a peer may stay silent, unless the file says otherwise.
 pub(crate) const NO_RESPONSE_AFTER: Duration = Duration::from_secs(15 * 60);
@@ -96,7 +97,7 @@ pub enum Address {
     Tcp(Url),
 }
 
-keywords! {
+words! {
     /// What becomes of a stranger's task, unless it is for a public skill.
     #[derive(Default)]
     pub enum InboundPolicy {

@@ -1,6 +1,7 @@
 //! The sections on models, tools, approvals and money, as they are written.
 
 use proxenos_proto::money::Usd;
+use proxenos_proto::words;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::scalar::{Id, Integer};
@@ -8,7 +9,7 @@ use super::section::sections;
 use super::shape::{At, Map, Reader, Shape};
 use super::{Credential, Sandbox};
 use crate::yaml::{Node, Value};
-use crate::{Dialect, OnTimeout, Provider, Url, VariableName, keywords};
+use crate::{Dialect, OnTimeout, Provider, Url, VariableName};
 
 sections! {
     /// A model API.
@@ -133,7 +134,7 @@ sections! {
     }
 }
 
-keywords! {
+words! {
     pub(crate) enum Channel {
         Webhook = "webhook",
     }

@@ -8,6 +8,7 @@ pub(crate) mod shape;
 
 use proxenos_proto::host::Target;
 use proxenos_proto::name::Name;
+use proxenos_proto::words;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use self::gates::{HumanGates, Mcp, Model, Spending};
@@ -17,7 +18,7 @@ use self::section::sections;
 use self::shape::{At, Declared, Listed, Map, Reader, Shape};
 use crate::problem::{Place, Problem};
 use crate::yaml::{Node, Value};
-use crate::{Dialect, Egress, HostRule, Isolation, Publish, VariableName, keywords};
+use crate::{Dialect, Egress, HostRule, Isolation, Publish, VariableName};
 
 /// Reads the dialect, and then the file in that dialect.
 pub(crate) fn read(root: &Node) -> Result<(Dialect, At<Agentfile>), Vec<Problem>> {
@@ -200,13 +201,13 @@ sections! {
     }
 }
 
-keywords! {
+words! {
     pub(crate) enum Kind {
         AgentManifest = "AgentManifest",
     }
 }
 
-keywords! {
+words! {
     pub(crate) enum Capability {
         ReadFile = "read_file",
         WriteFile = "write_file",

@@ -59,8 +59,8 @@ scalars! {
     Url: "string", "Write it like https://example.com/path.";
 }
 
-/// Makes shapes of the enums that `keywords!` defines.
-macro_rules! words {
+/// Makes shapes of the enums that `words!` defines.
+macro_rules! choices {
     ($($type:ty),+) => {$(
         impl Shape for $type {
             fn read(node: &Node, reader: &mut Reader) -> Option<Self> {
@@ -75,7 +75,7 @@ macro_rules! words {
     )+};
 }
 
-words!(Capability, Channel, Dialect, InboundPolicy, Isolation, Kind, OnTimeout, Provider);
+choices!(Capability, Channel, Dialect, InboundPolicy, Isolation, Kind, OnTimeout, Provider);
 
 /// What to say about `typed`, which is not among `words`.
 pub(crate) fn word_hint(typed: &str, words: &[&str]) -> String {
