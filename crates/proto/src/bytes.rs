@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use data_encoding::{BASE64, HEXLOWER};
 use hkdf::Hkdf;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -11,6 +13,8 @@ use zeroize::Zeroizing;
 
 use crate::serde_as_string;
 use crate::text::Invalid;
+
+const NONCE: usize = 24;
 
 /// Sixteen bytes that name something, written as lower-case hex.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +39,22 @@ impl Secret {
             .expand_multi_info(&[b"proxenos/", purpose.as_bytes(), b"/v1\n", context], &mut *derived.0)
             .expect("one block is within HKDF's limit");
         derived
+    }
+
+    /// Encrypts something that is stored, under the key for `purpose` and `context`. `nonce` must be random.
+    pub fn encrypt(&self, purpose: &str, context: &[u8], nonce: [u8; NONCE], plain: &[u8]) -> Vec<u8> {
+        let sealed = self.cipher(purpose, context).encrypt(&nonce.into(), plain);
+        [&nonce[..], &sealed.expect("what fits in memory is within the cipher's limit")].concat()
+    }
+
+    /// What was encrypted, unless it has been changed.
+    pub fn decrypt(&self, purpose: &str, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, sealed) = sealed.split_first_chunk::<NONCE>()?;
+        self.cipher(purpose, context).decrypt(nonce.into(), sealed).ok()
+    }
+
+    fn cipher(&self, purpose: &str, context: &[u8]) -> XChaCha20Poly1305 {
+        XChaCha20Poly1305::new((&*self.derive(purpose, context).0).into())
     }
 
     /// A name that may be shown, and that only a holder of the secret can work out.

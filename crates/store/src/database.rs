@@ -95,6 +95,7 @@ where
 fn connect(home: &Path) -> rusqlite::Result<Connection> {
     let sql = Connection::open(home.join(FILE))?;
     sql.busy_timeout(PATIENCE)?;
+    sql.set_prepared_statement_cache_capacity(64);
     // Otherwise each exit would copy the WAL into the database, with two more syncs.
     sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // NORMAL leaves a commit's sync to us, so that it happens outside the write lock.

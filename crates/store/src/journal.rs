@@ -25,7 +25,7 @@ pub struct JournalId(pub u64);
 #[derive(Clone)]
 pub struct Tip {
     identity: Identity,
-    epoch: u32,
+    pub epoch: u32,
     chain: Chain,
     /// The stored checkpoint. While it stays the same, nobody else has appended.
     note: String,

@@ -1,6 +1,6 @@
 //! Secret files: an identity's current key, and apart from it the seed of its later keys.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -70,12 +70,18 @@ fn write(path: &Path, label: &str, secret: &[u8; 32]) -> io::Result<()> {
     file.sync_all()
 }
 
-fn read(path: &Path, label: &str) -> io::Result<Zeroizing<[u8; 32]>> {
-    let mut file = File::open(path)?;
+/// Opens a file of secrets, unless other users can too.
+pub fn open_private(path: &Path, options: &OpenOptions) -> io::Result<File> {
+    let file = options.open(path)?;
     let mode = file.metadata()?.mode() & 0o777;
     if mode & 0o077 != 0 {
         return Err(io::Error::other(format!("its mode is {mode:04o}, so other users have access")));
     }
+    Ok(file)
+}
+
+fn read(path: &Path, label: &str) -> io::Result<Zeroizing<[u8; 32]>> {
+    let mut file = open_private(path, File::options().read(true))?;
     let mut text = Zeroizing::new(vec![0; label.len() + 64]);
     let mut secret = Zeroizing::new([0; 32]);
     let whole = file.read_exact(&mut text).is_ok();

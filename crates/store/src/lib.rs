@@ -14,6 +14,7 @@ mod schema;
 mod syncer;
 mod trust;
 mod tx;
+mod vault;
 mod writer;
 
 use std::path::Path;
@@ -24,13 +25,14 @@ pub use rusqlite;
 use rusqlite::Connection;
 
 use crate::database::Database;
-pub use crate::database::sql_error;
-pub use crate::home::make_private;
+pub use crate::database::{parsed, sql_error};
+pub use crate::home::{make_private, sync_directory};
 pub use crate::identity::{Identity, IdentityInfo};
 pub use crate::liveness::Liveness;
 pub use crate::pending::Pending;
 pub use crate::runs::{RunInfo, RunStatus};
 pub use crate::tx::Tx;
+pub use crate::vault::{Purpose, Vault};
 use crate::writer::{Job, Writer};
 
 /// An open home. Clones share one writer.

@@ -15,6 +15,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0001_journal.sql"),
     include_str!("../migrations/0002_budget.sql"),
     include_str!("../migrations/0003_approvals.sql"),
+    include_str!("../migrations/0004_tasks.sql"),
 ];
 
 /// Brings the database up to date. One that already is costs one read and no lock.

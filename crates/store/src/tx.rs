@@ -34,6 +34,11 @@ impl<'a> Tx<'a> {
         Ok(seq)
     }
 
+    /// Which of the identity's journals records go to.
+    pub fn epoch(&mut self, identity: &Identity) -> Result<u32> {
+        Ok(self.tip(identity)?.epoch)
+    }
+
     /// The time that this job's records carry.
     pub fn now(&self) -> Timestamp {
         self.now

@@ -1,0 +1,79 @@
+//! One identity's share of a home.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use proxenos_net::{Dialer, HubClient, Member};
+use proxenos_proto::Result;
+use proxenos_proto::history::History;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::journal::Event;
+use proxenos_store::{Durability, Identity, Pending, Store, Tx, Vault};
+
+use crate::{Files, Hub};
+
+/// An identity, with its keys and its part of the store. Clones are cheap.
+#[derive(Clone)]
+pub struct Agent(Arc<Parts>);
+
+/// What an [`Agent`] is made of.
+pub struct Parts {
+    /// The home.
+    pub store: Store,
+    /// Who it is.
+    pub identity: Identity,
+    /// Its tasks' files.
+    pub files: Files,
+    pub(crate) vault: Vault,
+    pub(crate) dialer: Arc<Dialer>,
+}
+
+impl Agent {
+    /// Takes up `identity`. It reaches hubs through `dialer`.
+    pub fn new(store: Store, identity: Identity, dialer: Dialer) -> Agent {
+        let id = identity.info().id;
+        let (files, vault) = (Files::new(store.home(), id), Vault::new(store.home(), id));
+        Agent(Arc::new(Parts { store, identity, files, vault, dialer: dialer.into() }))
+    }
+
+    /// Its id.
+    pub fn id(&self) -> AgentId {
+        self.identity.info().id
+    }
+
+    /// Its name in this home.
+    pub fn name(&self) -> &str {
+        self.identity.info().name.as_str()
+    }
+
+    pub(crate) fn history(&self) -> Result<History> {
+        self.store.history(&self.identity.info().name)
+    }
+
+    pub(crate) fn client(&self, hub: &Hub) -> HubClient {
+        let member = Member { id: self.id(), key: self.identity.key().clone() };
+        HubClient::new(self.dialer.clone(), &hub.url, hub.id, member.into())
+    }
+
+    /// Queues `job`. Nobody hears of its outcome until that is on disk, so no letter tells of what a
+    /// power cut could undo.
+    pub(crate) fn write<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Tx, &Agent) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let agent = self.clone();
+        self.store.write(Durability::Synced, move |tx| job(tx, &agent))
+    }
+
+    pub(crate) fn record(&self, tx: &mut Tx, event: &impl Event) -> Result<u64> {
+        tx.append(&self.identity, None, event)
+    }
+}
+
+impl Deref for Agent {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}

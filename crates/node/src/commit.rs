@@ -1,0 +1,115 @@
+//! Takes one step of a task inside a transaction: its new state, entries, records and receipt commit together.
+
+use proxenos_proto::bytes::Id;
+use proxenos_proto::history::History;
+use proxenos_proto::merkle::Hash;
+use proxenos_proto::signed::Signed;
+use proxenos_proto::version::V1;
+use proxenos_proto::wire::{Effect, Entry, Place, Receipt, Role};
+use proxenos_proto::{Reason, Result};
+use proxenos_store::Tx;
+
+use crate::events::Record;
+use crate::machine::{Event, Provider, ReceiptCheck, Store, Task};
+use crate::tables::tasks::{self, Head, Snapshot};
+use crate::tables::{entries, papers};
+use crate::{Agent, peers, random};
+
+/// Applies `event` to `before`, which must have been read in this transaction.
+pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Result<Snapshot> {
+    let receipt = if let Event::Heard(letter) = &event { letter.receipt.clone() } else { None };
+    let (mut task, effects) = before.task.step(event, tx.now())?;
+    let (head, mut last_record) = (&*before.head, 0);
+    for effect in effects {
+        match effect {
+            Store::Keep(entry) => store_entry(tx, agent, head, head.role.other(), &entry)?,
+            Store::Write(seq, body) => {
+                let entry = Entry::new(seq, tx.now(), Id(random()?), *body)?;
+                agent.files.adopt(head, &entry.body)?;
+                store_entry(tx, agent, head, head.role, &entry)?;
+            }
+            Store::Record(facts) => {
+                last_record =
+                    agent.record(tx, &Record::TaskState { task: head.id, role: head.role, facts: &facts })?;
+            }
+            Store::IssueReceipt(given) => issue_receipt(tx, agent, head, &task, given, last_record)?,
+            Store::CheckReceipt(last) => {
+                let Some(receipt) = receipt.clone() else { continue };
+                let (check, covered) = check_receipt(tx, agent, head, &last, &receipt)?;
+                papers::amend(tx, head, |papers| papers.receipt = Some(receipt))?;
+                let so_far = Snapshot { head: before.head.clone(), task };
+                task = step(tx, agent, so_far, Event::ReceiptChecked(check, covered))?.task;
+            }
+        }
+    }
+    let is_held = |task: &Task| task.provider().is_some_and(Provider::is_held);
+    if let Some(approval) = head.approval.as_ref().filter(|_| is_held(&before.task) && !is_held(&task)) {
+        let has_expired = task.facts.reason == Some(Reason::ApprovalTimeout.into());
+        proxenos_approval::withdraw(tx, &agent.identity, approval, has_expired)?;
+    }
+    let (has_changed, after) = (task.version != before.task.version, Snapshot { head: before.head, task });
+    if has_changed {
+        tasks::save(tx, &after)?;
+    }
+    Ok(after)
+}
+
+fn store_entry(tx: &mut Tx, agent: &Agent, head: &Head, by: Role, entry: &Entry) -> Result<()> {
+    entries::insert(tx, head, by, entry)?;
+    let record =
+        Record::TaskEntry { task: head.id, by, seq: entry.seq, kind: entry.body.kind, hash: entry.hash() };
+    agent.record(tx, &record).map(drop)
+}
+
+fn issue_receipt(
+    tx: &mut Tx,
+    agent: &Agent,
+    head: &Head,
+    task: &Task,
+    given: u32,
+    record: u64,
+) -> Result<()> {
+    let mut papers = papers::read(tx.sql(), head)?;
+    let receipt = Receipt {
+        v: V1,
+        task: head.id,
+        requester: head.peer,
+        provider: agent.id(),
+        key: agent.identity.info().did_key,
+        time: tx.now(),
+        state: task.facts.state,
+        effect: task.facts.effect.unwrap_or(Effect::Unverified),
+        reason: task.facts.reason.clone(),
+        asked: entries::transcript(tx.sql(), head, Role::Requester, given)?,
+        answered: entries::transcript(tx.sql(), head, Role::Provider, task.exchange.written)?,
+        journal: Place { epoch: tx.epoch(&agent.identity)?, seq: record },
+        sandbox: papers.sandbox,
+        payment: None,
+    };
+    let sha256 =
+        Hash::of(&[papers.receipt.insert(Signed::new(&receipt, agent.identity.key())).text().as_bytes()]);
+    papers::write(tx, head, &papers)?;
+    let skill_run = papers.sandbox.map(|sandbox| sandbox.run);
+    agent.record(tx, &Record::ReceiptIssued { task: head.id, sha256, skill_run }).map(drop)
+}
+
+/// Compares the receipt with our own logs. Also returns how many of our entries it covers.
+fn check_receipt(
+    tx: &Tx,
+    agent: &Agent,
+    head: &Head,
+    last: &Entry,
+    receipt: &Signed<Receipt>,
+) -> Result<(ReceiptCheck, u32)> {
+    let provider: Option<History> = peers::history(tx.sql(), agent, head.peer)?;
+    let Some(receipt) = provider.and_then(|provider| receipt.open_from(&provider).ok()) else {
+        return Ok((ReceiptCheck::Mismatch, 0));
+    };
+    let is_true = (receipt.task, receipt.requester) == (head.id, agent.id())
+        && (Some(receipt.state), Some(receipt.effect), &receipt.reason)
+            == (last.body.state, last.body.effect, &last.body.reason)
+        && receipt.asked.count > 0
+        && receipt.asked == entries::transcript(tx.sql(), head, Role::Requester, receipt.asked.count)?
+        && receipt.answered == entries::transcript(tx.sql(), head, Role::Provider, last.seq)?;
+    Ok(if is_true { (ReceiptCheck::Verified, receipt.asked.count) } else { (ReceiptCheck::Mismatch, 0) })
+}

@@ -1,0 +1,241 @@
+//! Joining hubs, and finding agents there. None of it needs a node.
+
+use jiff::Timestamp;
+use proxenos_net::HubClient;
+use proxenos_proto::history::History;
+use proxenos_proto::hub::{Card, Contact, Join, KEY_DAYS, Listing, Profile, Publication};
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::signed::Signed;
+use proxenos_proto::url::Url;
+use proxenos_proto::version::V1;
+use proxenos_proto::wire::{Day, DayKey, OpeningKey};
+use proxenos_proto::{Error, Reason, Result};
+use proxenos_store::Purpose;
+
+use crate::events::Record;
+use crate::tables::hubs;
+use crate::{Agent, Hub, peers};
+
+/// Bounds the work that a hub with an endless directory can cause.
+const MAX_PAGES: usize = 200;
+
+/// What a search of every hub gave.
+#[derive(Debug, Default)]
+pub struct Found {
+    /// The agents whose profiles verify.
+    pub agents: Vec<Contact>,
+    /// Whether there are more.
+    pub is_cut: bool,
+    /// What went wrong at some of the hubs.
+    pub faults: Vec<Error>,
+}
+
+impl Agent {
+    /// Joins the hub at `url`, and publishes there. A closed hub is remembered, for when its operator admits us.
+    pub async fn join(&self, url: Url) -> Result<Hub> {
+        let about = HubClient::about(self.dialer.clone(), &url).await?;
+        if History::verify(about.history).map(|history| history.id()) != Ok(about.id) {
+            return Err(Reason::HubFaulty
+                .error(format!("{url} does not have the key history of the id that it claims")));
+        }
+        let hub = Hub { id: about.id, url, is_leaving: false };
+        let known = self.hubs()?;
+        // Any server can claim a hub's id, and could then pass our signed requests on to that hub.
+        let conflicts =
+            |other: &&Hub| !other.is_leaving && (other.id == hub.id) != is_same(&other.url, &hub.url);
+        if let Some(other) = known.iter().find(conflicts) {
+            let error =
+                Reason::AlreadyExists.error(format!("the hub {} was joined at {}", other.id, other.url));
+            return Err(error.hint(format!(
+                "If it has moved or been replaced, first run `proxenos leave {}`.",
+                other.url
+            )));
+        }
+        let client = self.client(&hub);
+        let join = Join { history: self.history()?.events().to_vec(), name: self.name().into() };
+        let admitted = match client.join(&join).await {
+            Err(error) if error.reason != Reason::AdmissionPending => return Err(error),
+            admitted => admitted,
+        };
+        if !known.iter().any(|other| other.id == hub.id && !other.is_leaving) {
+            self.save_hub(hub.clone()).await?;
+        }
+        let admit = format!("Ask its operator to run: proxenos hub admit {}", self.id());
+        admitted.map_err(|error| error.hint(admit))?;
+        client.publish(&self.publication(self.card()?)?).await.map(|()| hub)
+    }
+
+    /// Leaves the hub at `url`. If it cannot be told now, the cause is returned, and the node keeps trying.
+    pub async fn leave(&self, url: &Url) -> Result<Option<Error>> {
+        let hub = self.hubs()?.into_iter().find(|hub| is_same(&hub.url, url));
+        let hub = hub.ok_or_else(|| {
+            Reason::NoHub
+                .error(format!("`{}` has not joined {url}", self.name()))
+                .hint("See `proxenos status`.")
+        })?;
+        self.save_hub(Hub { is_leaving: true, ..hub.clone() }).await?;
+        Ok(self.finish_leaving(&hub).await.err())
+    }
+
+    /// Searches every hub for at most `limit` agents that have each word of `query`.
+    pub async fn find(&self, query: &str, include_uncarded: bool, limit: usize) -> Result<Found> {
+        let (mut found, clients, mut answered) = (Found::default(), self.clients()?, 0);
+        for client in &clients {
+            match self.search(client, query, include_uncarded, limit, &mut found).await {
+                Ok(()) => answered += 1,
+                Err(error) => found.faults.push(error),
+            }
+        }
+        if answered == 0 {
+            return Err(found.faults.swap_remove(0));
+        }
+        found.agents.sort_by(|one, other| one.profile.name.cmp(&other.profile.name));
+        Ok(found)
+    }
+
+    /// What `peer` has published, from the first hub that has it.
+    pub async fn look_up(&self, peer: AgentId) -> Result<Contact> {
+        let mut faults = Vec::new();
+        for client in self.clients()? {
+            match self.look_up_at(&client, peer).await {
+                Ok(contact) => return Ok(contact),
+                Err(error) => faults.push(error),
+            }
+        }
+        Err(most_telling(faults))
+    }
+
+    pub(crate) async fn look_up_at(&self, client: &HubClient, peer: AgentId) -> Result<Contact> {
+        let contact = self.believe(client.look_up(peer).await?)?;
+        if contact.history.id() != peer {
+            let message = format!("the hub {} answered for {peer} with another agent's keys", client.url());
+            return Err(Reason::PeerKeyInvalid.error(message));
+        }
+        Ok(contact)
+    }
+
+    pub(crate) async fn finish_leaving(&self, hub: &Hub) -> Result<()> {
+        match self.client(hub).leave().await {
+            Err(error) if error.reason != Reason::NotMember => return Err(error),
+            _ => {}
+        }
+        let id = hub.id;
+        self.write(move |tx, agent| hubs::forget(tx, agent, id)).await
+    }
+
+    /// All that a hub should hold from now on.
+    pub(crate) fn publication(&self, card: Option<Card>) -> Result<Publication> {
+        let (issued, agent, signer) = (Timestamp::now(), self.id(), self.identity.key());
+        let days = Day::of(issued).0..=Day::of(issued).0 + KEY_DAYS - 1;
+        let expires = Day(*days.end()).end();
+        let sign = |(secret, day)| {
+            Signed::new(&DayKey { v: V1, agent, day: Day(day), key: OpeningKey(secret).public() }, signer)
+        };
+        Ok(Publication {
+            history: self.history()?.events().to_vec(),
+            profile: Signed::new(
+                &Profile { v: V1, agent, issued, expires, name: self.name().into(), card },
+                signer,
+            ),
+            keys: self.vault.ensure(Purpose::Mail, days.clone())?.into_iter().zip(days).map(sign).collect(),
+        })
+    }
+
+    async fn search(
+        &self,
+        client: &HubClient,
+        query: &str,
+        include_uncarded: bool,
+        limit: usize,
+        found: &mut Found,
+    ) -> Result<()> {
+        let (mut after, mut forged) = (None, 0);
+        for _ in 0..MAX_PAGES {
+            let page = client.search(query, include_uncarded, after).await?;
+            for listing in page.agents {
+                let Ok(contact) = self.believe(listing) else {
+                    forged += 1;
+                    continue;
+                };
+                let is_full = found.agents.len() >= limit;
+                match found.agents.iter_mut().find(|other| other.profile.agent == contact.profile.agent) {
+                    Some(other) if other.profile.issued < contact.profile.issued => *other = contact,
+                    Some(_) => {}
+                    None if is_full => found.is_cut = true,
+                    None => found.agents.push(contact),
+                }
+            }
+            after = page.next;
+            if after.is_none() || found.is_cut {
+                break;
+            }
+        }
+        found.is_cut |= after.is_some();
+        if forged > 0 {
+            let message =
+                format!("the hub {} served {forged} profiles that are old or do not verify", client.url());
+            found.faults.push(Reason::PeerKeyInvalid.error(message));
+        }
+        Ok(())
+    }
+
+    fn believe(&self, listing: Listing) -> Result<Contact> {
+        let contact = listing.verify()?;
+        self.store.read(|sql| peers::check_history(sql, self, &contact.history))?;
+        let Profile { agent, expires, .. } = contact.profile;
+        if expires <= Timestamp::now() {
+            return Err(Reason::PeerAway.error(format!("the profile of {agent} expired at {expires}")));
+        }
+        Ok(contact)
+    }
+
+    fn clients(&self) -> Result<Vec<HubClient>> {
+        let clients: Vec<_> =
+            self.hubs()?.iter().filter(|hub| !hub.is_leaving).map(|hub| self.client(hub)).collect();
+        if clients.is_empty() { Err(self.no_hub()) } else { Ok(clients) }
+    }
+
+    pub(crate) fn no_hub(&self) -> Error {
+        Reason::NoHub.error(format!("`{}` has joined no hub", self.name()))
+    }
+
+    async fn save_hub(&self, hub: Hub) -> Result<()> {
+        let saved = self.write(move |tx, agent| {
+            hubs::save(tx, agent, &hub)?;
+            let (is_leaving, url, hub) = (hub.is_leaving, &hub.url, hub.id);
+            agent.record(
+                tx,
+                &if is_leaving { Record::HubLeft { hub, url } } else { Record::HubJoined { hub, url } },
+            )
+        });
+        saved.await.map(drop)
+    }
+}
+
+/// Of several hubs' errors, the one that says most: a hub that is down may yet know the peer.
+pub(crate) fn most_telling(faults: Vec<Error>) -> Error {
+    let rank = |error: &Error| match error.reason {
+        Reason::PeerUnknown => 2,
+        reason if is_passing(reason) => 0,
+        _ => 1,
+    };
+    faults.into_iter().min_by_key(rank).unwrap_or_else(|| Reason::NoHub.into())
+}
+
+/// Whether trying again later may well work.
+pub(crate) fn is_passing(reason: Reason) -> bool {
+    matches!(
+        reason,
+        Reason::HubUnreachable
+            | Reason::HubFaulty
+            | Reason::RateLimited
+            | Reason::StorageFull
+            | Reason::StoreUnavailable
+    )
+}
+
+fn is_same(one: &Url, other: &Url) -> bool {
+    let parts =
+        |url: &Url| (url.is_tls(), url.target.clone(), url.uri.path().trim_end_matches('/').to_owned());
+    parts(one) == parts(other)
+}

@@ -1,0 +1,93 @@
+//! What the node writes in the journal: names, states and salted hashes, never content.
+
+use proxenos_proto::Reason;
+use proxenos_proto::bytes::Id;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::journal::Event;
+use proxenos_proto::merkle::Hash;
+use proxenos_proto::name::{Name, RunId};
+use proxenos_proto::url::Url;
+use proxenos_proto::wire::{Kind, Role};
+use serde::Serialize;
+
+use crate::machine::{Facts, Standing};
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Record<'a> {
+    TaskSent {
+        task: Id,
+        peer: AgentId,
+        skill: Option<&'a str>,
+    },
+    TaskReceived {
+        task: Id,
+        peer: AgentId,
+        skill: Option<&'a str>,
+    },
+    TaskRefused {
+        task: Id,
+        peer: AgentId,
+        reason: Reason,
+    },
+    TaskEntry {
+        task: Id,
+        by: Role,
+        seq: u32,
+        kind: Kind,
+        hash: Hash,
+    },
+    TaskState {
+        task: Id,
+        role: Role,
+        #[serde(flatten)]
+        facts: &'a Facts,
+    },
+    ReceiptIssued {
+        task: Id,
+        sha256: Hash,
+        skill_run: Option<RunId>,
+    },
+    MailDropped {
+        hub: AgentId,
+        reason: Reason,
+    },
+    RefusalsCounted {
+        count: u64,
+    },
+    HubJoined {
+        hub: AgentId,
+        url: &'a Url,
+    },
+    HubLeft {
+        hub: AgentId,
+        url: &'a Url,
+    },
+    PeerChanged {
+        peer: AgentId,
+        name: Option<&'a Name>,
+        standing: Standing,
+    },
+    NodeConfigured {
+        policy: Option<Hash>,
+    },
+}
+
+impl Event for Record<'_> {
+    fn name(&self) -> &'static str {
+        match self {
+            Record::TaskSent { .. } => "task_sent",
+            Record::TaskReceived { .. } => "task_received",
+            Record::TaskRefused { .. } => "task_refused",
+            Record::TaskEntry { .. } => "task_entry",
+            Record::TaskState { .. } => "task_state",
+            Record::ReceiptIssued { .. } => "receipt_issued",
+            Record::MailDropped { .. } => "mail_dropped",
+            Record::RefusalsCounted { .. } => "refusals_counted",
+            Record::HubJoined { .. } => "hub_joined",
+            Record::HubLeft { .. } => "hub_left",
+            Record::PeerChanged { .. } => "peer_changed",
+            Record::NodeConfigured { .. } => "node_configured",
+        }
+    }
+}

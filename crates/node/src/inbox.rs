@@ -1,0 +1,90 @@
+//! Opens mail, has it stored, and answers the requests that were refused.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use proxenos_proto::hub::Batch;
+use proxenos_proto::wire::{Envelope, Opened};
+use proxenos_proto::{Error, Reason, Result};
+
+use crate::events::Record;
+use crate::intake::{self, Refusal, Taken};
+use crate::link::Link;
+use crate::tables::tasks;
+use crate::{Node, locked};
+
+impl Node {
+    /// Returns once all of the batch is on disk or dropped for good, so that the hub may delete it.
+    pub(crate) async fn take_mail(self: &Arc<Self>, link: &Arc<Link>, batch: &Batch<&[u8]>) -> Result<()> {
+        let hub = link.client.id();
+        // All are queued before any is awaited: one sync serves them, and a cancel is in before work starts.
+        let mut queued = Vec::new();
+        for (_, bytes) in &batch.mail {
+            let node = self.clone();
+            queued.push(
+                self.open(bytes)
+                    .map(|opened| self.agent.write(move |tx, _| intake::take(tx, &node, hub, opened))),
+            );
+        }
+        let mut outcome = Ok(());
+        for pending in queued {
+            match async { pending?.await }.await {
+                Ok(Taken::Task(snapshot)) => drop(self.show(snapshot)),
+                Ok(Taken::Refused(refusal)) => self.refuse(link, refusal),
+                Ok(Taken::Nothing) => {}
+                Err(error) if is_ours(error.reason) => outcome = Err(error),
+                Err(error) => self.drop_mail(link, &error),
+            }
+        }
+        outcome
+    }
+
+    /// Records how many refusals were past the allowance.
+    pub(crate) async fn count_refusals(&self) {
+        let count = locked(&self.meter).take_unrecorded();
+        if count > 0 {
+            let _ =
+                self.agent.write(move |tx, agent| agent.record(tx, &Record::RefusalsCounted { count })).await;
+        }
+    }
+
+    fn open(&self, bytes: &[u8]) -> Result<Opened> {
+        let (agent, envelope) = (&self.agent, Envelope::parse(bytes)?);
+        if envelope.header.to != agent.id() {
+            return Err(Reason::EnvelopeAltered.error(format!("the envelope is for {}", envelope.header.to)));
+        }
+        let key = match agent.store.read(|sql| tasks::by_key_id(sql, agent, envelope.header.key))? {
+            Some(task) => Some(task.head.opening_key()),
+            None => agent.vault.opening_key(envelope.header.key)?,
+        };
+        let key =
+            key.ok_or_else(|| Reason::EnvelopeAltered.error("the envelope names no key that we have"))?;
+        envelope.open(&key, Timestamp::now())
+    }
+
+    fn drop_mail(&self, link: &Link, error: &Error) {
+        if locked(&self.meter).may_record(Timestamp::now()) {
+            let (hub, reason) = (link.client.id(), error.reason);
+            // The error's own words may quote the letter.
+            (self.log)(&format!("dropped mail from the hub {} [{reason}]", link.client.url()));
+            drop(self.agent.write(move |tx, agent| agent.record(tx, &Record::MailDropped { hub, reason })));
+        }
+    }
+
+    /// Nothing is stored for this letter. If it is lost, the request is repeated and gets the same answer.
+    fn refuse(self: &Arc<Self>, link: &Arc<Link>, refusal: Refusal) {
+        let Ok(place) = link.refusals_waiting.clone().try_acquire_owned() else { return };
+        let (node, link) = (self.clone(), link.clone());
+        tokio::spawn(async move {
+            let _places = (place, link.refusals.acquire().await);
+            if let Ok(envelope) = node.seal_refusal(&refusal) {
+                let _ = link.send(envelope, refusal.reply.pass.as_ref()).await;
+            }
+        });
+    }
+}
+
+/// Whether the fault is here and not in the letter, which must then stay at the hub.
+fn is_ours(reason: Reason) -> bool {
+    matches!(reason, Reason::StoreUnavailable | Reason::JournalDamaged | Reason::KeyUnusable)
+}

@@ -1,0 +1,159 @@
+//! Stores what an opened letter brings, in one transaction with the decision on it.
+
+use jiff::SignedDuration;
+use proxenos_approval::Question;
+use proxenos_policy::{Policy, Skill};
+use proxenos_proto::bytes::Id;
+use proxenos_proto::history::History;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::wire::{Entry, LIFETIME, Letter, Opened, ReplyTo, Role};
+use proxenos_proto::{Because, Reason, Result};
+use proxenos_store::Tx;
+use serde_json::json;
+
+use crate::events::Record;
+use crate::machine::{self, Event, FirstLetter, Load, Provider, Side, Standing, Task, Verdict};
+use crate::tables::papers;
+use crate::tables::refusals::{self, Asked};
+use crate::tables::tasks::{self, Head, Snapshot};
+use crate::{Agent, Node, commit, locked, peers};
+
+const APPROVAL_TIME: SignedDuration = SignedDuration::from_hours(72);
+/// What an entry costs on disk besides its text: its rows and records, and a share of the task's.
+const ENTRY_OVERHEAD: u64 = 8 << 10;
+const MAX_PASS: usize = 1024;
+
+/// What became of a letter.
+pub enum Taken {
+    Task(Snapshot),
+    Refused(Refusal),
+    Nothing,
+}
+
+/// What to tell the sender of a request that will never run.
+pub struct Refusal {
+    pub to: AgentId,
+    pub task: Id,
+    pub seen: u32,
+    pub reason: Reason,
+    pub reply: ReplyTo,
+}
+
+pub fn take(tx: &mut Tx, node: &Node, hub: AgentId, opened: Opened) -> Result<Taken> {
+    let (agent, Opened { sender, mut letter, .. }) = (&node.agent, opened);
+    if let Some(reply) = &mut letter.reply {
+        reply
+            .pass
+            .take_if(|grant| grant.pass.text().len() > MAX_PASS || grant.pass.open(sender.key()).is_err());
+    }
+    let task = match tasks::by_id(tx.sql(), agent, letter.task, letter.role.other())? {
+        Some(task) if task.head.peer == sender.id() => task,
+        _ if letter.role == Role::Provider => return Err(Reason::TaskNotFound.into()),
+        other => match arrive(tx, node, &sender, &letter, other.is_some())? {
+            Taken::Task(task) => task,
+            not_taken => return Ok(not_taken),
+        },
+    };
+    peers::pin(tx, agent, &sender)?;
+    if let Some(ReplyTo { key, pass }) = letter.reply.take() {
+        pass.map(|grant| peers::keep_pass(tx, agent, sender.id(), &grant)).transpose()?;
+        let mut papers = papers::read(tx.sql(), &task.head)?;
+        if papers.peer_key.is_none() {
+            (papers.hub, papers.peer_key) = (Some(hub), Some(key));
+            papers::write(tx, &task.head, &papers)?;
+        }
+    }
+    let read = task.task.exchange.read;
+    if task.head.is_stranger {
+        let (mut meter, bytes) =
+            (locked(&node.meter), letter.entries.iter().filter(|entry| entry.seq > read).map(cost).sum());
+        // The request itself has just been admitted.
+        let later = letter.entries.iter().any(|entry| entry.seq > read.max(1));
+        if later && !meter.load(tx.now(), Load::default()).has_room(bytes) {
+            return commit::step(tx, agent, task, Event::Abort(Reason::StorageFull)).map(Taken::Task);
+        }
+        meter.count_bytes(bytes);
+    }
+    commit::step(tx, agent, task, Event::Heard(letter.into())).map(Taken::Task)
+}
+
+/// Decides on a task that we have not heard of. If it is taken, its row is made, with nothing in its logs.
+fn arrive(tx: &mut Tx, node: &Node, sender: &History, letter: &Letter, is_id_taken: bool) -> Result<Taken> {
+    let (agent, peer, now) = (&node.agent, sender.id(), tx.now());
+    peers::check_history(tx.sql(), agent, sender)?;
+    let (first, reply) = (FirstLetter::of(letter), letter.reply.as_ref());
+    let (FirstLetter::Request(entry) | FirstLetter::Cancel(entry), Some(reply)) = (first, reply) else {
+        return Ok(Taken::Nothing);
+    };
+    if entry.time.duration_until(now) > LIFETIME {
+        return Err(Reason::TaskExpired.into());
+    }
+    let standing = peers::get(tx.sql(), agent, peer)?.standing;
+    let asked = Asked { peer, standing, task: letter.task, time: entry.time };
+    let seen = letter.entries.last().map_or(0, |last| last.seq);
+    let refused =
+        |reason| Taken::Refused(Refusal { to: peer, task: letter.task, seen, reason, reply: reply.clone() });
+    if let Some(reason) = refusals::find(tx, agent, asked)? {
+        return Ok(refused(reason));
+    }
+
+    let service = node.service();
+    let skill = service.policy.skill_for(entry.body.skill.as_deref());
+    let (mut caller, load) = tasks::count_open(tx.sql(), agent, peer, skill.map(|skill| skill.id.as_str()))?;
+    let (mut meter, rate_key) = (locked(&node.meter), (peer, skill.map(|skill| skill.id.clone())));
+    let load = meter.load(now, load);
+    (caller.standing, caller.recent) = (standing, meter.recent(&rate_key));
+    let verdict = match first {
+        FirstLetter::Request(_) if is_id_taken => Err(Reason::MessageMalformed),
+        FirstLetter::Request(request) => machine::admit(&service.policy, request, caller, load),
+        _ => Err(Reason::TaskCanceled),
+    };
+    match verdict {
+        Ok(verdict) => {
+            let is_stranger = standing != Standing::Allowed;
+            if is_stranger || skill.is_some_and(|skill| skill.quota.per_caller_per_minute.is_some()) {
+                meter.count(now, rate_key, is_stranger);
+            }
+            accept(tx, agent, &service.policy, skill, asked, entry, verdict).map(Taken::Task)
+        }
+        Err(reason) => {
+            refusals::insert(tx, agent, asked, reason)?;
+            if meter.may_record(now) {
+                agent.record(tx, &Record::TaskRefused { task: letter.task, peer, reason })?;
+            }
+            Ok(refused(reason))
+        }
+    }
+}
+
+fn accept(
+    tx: &mut Tx,
+    agent: &Agent,
+    policy: &Policy,
+    skill: Option<&Skill>,
+    Asked { peer, standing, task, .. }: Asked,
+    request: &Entry,
+    verdict: Verdict,
+) -> Result<Snapshot> {
+    let (now, skill) = (tx.now(), skill.map(|skill| skill.id.as_str()));
+    agent.record(tx, &Record::TaskReceived { task, peer, skill })?;
+    let mut head = Head::new(task, Role::Provider, peer, request.body.context.clone(), now)?;
+    (head.skill, head.is_stranger) = (skill.map(Into::into), standing != Standing::Allowed);
+    let held_until = verdict.is_held.then(|| now + APPROVAL_TIME);
+    if let Some(expires) = held_until.filter(|_| standing != Standing::Denied) {
+        // The queue is not encrypted, so it gets the request's hash in place of its words.
+        let arguments = json!({ "task": task, "peer": peer, "request": request.hash() });
+        let arguments =
+            serde_json::value::to_raw_value(&arguments).because(Reason::MessageMalformed, "the request")?;
+        let (server, subject) = (&peer.to_string(), skill.unwrap_or_default());
+        let question = Question { kind: "task", server, subject, arguments: Some(&arguments) };
+        let standing = proxenos_approval::Standing { question, approver: policy.approver(), expires };
+        head.approval = Some(proxenos_approval::post(tx, &agent.identity, standing)?);
+    }
+    let side = Side::Provider(Provider::new(verdict.handler, held_until));
+    tasks::insert(tx, agent, head, Task::new(side, verdict.max_file_bytes, now), None)
+}
+
+fn cost(entry: &Entry) -> u64 {
+    ENTRY_OVERHEAD + entry.text().len() as u64 + entry.body.files().map(|file| file.size).sum::<u64>()
+}

@@ -1,0 +1,53 @@
+//! Tasks between agents.
+//!
+//! An [`Agent`] is one identity's share of a home: its hubs, peers and tasks. Any process can read it.
+//! A [`Node`] is the one process that moves those tasks on, and [`control`] is how commands reach it.
+#![cfg(target_os = "linux")]
+
+mod agent;
+mod backoff;
+mod commit;
+pub mod control;
+mod directory;
+mod driver;
+mod events;
+mod files;
+mod inbox;
+mod intake;
+mod link;
+mod machine;
+mod meter;
+mod node;
+mod outbox;
+mod peers;
+mod request;
+mod service;
+mod tables;
+mod transfer;
+mod view;
+mod work;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use agent::Agent;
+pub use directory::Found;
+pub use driver::{Progress, Update};
+pub use files::Files;
+pub use machine::{Delivery, ReceiptCheck, Standing};
+pub use node::{HubStatus, Node, Status};
+pub use peers::Peer;
+use proxenos_proto::Result;
+pub use request::Request;
+pub use service::{Service, Setup};
+pub use tables::hubs::Hub;
+pub use view::{Dossier, FileView, TaskView};
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    proxenos_store::fill_random(&mut bytes).map(|()| bytes)
+}
+
+/// No mutex here guards anything that a panic could leave half changed.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

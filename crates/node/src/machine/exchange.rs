@@ -1,0 +1,205 @@
+//! Keeps the two logs in step, over mail that may be lost, repeated, reordered or late.
+//!
+//! Entries are taken only in order. Each letter says how many its sender has, and one that asks is
+//! answered with all the rest (go-back-N). So the log is the outbox, and also the replay record.
+
+use std::ops::RangeInclusive;
+
+use jiff::{SignedDuration, Timestamp};
+use proxenos_proto::wire::{Body, Entry, Letter};
+use proxenos_proto::{Reason, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Delivery;
+
+/// The most that one side can say in one task, besides its files.
+const MAX_LOG_BYTES: u64 = 64 << 20;
+/// What an entry costs at least, which bounds their number.
+const MIN_ENTRY_BYTES: u64 = 1024;
+/// How long an acknowledgement waits for an answer that it could travel with.
+const ACK_DELAY: SignedDuration = SignedDuration::from_millis(100);
+
+/// Counts of entries: for ours, `acked ≤ posted ≤ sendable ≤ written`; for the peer's, `fetched ≤ read`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    /// Ours that are stored.
+    pub written: u32,
+    /// Those whose files a hub has.
+    pub sendable: u32,
+    /// Those that a hub has ever taken.
+    posted: u32,
+    /// Those that the next letter leaves out.
+    handed: u32,
+    /// Those that the peer has signed for.
+    pub acked: u32,
+    /// The peer's that are stored.
+    pub read: u32,
+    /// Those whose files are here.
+    fetched: u32,
+    /// What the peer's entries count for.
+    pub read_bytes: u64,
+    /// How many more bytes of files the peer may send.
+    file_room: u64,
+    /// When the next letter is due.
+    due: Option<Timestamp>,
+    /// Counts the causes for a letter, so that one in flight settles only those before it.
+    causes: u32,
+    /// Whether the next letter asks for an answer.
+    ask: bool,
+    /// When the peer signed its latest letter. An earlier one is no sign of life, and asks for nothing.
+    peer_clock: Option<Timestamp>,
+    /// Whether we have stopped uploading.
+    has_given_up: bool,
+}
+
+/// A letter to send.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Dispatch {
+    /// Our entries that it carries. The sender may end this early, if they do not fit.
+    pub entries: RangeInclusive<u32>,
+    /// What it acknowledges.
+    pub seen: u32,
+    /// Whether it asks for an answer.
+    pub ask: bool,
+    causes: u32,
+}
+
+/// What a letter brought.
+pub(super) struct News {
+    /// Whether it shows that the peer is alive.
+    pub is_fresh: bool,
+    /// The entries that follow those we have.
+    pub entries: Vec<Entry>,
+}
+
+impl Exchange {
+    pub(super) fn new(file_room: u64) -> Exchange {
+        Exchange { file_room, ..Exchange::default() }
+    }
+
+    /// The letter that is owed, and when.
+    pub fn letter(&self) -> Option<(Timestamp, Dispatch)> {
+        let Exchange { handed, sendable, read: seen, ask, causes, .. } = *self;
+        Some((self.due?, Dispatch { entries: handed + 1..=sendable, seen, ask, causes }))
+    }
+
+    /// Our entries that wait for their files to reach a hub.
+    pub fn to_upload(&self) -> Option<RangeInclusive<u32>> {
+        (!self.has_given_up && self.sendable < self.written).then(|| self.sendable + 1..=self.written)
+    }
+
+    /// The peer's entries whose files may not be here yet.
+    pub fn to_fetch(&self) -> Option<RangeInclusive<u32>> {
+        (self.fetched < self.read).then(|| self.fetched + 1..=self.read)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.due.is_none() && self.to_upload().is_none() && self.to_fetch().is_none()
+    }
+
+    pub(super) fn delivery(&self) -> Delivery {
+        match self.written {
+            written if self.acked == written => Delivery::Delivered,
+            written if self.posted == written => Delivery::QueuedAtHub,
+            _ => Delivery::Pending,
+        }
+    }
+
+    /// Counts an entry of ours, and returns its number.
+    pub(super) fn write(&mut self, body: &Body, is_urgent: bool, now: Timestamp) -> u32 {
+        let can_go = self.sendable == self.written && body.files().next().is_none();
+        self.written += 1;
+        self.has_given_up = false;
+        if can_go {
+            self.sendable = self.written;
+            self.owe(if is_urgent { now } else { now + ACK_DELAY });
+        }
+        self.written
+    }
+
+    /// Keeps all that we wrote from leaving until [`Exchange::uploaded`].
+    pub(super) fn hold_back(&mut self) {
+        (self.sendable, self.due) = (0, None);
+    }
+
+    pub(super) fn uploaded(&mut self, count: u32, now: Timestamp) {
+        if self.to_upload().is_some_and(|waiting| waiting.contains(&count)) {
+            self.sendable = count;
+            self.owe(now);
+        }
+    }
+
+    pub(super) fn fetched(&mut self, count: u32) {
+        self.fetched = self.fetched.max(count.min(self.read));
+    }
+
+    pub(super) fn handed(&mut self, letter: &Dispatch) {
+        let (first, last) = (*letter.entries.start(), *letter.entries.end());
+        self.posted = self.posted.max(last);
+        // Otherwise the peer has asked for earlier entries since.
+        if first <= self.handed + 1 {
+            self.handed = self.handed.max(last);
+        }
+        if letter.causes == self.causes && self.handed == self.sendable {
+            (self.due, self.ask) = (None, false);
+        }
+    }
+
+    /// Takes what a letter says about the logs. The caller then takes each of the new entries.
+    pub(super) fn hear(&mut self, letter: &Letter, now: Timestamp) -> News {
+        let is_fresh = Some(letter.sent) > self.peer_clock;
+        self.peer_clock = self.peer_clock.max(Some(letter.sent));
+        self.acked = self.acked.max(letter.seen.min(self.sendable));
+        (self.posted, self.handed) = (self.posted.max(self.acked), self.handed.max(self.acked));
+        if is_fresh && letter.ask {
+            self.rewind();
+            self.owe(now);
+        }
+        let has_gap = letter.entries.first().is_some_and(|first| first.seq - 1 > self.read);
+        if is_fresh && has_gap {
+            self.ask(now);
+        }
+        let new = letter.entries.iter().filter(|entry| !has_gap && entry.seq > self.read);
+        News { is_fresh, entries: new.cloned().collect() }
+    }
+
+    /// Counts the peer's next entry, unless that would be more than it may send.
+    pub(super) fn take(&mut self, entry: &Entry) -> Result<(), Reason> {
+        let read_bytes = self.read_bytes + MIN_ENTRY_BYTES.max(entry.text().len() as u64);
+        if read_bytes > MAX_LOG_BYTES {
+            return Err(Reason::MessageTooLarge);
+        }
+        let file_bytes = entry.body.files().map(|file| file.size).sum();
+        self.file_room = self.file_room.checked_sub(file_bytes).ok_or(Reason::FilesTooLarge)?;
+        if self.fetched == self.read && entry.body.files().next().is_none() {
+            self.fetched += 1;
+        }
+        (self.read, self.read_bytes) = (self.read + 1, read_bytes);
+        Ok(())
+    }
+
+    /// Owes the peer word of what we have.
+    pub(super) fn acknowledge(&mut self, now: Timestamp) {
+        self.owe(now + ACK_DELAY);
+    }
+
+    /// Owes the peer a letter that it must answer.
+    pub(super) fn ask(&mut self, now: Timestamp) {
+        self.ask = true;
+        self.owe(now);
+    }
+
+    /// Has the next letter carry all that the peer has not signed for.
+    pub(super) fn rewind(&mut self) {
+        self.handed = self.acked;
+    }
+
+    pub(super) fn stop_sending(&mut self) {
+        (self.due, self.ask, self.has_given_up) = (None, false, true);
+    }
+
+    fn owe(&mut self, when: Timestamp) {
+        self.causes = self.causes.wrapping_add(1);
+        self.due = Some(self.due.map_or(when, |due| due.min(when)));
+    }
+}

@@ -1,0 +1,266 @@
+//! The state machine of one side of a task: `(task, event, now) → (task, effects)`. No I/O, no clock.
+//!
+//! Effects are only what must be stored with the new state, in one transaction. What the node should do
+//! next, such as send a letter or start the work, is read from the state itself. So a node that starts
+//! again has nothing to replay.
+
+mod admission;
+mod exchange;
+mod provider;
+mod requester;
+#[cfg(test)]
+mod simulation;
+
+use jiff::Timestamp;
+use proxenos_proto::wire::{Body, Code, Effect, Entry, Kind, LIFETIME, Letter, Role, State};
+use proxenos_proto::{Reason, Result, words};
+use serde::{Deserialize, Serialize};
+
+pub use self::admission::{Caller, FirstLetter, Load, Standing, Verdict, admit};
+pub use self::exchange::{Dispatch, Exchange};
+pub use self::provider::{Handler, Phase, Provider};
+pub use self::requester::Requester;
+
+words! {
+    /// How the provider's receipt compares with our own logs.
+    pub enum ReceiptCheck {
+        /// There is none.
+        None = "none",
+        /// The provider signed exactly what was said.
+        Verified = "verified",
+        /// It signed something else.
+        Mismatch = "mismatch",
+    }
+}
+
+words! {
+    /// How far our latest entry has come.
+    pub enum Delivery {
+        /// No hub has taken it.
+        Pending = "pending",
+        /// A hub says that it has it.
+        QueuedAtHub = "queued_at_hub",
+        /// The peer has signed that it has it.
+        Delivered = "delivered",
+    }
+}
+
+/// One side of a task.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    /// What is known.
+    pub facts: Facts,
+    /// How far the two logs have come.
+    pub exchange: Exchange,
+    /// What only this side keeps.
+    pub side: Side,
+    /// When either log last grew.
+    pub updated: Timestamp,
+    /// Counts the steps, so that of two copies the later one is known.
+    pub version: u64,
+}
+
+/// What is known of a task. Each change is recorded.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    /// Where it is.
+    pub state: State,
+    /// What came of it, once it has ended.
+    pub effect: Option<Effect>,
+    /// Why.
+    pub reason: Option<Code>,
+    /// Whether that is proven.
+    pub receipt: ReceiptCheck,
+}
+
+/// What only one side keeps.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    /// We asked.
+    Requester(Requester),
+    /// We answer.
+    Provider(Provider),
+}
+
+/// What can happen to a task.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// The operator, or an agent of ours, adds an entry.
+    Said(Body),
+    /// A letter from the peer has been opened.
+    Heard(Box<Letter>),
+    /// A hub has taken this letter of ours.
+    Handed(Dispatch),
+    /// A hub knows the peer, and has the files of our entries up to this one.
+    Uploaded(u32),
+    /// We have the files of the peer's entries up to this one.
+    Fetched(u32),
+    /// Those files cannot be had.
+    FilesLost(u32),
+    /// The receipt that [`Store::CheckReceipt`] asked about has been checked.
+    ReceiptChecked(ReceiptCheck, u32),
+    /// The operator has approved it.
+    Approved,
+    /// The work is about to begin, with this many of the requester's entries.
+    Started(u32),
+    /// The work adds an entry. A status that is final, or that waits for the requester, ends its turn.
+    Worked(Body),
+    /// The work is gone without a word, as it is whenever the node starts.
+    Interrupted,
+    /// This side calls it off.
+    Abort(Reason),
+    /// We could not listen for a while, so the peer's silence means nothing yet.
+    Reconnected,
+    /// The time that [`Task::alarm`] named has come.
+    Tick,
+}
+
+/// What must be stored with the new state.
+#[derive(Debug, Clone)]
+pub enum Store {
+    /// The peer's next entry.
+    Keep(Entry),
+    /// Our next entry, with its number.
+    Write(u32, Box<Body>),
+    /// A record of these facts.
+    Record(Facts),
+    /// The provider's receipt, over this many of the requester's entries.
+    IssueReceipt(u32),
+    /// The verdict on the receipt in the letter that ended the task with this entry.
+    CheckReceipt(Entry),
+}
+
+/// One step in the making.
+struct Step<'a> {
+    facts: &'a mut Facts,
+    exchange: &'a mut Exchange,
+    now: Timestamp,
+    effects: Vec<Store>,
+}
+
+impl Task {
+    /// A task with nothing said yet. It takes at most `max_file_bytes` of the peer's files.
+    pub fn new(side: Side, max_file_bytes: u64, now: Timestamp) -> Task {
+        let facts =
+            Facts { state: State::Submitted, effect: None, reason: None, receipt: ReceiptCheck::None };
+        Task { facts, exchange: Exchange::new(max_file_bytes), side, updated: now, version: 0 }
+    }
+
+    /// The task after `event`. An error means that the event does not apply, and changes nothing.
+    pub fn step(&self, event: Event, now: Timestamp) -> Result<(Task, Vec<Store>)> {
+        let mut next = self.clone();
+        let mut step =
+            Step { facts: &mut next.facts, exchange: &mut next.exchange, now, effects: Vec::new() };
+        let event = match event {
+            Event::Tick if now >= self.deadline() => {
+                step.exchange.stop_sending();
+                Event::Abort(Reason::TaskExpired)
+            }
+            event => event,
+        };
+        match &mut next.side {
+            Side::Requester(requester) => requester.step(&mut step, event)?,
+            Side::Provider(provider) => provider.step(&mut step, event)?,
+        }
+        let mut effects = step.effects;
+        if effects.iter().any(|effect| matches!(effect, Store::Keep(_) | Store::Write(..))) {
+            next.updated = now;
+        }
+        if next.facts != self.facts {
+            // Ahead of the receipt, which names this record.
+            let place = effects.iter().position(|effect| matches!(effect, Store::IssueReceipt(_)));
+            effects.insert(place.unwrap_or(effects.len()), Store::Record(next.facts.clone()));
+        }
+        next.version += u64::from(next != *self);
+        Ok((next, effects))
+    }
+
+    /// Our side.
+    pub fn role(&self) -> Role {
+        match self.side {
+            Side::Requester(_) => Role::Requester,
+            Side::Provider(_) => Role::Provider,
+        }
+    }
+
+    /// The provider's side, if that is ours.
+    pub fn provider(&self) -> Option<&Provider> {
+        match &self.side {
+            Side::Requester(_) => None,
+            Side::Provider(provider) => Some(provider),
+        }
+    }
+
+    /// The state to show. An answer is not shown until its files are here.
+    pub fn state(&self) -> State {
+        let is_incomplete = self.role() == Role::Requester && self.exchange.to_fetch().is_some();
+        if is_incomplete && self.facts.reason.is_none() { State::Working } else { self.facts.state }
+    }
+
+    /// How far our latest entry has come.
+    pub fn delivery(&self) -> Delivery {
+        match &self.side {
+            Side::Requester(requester) if requester.is_answered => Delivery::Delivered,
+            _ => self.exchange.delivery(),
+        }
+    }
+
+    /// Whether whoever waits for the task has something to look at: its end, or their turn.
+    pub fn is_settled(&self) -> bool {
+        let is_our_turn = match &self.side {
+            Side::Requester(_) => self.facts.state.is_interrupted(),
+            Side::Provider(provider) => provider.awaits_operator(&self.exchange),
+        };
+        (self.facts.state.is_final() || is_our_turn) && self.exchange.to_fetch().is_none()
+    }
+
+    /// Whether nothing is left to do, unless a letter comes.
+    pub fn is_at_rest(&self) -> bool {
+        self.facts.state.is_final() && self.exchange.is_idle()
+    }
+
+    /// Whether the work should begin.
+    pub fn is_ready(&self) -> bool {
+        self.provider().is_some_and(|provider| provider.phase == Phase::Ready)
+            && self.exchange.to_fetch().is_none()
+    }
+
+    /// When a [`Event::Tick`] is due.
+    pub fn alarm(&self) -> Option<Timestamp> {
+        let sooner = match &self.side {
+            _ if self.is_at_rest() => return None,
+            Side::Requester(requester) => requester.alarm(&self.facts, &self.exchange),
+            // It is being stopped, and its end is the next event.
+            Side::Provider(Provider { stop: Some(_), .. }) => return None,
+            Side::Provider(provider) => provider.alarm(),
+        };
+        sooner.into_iter().chain([self.deadline()]).min()
+    }
+
+    fn deadline(&self) -> Timestamp {
+        self.updated + LIFETIME
+    }
+}
+
+impl Step<'_> {
+    /// Adds `body` to our log, and owes the peer a letter with it.
+    fn write(&mut self, body: Body) {
+        // Quick work ends before the word that it has begun is sent, and saves a letter.
+        let is_urgent =
+            body.kind != Kind::Status || body.state != Some(State::Working) || body.message.is_some();
+        let seq = self.exchange.write(&body, is_urgent, self.now);
+        self.effects.push(Store::Write(seq, body.into()));
+    }
+
+    fn set(&mut self, state: State, effect: Option<Effect>, reason: Option<Code>) {
+        *self.facts = Facts { state, effect, reason, receipt: self.facts.receipt };
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.facts.state.is_final() {
+            return Err(Reason::TaskEnded.error(format!("the task is already {}", self.facts.state)));
+        }
+        Ok(())
+    }
+}

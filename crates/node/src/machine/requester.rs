@@ -1,0 +1,209 @@
+//! The requester's side. It alone repeats and asks, so a finished task needs no last acknowledgement.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use proxenos_proto::wire::{Body, Effect, Entry, Kind, LIFETIME, Letter, State};
+use proxenos_proto::{Reason, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Exchange, Facts, Step, Store};
+
+/// The time to the first probe after something was said. It doubles with each one.
+const FIRST_PROBE: SignedDuration = SignedDuration::from_secs(3);
+const LONGEST_PROBE: SignedDuration = SignedDuration::from_hours(1);
+
+/// What only the requester keeps.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Requester {
+    /// How long the provider may stay silent once it has the task.
+    patience: Option<SignedDuration>,
+    /// When it last showed that it is alive.
+    heard: Timestamp,
+    /// When a hub took the first probe since then.
+    unanswered: Option<Timestamp>,
+    /// When we last wrote or probed, and how many probes there have been since either log grew.
+    probed: (Timestamp, u32),
+    /// Whether the provider has ended the task. If we did so first, that may still come.
+    pub is_answered: bool,
+    /// Whether we have asked it to stop.
+    pub has_canceled: bool,
+    /// Whether files of its answer could not be had.
+    pub has_lost_files: bool,
+    /// How many of our entries its receipt covers.
+    pub covered: u32,
+    /// Whether a hub is known to have the provider's key. Until then nothing leaves.
+    is_routed: bool,
+}
+
+impl Requester {
+    /// A requester that has said nothing yet.
+    pub fn new(patience: Option<Duration>, is_routed: bool, now: Timestamp) -> Requester {
+        Requester {
+            patience: patience.map(|patience| patience.try_into().unwrap_or(LIFETIME).min(LIFETIME)),
+            heard: now,
+            unanswered: None,
+            probed: (now, 0),
+            is_answered: false,
+            has_canceled: false,
+            has_lost_files: false,
+            covered: 0,
+            is_routed,
+        }
+    }
+
+    pub(super) fn step(&mut self, step: &mut Step, event: Event) -> Result<()> {
+        match event {
+            Event::Said(body) => self.say(step, body)?,
+            Event::Heard(letter) => self.hear(step, &letter),
+            Event::Handed(letter) => {
+                step.exchange.handed(&letter);
+                if letter.ask {
+                    self.unanswered.get_or_insert(step.now);
+                }
+            }
+            Event::Uploaded(count) => {
+                step.exchange.uploaded(count, step.now);
+                (self.is_routed, self.probed) = (true, (step.now, 0));
+            }
+            Event::Fetched(count) => step.exchange.fetched(count),
+            Event::FilesLost(count) => {
+                step.exchange.fetched(count);
+                self.has_lost_files = true;
+                step.facts.reason.get_or_insert(Reason::FileUnavailable.into());
+            }
+            Event::ReceiptChecked(check, covered) => (step.facts.receipt, self.covered) = (check, covered),
+            Event::Abort(Reason::TaskExpired) if step.exchange.to_fetch().is_some() => {
+                self.step(step, Event::FilesLost(u32::MAX))?;
+                self.abort(step, Reason::TaskExpired);
+            }
+            Event::Abort(reason) => self.abort(step, reason),
+            Event::Interrupted | Event::Reconnected => self.unanswered = None,
+            Event::Tick if is_due(self.silence_ends(step.facts, step.exchange), step.now) => {
+                step.set(State::Failed, Some(Effect::Unverified), Some(Reason::NoResponse.into()));
+            }
+            Event::Tick if is_due(self.next_probe(step.facts, step.exchange), step.now) => {
+                step.exchange.rewind();
+                step.exchange.ask(step.now);
+                self.probed = (step.now, self.probed.1.saturating_add(1));
+            }
+            Event::Tick | Event::Approved | Event::Started(_) | Event::Worked(_) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn alarm(&self, facts: &Facts, exchange: &Exchange) -> Option<Timestamp> {
+        self.next_probe(facts, exchange).into_iter().chain(self.silence_ends(facts, exchange)).min()
+    }
+
+    fn say(&mut self, step: &mut Step, body: Body) -> Result<()> {
+        step.check_open()?;
+        match body.kind {
+            Kind::Cancel if step.exchange.sendable == 0 => self.abort(step, Reason::TaskCanceled),
+            Kind::Cancel if self.has_canceled => {}
+            Kind::Cancel | Kind::Message => self.write(step, body),
+            _ => return Err(Reason::Usage.error("only the provider can set a task's state")),
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, step: &mut Step, body: Body) {
+        self.has_canceled |= body.kind == Kind::Cancel;
+        // A cancel then travels with the request that it might overtake.
+        step.exchange.rewind();
+        step.write(body);
+        if !self.is_routed {
+            step.exchange.hold_back();
+        }
+        if step.facts.state.is_interrupted() {
+            step.set(State::Working, None, None);
+        }
+        (self.probed, self.heard, self.unanswered) = ((step.now, 0), step.now, None);
+    }
+
+    /// Ends the task here. Only a request that no hub was ever offered has certainly not run.
+    fn abort(&mut self, step: &mut Step, reason: Reason) {
+        if step.facts.state.is_final() {
+            return;
+        }
+        let was_offered = step.exchange.sendable > 0;
+        let state = match reason {
+            Reason::TaskCanceled | Reason::PeerDenied => State::Canceled,
+            _ if was_offered => State::Failed,
+            _ => State::Rejected,
+        };
+        if !was_offered {
+            step.exchange.stop_sending();
+        } else if !self.has_canceled && reason != Reason::TaskExpired {
+            self.write(step, Body { kind: Kind::Cancel, ..Body::default() });
+        }
+        let effect = if was_offered { Effect::Unverified } else { Effect::Unavailable };
+        step.set(state, Some(effect), Some(reason.into()));
+    }
+
+    fn hear(&mut self, step: &mut Step, letter: &Letter) {
+        let news = step.exchange.hear(letter, step.now);
+        if news.is_fresh || !news.entries.is_empty() {
+            (self.heard, self.unanswered) = (step.now, None);
+        }
+        for entry in news.entries {
+            if self.is_answered {
+                break;
+            }
+            if let Err(reason) = step.exchange.take(&entry) {
+                return self.abort(step, reason);
+            }
+            step.effects.push(Store::Keep(entry.clone()));
+            self.probed = (step.now, 0);
+            if let (Kind::Status, Some(state)) = (entry.body.kind, entry.body.state) {
+                self.take_status(step, state, &entry);
+            }
+        }
+        if self.is_answered {
+            step.exchange.stop_sending();
+        }
+    }
+
+    fn take_status(&mut self, step: &mut Step, state: State, entry: &Entry) {
+        let Body { effect, reason, .. } = &entry.body;
+        if !state.is_final() {
+            if !step.facts.state.is_final() {
+                step.set(state, None, reason.clone());
+            }
+            return;
+        }
+        self.is_answered = true;
+        let effect = Some(effect.unwrap_or(Effect::Unverified));
+        if step.facts.state.is_final() {
+            // A state that was shown as final stays. What has become known is added.
+            step.facts.effect = effect;
+        } else {
+            step.set(state, effect, reason.clone());
+        }
+        step.effects.push(Store::CheckReceipt(entry.clone()));
+    }
+
+    fn next_probe(&self, facts: &Facts, exchange: &Exchange) -> Option<Timestamp> {
+        let (since, count) = self.probed;
+        let longest = self.running_patience(facts, exchange).map_or(LONGEST_PROBE, |patience| patience / 3);
+        let interval = (FIRST_PROBE * (1 << count.min(16))).min(longest).min(LONGEST_PROBE);
+        (!facts.state.is_final() && exchange.sendable > 0).then(|| since + interval)
+    }
+
+    /// Silence counts only once a probe has had time to be answered.
+    fn silence_ends(&self, facts: &Facts, exchange: &Exchange) -> Option<Timestamp> {
+        let patience = self.running_patience(facts, exchange)?;
+        Some((self.heard + patience).max(self.unanswered? + patience / 3))
+    }
+
+    /// The clock runs while it is the provider's turn, and it has signed for all that we said.
+    fn running_patience(&self, facts: &Facts, exchange: &Exchange) -> Option<SignedDuration> {
+        let is_delivered =
+            exchange.acked > 0 && exchange.acked + u32::from(self.has_canceled) >= exchange.written;
+        self.patience.filter(|_| is_delivered && matches!(facts.state, State::Submitted | State::Working))
+    }
+}
+
+fn is_due(time: Option<Timestamp>, now: Timestamp) -> bool {
+    time.is_some_and(|time| time <= now)
+}

@@ -1,0 +1,168 @@
+//! The one process that moves an identity's tasks on.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use proxenos_policy::InboundPolicy;
+use proxenos_proto::Result;
+use proxenos_proto::history::History;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::url::Url;
+use proxenos_run::skill::Workspace;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
+
+use crate::driver::Live;
+use crate::link::Link;
+use crate::machine::{Event, Phase, Task};
+use crate::meter::Meter;
+use crate::request::Route;
+use crate::tables::tasks;
+use crate::{Agent, Service, commit, locked, service};
+
+/// How long a node that is closing waits for its work to stop, and for its last letters to leave.
+const CLOSING_TIME: Duration = Duration::from_secs(3);
+/// How many chunks of files are in memory at once.
+const CHUNKS_IN_FLIGHT: usize = 8;
+
+/// A running node. Its tasks live on the runtime that started it.
+pub struct Node {
+    /// Whose node it is.
+    pub agent: Agent,
+    /// Tells its operator of trouble. Nothing of a task's content goes here.
+    pub(crate) log: fn(&str),
+    pub(crate) history: History,
+    pub(crate) service: watch::Sender<Arc<Service>>,
+    /// It also signals each change of a link's state.
+    pub(crate) links: watch::Sender<Vec<Arc<Link>>>,
+    /// The tasks that are not at rest, by number.
+    pub(crate) live: Mutex<HashMap<i64, Arc<Live>>>,
+    pub(crate) routes: Mutex<HashMap<AgentId, Route>>,
+    pub(crate) meter: Mutex<Meter>,
+    pub(crate) chunks: Semaphore,
+    /// Signals that the operator has changed something in the store.
+    pub(crate) refreshed: watch::Sender<()>,
+    pub(crate) is_closing: watch::Sender<bool>,
+}
+
+/// How a node is doing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    /// Its process.
+    pub pid: u32,
+    /// What becomes of a stranger's task.
+    pub inbound: InboundPolicy,
+    /// The skills that it serves.
+    pub skills: Vec<String>,
+    /// Its hubs.
+    pub hubs: Vec<HubStatus>,
+    /// The tasks that have not ended.
+    pub open_tasks: usize,
+    /// The tasks with something that no hub has taken yet.
+    pub outbox: usize,
+}
+
+/// How a node stands with one hub.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HubStatus {
+    /// The hub's id.
+    pub id: AgentId,
+    /// Where it is.
+    pub url: Url,
+    /// Whether mail comes from it.
+    pub connected: bool,
+    /// Whether it has our latest card and keys.
+    pub published: bool,
+    /// Why not.
+    pub error: Option<proxenos_proto::Error>,
+}
+
+impl Node {
+    /// Takes up all that the identity's last node left. The caller must hold the [`crate::control::Seat`].
+    pub(crate) async fn start(agent: Agent, service: Service, log: fn(&str)) -> Result<Arc<Node>> {
+        Workspace::sweep(agent.store.home(), &agent.id().base32());
+        agent.files.sweep();
+        let (setup, is_new) = (service.setup.clone(), agent.setup()? != service.setup);
+        let recovered = agent.write(move |tx, agent| {
+            if is_new {
+                service::save(tx, agent, setup.as_ref())?;
+            }
+            let active = tasks::active(tx.sql(), agent)?.into_iter();
+            active.map(|task| commit::step(tx, agent, task, Event::Interrupted)).collect::<Result<Vec<_>>>()
+        });
+        let recovered = recovered.await?;
+        let node = Arc::new(Node {
+            history: agent.history()?,
+            agent,
+            log,
+            service: watch::Sender::new(service.into()),
+            links: watch::Sender::default(),
+            live: Mutex::default(),
+            routes: Mutex::default(),
+            meter: Mutex::default(),
+            chunks: Semaphore::new(CHUNKS_IN_FLIGHT),
+            refreshed: watch::Sender::default(),
+            is_closing: watch::Sender::default(),
+        });
+        node.refresh()?;
+        recovered.into_iter().for_each(|task| drop(node.show(task)));
+        tokio::spawn(node.clone().keep_house());
+        Ok(node)
+    }
+
+    /// Serves another Agentfile. Tasks that have begun go on under the old one.
+    pub async fn configure(&self, mut service: Service) -> Result<()> {
+        let setup = service.setup.clone();
+        self.agent.write(move |tx, agent| service::save(tx, agent, setup.as_ref())).await?;
+        service.succeed(&self.service());
+        self.service.send_replace(service.into());
+        self.links().iter().for_each(|link| link.nudge());
+        Ok(())
+    }
+
+    /// Looks again at what commands change in the store: hubs, peers and approvals.
+    pub fn refresh(self: &Arc<Self>) -> Result<()> {
+        self.refreshed.send_replace(());
+        self.relink()
+    }
+
+    /// How it is doing.
+    pub fn status(&self) -> Status {
+        let service = self.service();
+        let count = |counts: fn(&Task) -> bool| {
+            locked(&self.live).values().filter(|live| counts(&live.task())).count()
+        };
+        Status {
+            pid: std::process::id(),
+            inbound: service.policy.inbound,
+            skills: service.policy.skills.iter().map(|skill| skill.id.clone()).collect(),
+            hubs: self.links().iter().map(|link| link.status(&service)).collect(),
+            open_tasks: count(|task| !task.facts.state.is_final()),
+            outbox: count(|task| task.delivery() == crate::Delivery::Pending),
+        }
+    }
+
+    /// Takes no more mail, stops the work that runs, and briefly tries to tell those who wait for it.
+    pub(crate) async fn close(self: &Arc<Self>) {
+        self.is_closing.send_replace(true);
+        let live: Vec<_> = locked(&self.live).values().cloned().collect();
+        let can_send = self.is_listening();
+        let is_done = |task: &Task| {
+            task.provider().is_none_or(|provider| provider.phase != Phase::Running)
+                && (!can_send || task.exchange.letter().is_none())
+        };
+        let _ = timeout(CLOSING_TIME, join_all(live.iter().map(|live| live.until(is_done)))).await;
+        self.count_refusals().await;
+    }
+
+    pub(crate) fn service(&self) -> Arc<Service> {
+        self.service.borrow().clone()
+    }
+
+    pub(crate) async fn closing(&self) {
+        let _ = self.is_closing.subscribe().wait_for(|is_closing| *is_closing).await;
+    }
+}

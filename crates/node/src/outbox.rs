@@ -1,0 +1,114 @@
+//! Writes, seals and sends letters. Each attempt seals anew, so none goes to a key that has expired.
+
+use bytes::Bytes;
+use getrandom::SysRng;
+use getrandom::rand_core::UnwrapErr;
+use jiff::Timestamp;
+use proxenos_proto::bytes::Id;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::version::V1;
+use proxenos_proto::wire::{
+    Body, Effect, Entry, Envelope, Grant, LIFETIME, Letter, MAX_ENTRY, ReplyTo, Role, SealingKey, State,
+};
+use proxenos_proto::{Reason, Result};
+use proxenos_store::rusqlite::Connection;
+
+use crate::directory::most_telling;
+use crate::intake::Refusal;
+use crate::machine::{Dispatch, Standing, Task};
+use crate::request::KEPT_ROUTE;
+use crate::tables::tasks::Head;
+use crate::tables::{entries, papers};
+use crate::{Node, peers, random};
+
+impl Node {
+    /// Hands a letter to the first hub that takes it, and returns what it carried.
+    pub(crate) async fn post(&self, head: &Head, task: &Task, mut dispatch: Dispatch) -> Result<Dispatch> {
+        let agent = &self.agent;
+        let (papers, pass) =
+            agent.store.read(|sql| Ok((papers::read(sql, head)?, peers::pass(sql, agent, head.peer)?)))?;
+        let mut faults = Vec::new();
+        for link in self.links_from(papers.hub) {
+            let attempt = async {
+                link.error().map_or(Ok(()), Err)?;
+                let key = match &papers.peer_key {
+                    Some(key) => key.clone(),
+                    None => self.route_at(&link, head.peer, KEPT_ROUTE).await?.key,
+                };
+                // Taken first, since it bounds how many letters are in memory.
+                let _place = link.letters.acquire().await;
+                let mut letter = agent.store.read(|sql| self.compose(sql, head, task, &mut dispatch))?;
+                let is_last = letter.entries.last().is_some_and(|last| last.seq == task.exchange.written);
+                letter.receipt = papers.receipt.clone().filter(|_| is_last && head.role == Role::Provider);
+                let content =
+                    [*dispatch.entries.start(), *dispatch.entries.end(), dispatch.seen, dispatch.ask.into()];
+                let id = head.secret.name("envelope-id", content.map(u32::to_be_bytes).as_flattened());
+                let envelope = self.seal(&letter, &key, id)?;
+                drop(letter);
+                link.send(envelope, pass.as_ref()).await
+            };
+            match attempt.await {
+                Ok(()) => return Ok(dispatch),
+                Err(error) => faults.push(error),
+            }
+        }
+        Err(if faults.is_empty() { agent.no_hub() } else { most_telling(faults) })
+    }
+
+    pub(crate) fn seal_refusal(&self, refusal: &Refusal) -> Result<Bytes> {
+        let state = if refusal.reason == Reason::TaskCanceled { State::Canceled } else { State::Rejected };
+        let status = Body::status(state, Some(Effect::Unavailable), Some(refusal.reason));
+        let mut letter = self.letter(refusal.to, refusal.task, Role::Provider, refusal.seen);
+        letter.entries.push(Entry::new(1, letter.sent, Id(random()?), status)?);
+        // The same each time, so that replays of the request do not fill its sender's mailbox.
+        self.seal(&letter, &refusal.reply.key, refusal.reply.key.id)
+    }
+
+    /// The letter for `dispatch`, which is cut down to the entries that fit.
+    fn compose(&self, sql: &Connection, head: &Head, task: &Task, dispatch: &mut Dispatch) -> Result<Letter> {
+        let mut letter =
+            Letter { ask: dispatch.ask, ..self.letter(head.peer, head.id, head.role, dispatch.seen) };
+        let mut bytes = 0;
+        for entry in entries::read(sql, head, head.role, dispatch.entries.clone()) {
+            let entry = entry?;
+            bytes += entry.text().len();
+            if bytes > MAX_ENTRY {
+                dispatch.entries = *dispatch.entries.start()..=entry.seq - 1;
+                break;
+            }
+            letter.entries.push(entry);
+        }
+        if task.exchange.acked == 0 {
+            // Whoever we hire is known to us, since we wait for their answer.
+            let is_known = head.role == Role::Requester
+                || peers::get(sql, &self.agent, head.peer)?.standing == Standing::Allowed;
+            let pass =
+                Grant::issue(self.agent.identity.key(), self.agent.id(), head.peer, is_known, letter.sent);
+            letter.reply = Some(ReplyTo { key: head.opening_key().public(), pass: Some(pass) });
+        }
+        Ok(letter)
+    }
+
+    fn letter(&self, to: AgentId, task: Id, role: Role, seen: u32) -> Letter {
+        let (from, sent) = (self.history.events().to_vec(), Timestamp::now());
+        let (expires, entries) = (sent + LIFETIME, Vec::new());
+        Letter {
+            v: V1,
+            from,
+            to,
+            task,
+            role,
+            sent,
+            expires,
+            seen,
+            ask: false,
+            reply: None,
+            entries,
+            receipt: None,
+        }
+    }
+
+    fn seal(&self, letter: &Letter, key: &SealingKey, id: Id) -> Result<Bytes> {
+        Envelope::seal(letter, self.agent.identity.key(), key, id, &mut UnwrapErr(SysRng)).map(Bytes::from)
+    }
+}

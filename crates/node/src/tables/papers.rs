@@ -1,0 +1,48 @@
+//! What a task gathers besides its entries, encrypted under its secret.
+
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::signed::Signed;
+use proxenos_proto::wire::{Receipt, Sandboxed, SealingKey};
+use proxenos_proto::{Reason, Result};
+use proxenos_store::Tx;
+use proxenos_store::rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use super::tasks::Head;
+use super::{from_json, one, to_json};
+use crate::random;
+
+const PURPOSE: &str = "stored-papers";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Papers {
+    /// The hub through which the peer was last reached.
+    pub hub: Option<AgentId>,
+    /// The peer's key for this task.
+    pub peer_key: Option<SealingKey>,
+    pub receipt: Option<Signed<Receipt>>,
+    /// The latest run that worked on it.
+    pub sandbox: Option<Sandboxed>,
+    /// Why the work failed, for our operator alone.
+    pub trouble: Option<String>,
+}
+
+pub fn read(sql: &Connection, head: &Head) -> Result<Papers> {
+    let select = "SELECT sealed FROM task_papers WHERE task = ?";
+    let Some(sealed) = one(sql, select, [head.number], |row| row.get::<_, Vec<u8>>(0))? else {
+        return Ok(Papers::default());
+    };
+    let damaged = || Reason::StoreUnavailable.error(format!("task {} is damaged", head.id));
+    from_json(head.secret.decrypt(PURPOSE, &[], &sealed).ok_or_else(damaged)?)
+}
+
+pub fn write(tx: &Tx, head: &Head, papers: &Papers) -> Result<()> {
+    let sealed = head.secret.encrypt(PURPOSE, &[], random()?, to_json(papers)?.as_bytes());
+    tx.execute("INSERT OR REPLACE INTO task_papers VALUES (?, ?)", (head.number, sealed)).map(drop)
+}
+
+pub fn amend(tx: &Tx, head: &Head, change: impl FnOnce(&mut Papers)) -> Result<()> {
+    let mut papers = read(tx.sql(), head)?;
+    change(&mut papers);
+    write(tx, head, &papers)
+}

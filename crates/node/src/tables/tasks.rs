@@ -1,0 +1,237 @@
+//! One row for each side of a task that is ours.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use proxenos_proto::bytes::{Id, Secret};
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::merkle::Hash;
+use proxenos_proto::wire::{Day, OpeningKey, Role};
+use proxenos_proto::{Reason, Result};
+use proxenos_store::rusqlite::{self, Connection, Params, Row, params};
+use proxenos_store::{Purpose, Tx, parsed};
+
+use super::{all, from_json, one, to_json};
+use crate::machine::{Caller, Load, Phase, Task};
+use crate::{Agent, random};
+
+const WRAPPING: &str = "stored-secret";
+const SELECT: &str = "SELECT number, id, role, peer, skill, context, created, is_stranger, approval, secret, machine FROM tasks";
+
+/// What never changes about a task.
+#[derive(Debug, Clone)]
+pub struct Head {
+    /// Its row. It is 0 until the task is stored.
+    pub number: i64,
+    pub id: Id,
+    pub role: Role,
+    pub peer: AgentId,
+    /// For the provider, the skill that answers. For the requester, the one that it named.
+    pub skill: Option<String>,
+    pub context: String,
+    pub created: Timestamp,
+    /// Whether it counts against the limits on strangers.
+    pub is_stranger: bool,
+    /// The question that holds it.
+    pub approval: Option<String>,
+    /// Its content is stored under this, and our key for its letters comes from it.
+    pub secret: Secret,
+}
+
+/// A task as it was at one moment.
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    pub head: Arc<Head>,
+    pub task: Task,
+}
+
+impl Head {
+    /// A task with no skill, in a conversation of its own unless `context` names one.
+    pub fn new(
+        id: Id,
+        role: Role,
+        peer: AgentId,
+        context: Option<String>,
+        created: Timestamp,
+    ) -> Result<Head> {
+        let (context, secret) = (context.unwrap_or_else(|| id.to_string()), random()?.into());
+        Ok(Head {
+            number: 0,
+            id,
+            role,
+            peer,
+            skill: None,
+            context,
+            created,
+            is_stranger: false,
+            approval: None,
+            secret,
+        })
+    }
+
+    pub fn opening_key(&self) -> OpeningKey {
+        OpeningKey(self.secret.derive("task-key", &[]))
+    }
+}
+
+pub fn insert(
+    tx: &Tx,
+    agent: &Agent,
+    mut head: Head,
+    task: Task,
+    request_key: Option<Hash>,
+) -> Result<Snapshot> {
+    let Day(day) = Day::of(head.created);
+    let wrapped = agent.vault.ensure(Purpose::Tasks, day..=day)?[0].encrypt(
+        WRAPPING,
+        &head.id.0,
+        random()?,
+        &*head.secret.0,
+    );
+    tx.execute(
+        "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        params![
+            agent.name(),
+            head.id.to_string(),
+            head.role.as_str(),
+            head.peer.to_string(),
+            head.skill,
+            head.context,
+            head.created.as_microsecond(),
+            head.is_stranger,
+            head.approval,
+            request_key.map(|key| key.0),
+            head.opening_key().id().0,
+            wrapped,
+            stage(&task),
+            to_json(&task)?,
+        ],
+    )?;
+    head.number = tx.sql().last_insert_rowid();
+    Ok(Snapshot { head: head.into(), task })
+}
+
+pub fn save(tx: &Tx, Snapshot { head, task }: &Snapshot) -> Result<()> {
+    let update = "UPDATE tasks SET stage = ?, machine = ? WHERE number = ?";
+    tx.execute(update, (stage(task), to_json(task)?, head.number)).map(drop)
+}
+
+/// The task as it is now.
+pub fn reload(sql: &Connection, head: Arc<Head>) -> Result<Snapshot> {
+    let json =
+        one(sql, "SELECT machine FROM tasks WHERE number = ?", [head.number], |row| row.get::<_, String>(0))?;
+    Ok(Snapshot { head, task: from_json(json.ok_or(Reason::TaskNotFound)?)? })
+}
+
+pub fn by_id(sql: &Connection, agent: &Agent, id: Id, role: Role) -> Result<Option<Snapshot>> {
+    let key = (agent.name(), id.to_string(), role.as_str());
+    Ok(select(sql, agent, "WHERE identity = ? AND id = ? AND role = ?", key)?.pop())
+}
+
+pub fn by_key_id(sql: &Connection, agent: &Agent, key: Id) -> Result<Option<Snapshot>> {
+    Ok(select(sql, agent, "WHERE key_id = ? AND +identity = ?", (key.0, agent.name()))?.pop())
+}
+
+pub fn by_request_key(sql: &Connection, agent: &Agent, key: Hash) -> Result<Option<Snapshot>> {
+    Ok(select(sql, agent, "WHERE identity = ? AND request_key = ?", (agent.name(), key.0))?.pop())
+}
+
+/// The one task whose id starts with `prefix`, or for `last` the newest. Of a task that an agent sent
+/// to itself, this is the requester's side.
+pub fn find(sql: &Connection, agent: &Agent, prefix: &str) -> Result<Snapshot> {
+    let found = match prefix.to_ascii_lowercase().as_str() {
+        "" => Vec::new(),
+        "last" => newest(sql, agent, i64::MAX, 1)?,
+        // `g` sorts after every hex digit.
+        prefix => select(
+            sql,
+            agent,
+            "WHERE identity = ?1 AND id >= ?2 AND id < ?2 || 'g' ORDER BY id DESC, role DESC LIMIT 3",
+            (agent.name(), prefix),
+        )?,
+    };
+    let how_many = match found.first() {
+        Some(first) if found.iter().all(|other| other.head.id == first.head.id) => return Ok(first.clone()),
+        Some(_) => "more than one",
+        None => "no",
+    };
+    Err(Reason::TaskNotFound.error(format!("{how_many} task of `{}` matches `{prefix}`", agent.name())))
+}
+
+/// Up to `limit` tasks with a number below `before`, the newest first.
+pub fn newest(sql: &Connection, agent: &Agent, before: i64, limit: u32) -> Result<Vec<Snapshot>> {
+    let tail = "INDEXED BY tasks_in_order WHERE identity = ? AND number < ? ORDER BY number DESC LIMIT ?";
+    select(sql, agent, tail, (agent.name(), before, limit))
+}
+
+/// The tasks that are not at rest.
+pub fn active(sql: &Connection, agent: &Agent) -> Result<Vec<Snapshot>> {
+    select(sql, agent, "INDEXED BY active_tasks WHERE identity = ? AND stage NOT NULL", [agent.name()])
+}
+
+/// What the open tasks add to the figures that a new one of `peer`, for `skill`, is judged by.
+pub fn count_open(
+    sql: &Connection,
+    agent: &Agent,
+    peer: AgentId,
+    skill: Option<&str>,
+) -> Result<(Caller, Load)> {
+    let query =
+        "SELECT count(*) FILTER (WHERE peer = ?2), count(*) FILTER (WHERE peer = ?2 AND stage = 'held'),
+            count(*) FILTER (WHERE skill = ?3 AND stage = 'busy'), count(*) FILTER (WHERE stage = 'held'),
+            count(*) FILTER (WHERE is_stranger)
+        FROM tasks INDEXED BY active_tasks WHERE identity = ?1 AND role = 'provider' AND stage != 'ending'";
+    let read = |row: &Row| {
+        let caller = Caller { open: row.get(0)?, held: row.get(1)?, ..Caller::default() };
+        Ok((
+            caller,
+            Load {
+                in_flight: row.get(2)?,
+                held: row.get(3)?,
+                strangers_open: row.get(4)?,
+                ..Load::default()
+            },
+        ))
+    };
+    Ok(one(sql, query, (agent.name(), peer.to_string(), skill), read)?.unwrap_or_default())
+}
+
+fn stage(task: &Task) -> Option<&'static str> {
+    Some(match task.provider().map(|provider| provider.phase) {
+        _ if task.is_at_rest() => return None,
+        _ if task.facts.state.is_final() => "ending",
+        Some(Phase::Held(_)) => "held",
+        Some(Phase::Ready | Phase::Running) => "busy",
+        Some(Phase::Idle) | None => "idle",
+    })
+}
+
+fn select(sql: &Connection, agent: &Agent, tail: &str, params: impl Params) -> Result<Vec<Snapshot>> {
+    let unwrap = |(mut head, wrapped, machine): (Head, Vec<u8>, String)| {
+        let day = Day::of(head.created);
+        let secret =
+            agent.vault.get(Purpose::Tasks, day)?.and_then(|key| key.decrypt(WRAPPING, &head.id.0, &wrapped));
+        let secret: Option<[u8; 32]> = secret.and_then(|bytes| bytes.try_into().ok());
+        let lost =
+            || Reason::KeyUnusable.error(format!("the key for the tasks of {day} is missing or damaged"));
+        head.secret = secret.ok_or_else(lost)?.into();
+        Ok(Snapshot { head: head.into(), task: from_json(machine)? })
+    };
+    all(sql, &format!("{SELECT} {tail}"), params, read)?.into_iter().map(unwrap).collect()
+}
+
+fn read(row: &Row) -> rusqlite::Result<(Head, Vec<u8>, String)> {
+    let head = Head {
+        number: row.get(0)?,
+        id: parsed(row, 1)?,
+        role: parsed(row, 2)?,
+        peer: parsed(row, 3)?,
+        skill: row.get(4)?,
+        context: row.get(5)?,
+        created: Timestamp::from_microsecond(row.get(6)?).unwrap_or_default(),
+        is_stranger: row.get(7)?,
+        approval: row.get(8)?,
+        secret: Secret::default(),
+    };
+    Ok((head, row.get(9)?, row.get(10)?))
+}
