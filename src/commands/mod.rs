@@ -3,6 +3,7 @@
 mod approvals;
 mod approver;
 mod audit;
+mod hub;
 mod identity;
 mod init;
 #[cfg(target_os = "linux")]
@@ -41,6 +42,7 @@ impl Command {
             Command::Approver(action) => approver::approver(context, action)?,
             Command::Audit(arguments) => audit::audit(context, arguments)?,
             Command::Identity(action) => identity::identity(context, action)?,
+            Command::Hub(arguments) => hub::hub(context, arguments)?,
         }
         Ok(0)
     }

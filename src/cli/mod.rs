@@ -1,5 +1,7 @@
 //! The command line's grammar.
 
+pub mod hub;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -70,6 +72,8 @@ pub enum Command {
     /// Manage the identities that sign journals
     #[command(subcommand)]
     Identity(Identity),
+    /// Serve or operate a hub, through which agents reach each other
+    Hub(hub::Hub),
 }
 
 #[derive(Args)]

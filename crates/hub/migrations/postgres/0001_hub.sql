@@ -1,0 +1,86 @@
+-- The same tables as SQLite's, where the columns are explained.
+
+CREATE TABLE hub (
+    members BIGINT NOT NULL,
+    envelopes BIGINT NOT NULL,
+    mail_bytes BIGINT NOT NULL,
+    file_bytes BIGINT NOT NULL,
+    directory_bytes BIGINT NOT NULL,
+    history BYTEA
+);
+INSERT INTO hub VALUES (0, 0, 0, 0, 0, NULL);
+
+CREATE TABLE agents (
+    id BYTEA PRIMARY KEY,
+    standing TEXT NOT NULL,
+    since BIGINT NOT NULL,
+    signed BIGINT NOT NULL,
+    signer TEXT,
+    name BYTEA NOT NULL,
+    file_bytes BIGINT NOT NULL DEFAULT 0,
+    max_file_bytes BIGINT,
+    max_mail_bytes BIGINT,
+    max_envelopes BIGINT,
+    history BYTEA
+);
+CREATE INDEX agents_by_standing ON agents (standing, since);
+
+CREATE TABLE listings (
+    agent BYTEA PRIMARY KEY,
+    issued BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    skills BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    terms BYTEA NOT NULL,
+    profile BYTEA NOT NULL
+);
+
+CREATE TABLE day_keys (
+    agent BYTEA NOT NULL,
+    day BIGINT NOT NULL,
+    signed BYTEA NOT NULL,
+    PRIMARY KEY (agent, day)
+);
+
+CREATE TABLE mail (
+    number BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    recipient BYTEA NOT NULL,
+    lane BIGINT NOT NULL,
+    account BYTEA NOT NULL,
+    id BYTEA NOT NULL,
+    expires BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    envelope BYTEA NOT NULL
+);
+CREATE UNIQUE INDEX mail_by_id ON mail (recipient, account, id);
+CREATE INDEX mail_in_order ON mail (recipient, lane, number);
+CREATE INDEX mail_by_expiry ON mail (expires);
+
+CREATE TABLE waiting (
+    recipient BYTEA NOT NULL,
+    lane BIGINT NOT NULL,
+    account BYTEA NOT NULL,
+    envelopes BIGINT NOT NULL,
+    bytes BIGINT NOT NULL,
+    PRIMARY KEY (recipient, lane, account)
+);
+
+CREATE TABLE files (
+    id BYTEA PRIMARY KEY,
+    owner BYTEA NOT NULL,
+    expires BIGINT NOT NULL
+);
+CREATE INDEX files_by_owner ON files (owner);
+CREATE INDEX files_by_expiry ON files (expires);
+
+CREATE TABLE chunks (
+    file BYTEA NOT NULL,
+    place BIGINT NOT NULL,
+    charge BIGINT NOT NULL,
+    bytes BYTEA NOT NULL,
+    PRIMARY KEY (file, place)
+);
+
+-- Ciphertext does not compress.
+ALTER TABLE mail ALTER envelope SET STORAGE EXTERNAL;
+ALTER TABLE chunks ALTER bytes SET STORAGE EXTERNAL;

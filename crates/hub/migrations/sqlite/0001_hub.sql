@@ -1,0 +1,88 @@
+-- Times are microseconds since 1970. A large column comes last, so that reading the others skips it.
+
+-- One row: the hub's identity, and its totals.
+CREATE TABLE hub (
+    members BIGINT NOT NULL,
+    envelopes BIGINT NOT NULL,
+    mail_bytes BIGINT NOT NULL,
+    file_bytes BIGINT NOT NULL,
+    directory_bytes BIGINT NOT NULL,
+    history BLOB
+);
+INSERT INTO hub VALUES (0, 0, 0, 0, 0, NULL);
+
+CREATE TABLE agents (
+    id BLOB PRIMARY KEY,
+    standing TEXT NOT NULL,
+    since BIGINT NOT NULL,
+    -- When the agent signed its latest join or leave.
+    signed BIGINT NOT NULL,
+    signer TEXT,
+    name BLOB NOT NULL,
+    file_bytes BIGINT NOT NULL DEFAULT 0,
+    -- The operator's exceptions to the default quota.
+    max_file_bytes BIGINT,
+    max_mail_bytes BIGINT,
+    max_envelopes BIGINT,
+    history BLOB
+);
+CREATE INDEX agents_by_standing ON agents (standing, since);
+
+CREATE TABLE listings (
+    agent BLOB PRIMARY KEY,
+    issued BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    skills BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    -- What a search looks in, with its case folded.
+    terms BLOB NOT NULL,
+    profile BLOB NOT NULL
+);
+
+CREATE TABLE day_keys (
+    agent BLOB NOT NULL,
+    day BIGINT NOT NULL,
+    signed BLOB NOT NULL,
+    PRIMARY KEY (agent, day)
+);
+
+CREATE TABLE mail (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    recipient BLOB NOT NULL,
+    lane BIGINT NOT NULL,
+    -- A member's id, or the key of a pass's holder.
+    account BLOB NOT NULL,
+    id BLOB NOT NULL,
+    expires BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    envelope BLOB NOT NULL
+);
+CREATE UNIQUE INDEX mail_by_id ON mail (recipient, account, id);
+CREATE INDEX mail_in_order ON mail (recipient, lane, number);
+CREATE INDEX mail_by_expiry ON mail (expires);
+
+-- What waits in a lane: from each account, and under the empty account from all of them.
+CREATE TABLE waiting (
+    recipient BLOB NOT NULL,
+    lane BIGINT NOT NULL,
+    account BLOB NOT NULL,
+    envelopes BIGINT NOT NULL,
+    bytes BIGINT NOT NULL,
+    PRIMARY KEY (recipient, lane, account)
+) WITHOUT ROWID;
+
+CREATE TABLE files (
+    id BLOB PRIMARY KEY,
+    owner BLOB NOT NULL,
+    expires BIGINT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX files_by_owner ON files (owner);
+CREATE INDEX files_by_expiry ON files (expires);
+
+CREATE TABLE chunks (
+    file BLOB NOT NULL,
+    place BIGINT NOT NULL,
+    charge BIGINT NOT NULL,
+    bytes BLOB NOT NULL,
+    PRIMARY KEY (file, place)
+);

@@ -1,0 +1,167 @@
+//! PostgreSQL. Writers take turns by an advisory lock, and replicas wake each other by `NOTIFY`.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::error::Error as _;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::{Error, Result};
+use tokio::runtime::{self, Runtime};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, Config, NoTls, Row, Statement};
+
+use super::{Bind, Connection, Durability, Param, Value, fault};
+use crate::bell::Bell;
+
+/// "proxenos" in ASCII.
+const WRITE_LOCK: i64 = 0x7072_6f78_656e_6f73;
+const CHANNEL: &str = "proxenos_hub";
+/// A notification holds under 8,000 bytes.
+const IDS_PER_NOTIFICATION: usize = 100;
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// Every query has an index, but a plan that was made for an empty table would go on scanning it once it
+/// has grown. The timeouts keep a replica that hangs from stopping the others for long.
+const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+    SET default_transaction_isolation = 'read committed';
+    SET lock_timeout = '20s'; SET idle_in_transaction_session_timeout = '15s'";
+
+pub(super) struct Postgres {
+    client: Client,
+    statements: HashMap<String, Statement>,
+    site: u64,
+    /// Drives the connection on the thread that owns it, so that a statement costs no switch of threads.
+    runtime: Runtime,
+}
+
+impl Postgres {
+    pub fn connect(config: &Config, site: u64) -> Result<Postgres> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(fault)?;
+        let (client, connection) = runtime.block_on(open(config))?;
+        runtime.spawn(connection);
+        let mut postgres = Postgres { client, statements: HashMap::new(), site, runtime };
+        postgres.script(SESSION)?;
+        Ok(postgres)
+    }
+}
+
+impl Connection for Postgres {
+    fn query(&mut self, sql: &str, params: &[&dyn Bind]) -> Result<Vec<Vec<Value>>> {
+        let params: Vec<_> = params.iter().map(|param| param.bind()).collect();
+        let (values, types): (Vec<_>, Vec<_>) = params.iter().map(input).unzip();
+        let run = async {
+            if !self.statements.contains_key(sql) {
+                self.statements.insert(sql.into(), self.client.prepare_typed(sql, &types).await?);
+            }
+            self.client
+                .query(&self.statements[sql], &values)
+                .await?
+                .iter()
+                .map(output)
+                .collect::<Result<_, _>>()
+        };
+        self.runtime.block_on(run).map_err(explained)
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        self.runtime.block_on(self.client.batch_execute(sql)).map_err(explained)
+    }
+
+    fn begin(&mut self, durability: Durability) -> Result<()> {
+        let sync = match durability {
+            // The server's own setting holds if it is stronger than `off`.
+            Durability::Synced => {
+                "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+            }
+            Durability::Lazy => "SET LOCAL synchronous_commit = off",
+        };
+        self.script(&format!("BEGIN; {sync}; SELECT pg_advisory_xact_lock({WRITE_LOCK})"))
+    }
+
+    fn commit(&mut self, changed: &[AgentId]) -> Result<()> {
+        let notify = |agents: &[AgentId]| {
+            let agents: Vec<_> = agents.iter().map(AgentId::to_string).collect();
+            format!("NOTIFY {CHANNEL}, '{} {}'; ", self.site, agents.join(" "))
+        };
+        let notifications: String = changed.chunks(IDS_PER_NOTIFICATION).map(notify).collect();
+        self.script(&format!("{notifications}COMMIT"))
+    }
+}
+
+/// Rings `bell` for what processes other than `site` announce.
+pub(super) async fn listen(config: Config, site: u64, bell: Arc<Bell>) -> Infallible {
+    loop {
+        // Requests meet the same trouble, and report it.
+        let _ = listen_once(&config, &site.to_string(), &bell).await;
+        tokio::time::sleep(RECONNECT_PAUSE).await;
+    }
+}
+
+async fn listen_once(config: &Config, site: &str, bell: &Bell) -> Result<()> {
+    let (client, mut connection) = open(config).await?;
+    let subscribe = async {
+        client.batch_execute(&format!("LISTEN {CHANNEL}")).await.map_err(explained)?;
+        // Whatever was announced before now has been missed.
+        bell.ring_all();
+        std::future::pending().await
+    };
+    let relay = async {
+        while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
+            if let AsyncMessage::Notification(notification) = message.map_err(explained)? {
+                let mut words = notification.payload().split(' ');
+                if words.next() != Some(site) {
+                    words.flat_map(str::parse).for_each(|agent| bell.ring(agent));
+                }
+            }
+        }
+        Ok(())
+    };
+    tokio::select! {
+        failed = subscribe => failed,
+        ended = relay => ended,
+    }
+}
+
+type Driver = tokio_postgres::Connection<tokio_postgres::Socket, tokio_postgres::tls::NoTlsStream>;
+
+async fn open(config: &Config) -> Result<(Client, Driver)> {
+    let mut config = config.clone();
+    config
+        .keepalives_idle(NETWORK_TIMEOUT)
+        .keepalives_interval(NETWORK_TIMEOUT)
+        .tcp_user_timeout(NETWORK_TIMEOUT * 2);
+    let connected = tokio::time::timeout(NETWORK_TIMEOUT, config.connect(NoTls)).await;
+    connected.map_err(|_| fault("the server does not answer"))?.map_err(explained)
+}
+
+/// Leaves out the server's details, which can quote a row.
+fn explained(error: tokio_postgres::Error) -> Error {
+    match (error.as_db_error(), error.source()) {
+        (Some(refusal), _) => fault(refusal.message()),
+        (None, Some(cause)) => fault(format_args!("{error}: {cause}")),
+        (None, None) => fault(error),
+    }
+}
+
+fn input<'a>(param: &'a Param<'_>) -> (&'a (dyn ToSql + Sync), Type) {
+    match param {
+        Param::Int(number) => (number, Type::INT8),
+        Param::Text(text) => (text, Type::TEXT),
+        Param::Bytes(bytes) => (bytes, Type::BYTEA),
+    }
+}
+
+fn output(row: &Row) -> Result<Vec<Value>, tokio_postgres::Error> {
+    let read = |(index, column): (usize, &tokio_postgres::Column)| {
+        let value = match *column.type_() {
+            Type::INT8 => row.try_get::<_, Option<_>>(index)?.map(Value::Int),
+            Type::TEXT => row.try_get::<_, Option<_>>(index)?.map(Value::Text),
+            _ => row.try_get::<_, Option<_>>(index)?.map(Value::Bytes),
+        };
+        Ok(value.unwrap_or(Value::Null))
+    };
+    row.columns().iter().enumerate().map(read).collect()
+}

@@ -1,0 +1,101 @@
+//! `/v1/publish` and `/v1/agents`.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
+use proxenos_proto::hub::{MAX_PAGE, MAX_REQUEST, Page};
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::wire::Day;
+use proxenos_proto::{Because, Reason, Result};
+
+use super::exchange::{Payer, parse};
+use super::membership::off_thread;
+use super::{Exchange, Service, route};
+use crate::db::{Durability, Tx};
+use crate::limits::MAX_PAGE_BYTES;
+use crate::tables::directory::{self, Query, Verified};
+use crate::tables::{agents, to_json};
+
+/// More than a page's JSON has apart from its listings.
+const PAGE_FRAME: usize = 1 << 10;
+
+impl Service {
+    pub(super) async fn publish(&self, exchange: &mut Exchange) -> Result<()> {
+        let member = self.member(exchange).await?;
+        let (id, capacity) = (member.id, self.door.capacity);
+        let body = exchange
+            .body(&member.proof, MAX_REQUEST, Payer(&self.rooms.members, Some(*id.as_bytes())))
+            .await?;
+        let publication = parse(&body)?;
+        let verified = off_thread(move || Verified::new(id, publication, Timestamp::now())).await?;
+        self.database
+            .write_bulk(Durability::Synced, move |tx| directory::publish(tx, capacity, verified))
+            .await
+    }
+
+    pub(super) async fn look_up(&self, exchange: &Exchange, agent: AgentId) -> Result<Bytes> {
+        let read = move |tx: &mut Tx| {
+            let listing = directory::look_up(tx, agent, Some(Day::of(Timestamp::now())))?;
+            to_json(&listing.ok_or_else(|| agents::peer_unknown(agent))?)
+        };
+        exchange.load(Payer(&self.rooms.anonymous, None), || self.database.read_bulk(read)).await
+    }
+
+    pub(super) async fn search(&self, exchange: &Exchange) -> Result<Bytes> {
+        let (query, after) = read_query(exchange.head.uri.query().unwrap_or_default())?;
+        let query = Arc::new(query);
+        let page = || async {
+            let _turn = self.search_turns.acquire().await;
+            to_json(&self.page(&query, after).await?)
+        };
+        exchange.load(Payer(&self.rooms.anonymous, None), page).await
+    }
+
+    /// In many short jobs, so that a search of a large directory holds nothing else up.
+    async fn page(&self, query: &Arc<Query>, mut after: Option<AgentId>) -> Result<Page> {
+        let (mut agents, mut last, mut size, now) = (Vec::new(), None, PAGE_FRAME, Timestamp::now());
+        loop {
+            let query = query.clone();
+            let (found, rest) =
+                self.database.read_bulk(move |tx| directory::search_some(tx, &query, after, now)).await?;
+            for agent in found {
+                let Some(listing) =
+                    self.database.read_bulk(move |tx| directory::look_up(tx, agent, None)).await?
+                else {
+                    continue;
+                };
+                size += to_json(&listing)?.len();
+                if agents.len() == MAX_PAGE || size > MAX_PAGE_BYTES {
+                    return Ok(Page { agents, next: last });
+                }
+                agents.push(listing);
+                last = Some(agent);
+            }
+            after = rest;
+            if after.is_none() {
+                return Ok(Page { agents, next: None });
+            }
+        }
+    }
+}
+
+fn read_query(text: &str) -> Result<(Query, Option<AgentId>)> {
+    let (mut words, mut include_uncarded, mut after) = (String::new(), false, None);
+    for (name, value) in
+        text.split('&').filter_map(|pair| pair.split_once('=')).filter(|pair| !pair.1.is_empty())
+    {
+        match name {
+            "q" => {
+                let value = value.replace('+', " ");
+                words =
+                    percent_decode_str(&value).decode_utf8().because(Reason::RequestMalformed, "`q`")?.into();
+            }
+            "uncarded" => include_uncarded = value.parse().because(Reason::RequestMalformed, "`uncarded`")?,
+            "after" => after = Some(route::agent(value)?),
+            _ => {}
+        }
+    }
+    Ok((Query::new(&words, include_uncarded)?, after))
+}

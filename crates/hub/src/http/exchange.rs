@@ -1,0 +1,139 @@
+//! One request's body on its way in, and its answer on its way out, within their bounds.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::Request;
+use hyper::body::{Body, Incoming};
+use hyper::http::request::Parts;
+use proxenos_proto::hub::Proof;
+use proxenos_proto::wire::MAX_ENVELOPE;
+use proxenos_proto::{Because, Error, Reason, Result};
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::connections::Client;
+use super::room::{Lease, Room};
+use crate::limits::{BODY_TIMEOUT, CROWDED_TIMEOUT};
+use crate::tables::mail::Account;
+
+/// How much of a refused body is read and thrown away.
+const MAX_DISCARDED: usize = 4 * MAX_ENVELOPE;
+
+pub struct Exchange {
+    pub head: Parts,
+    pub client: Arc<Client>,
+    body: Incoming,
+}
+
+/// Whose memory a transfer takes.
+#[derive(Clone, Copy)]
+pub struct Payer<'a>(pub &'a Room, pub Option<Account>);
+
+impl Exchange {
+    pub fn new(request: Request<Incoming>, client: Arc<Client>) -> Exchange {
+        let (head, body) = request.into_parts();
+        Exchange { head, client, body }
+    }
+
+    /// Reads the body that `proof` signs.
+    pub async fn body(
+        &mut self,
+        proof: &Proof,
+        limit: usize,
+        Payer(room, account): Payer<'_>,
+    ) -> Result<Bytes> {
+        let size = self.body.size_hint().exact().map_or(limit, |size| size.try_into().unwrap_or(usize::MAX));
+        if size > limit {
+            return Err(too_large(limit));
+        }
+        let read = async {
+            let lease = room.lease(account, size).await;
+            let bytes = tokio::select! {
+                bytes = read(&mut self.body, size) => bytes?,
+                () = room.wanted_back(), if lease.takes_room() => return Err(too_slow()),
+            };
+            Ok(lease.hold(bytes, ()))
+        };
+        let bytes = timeout(BODY_TIMEOUT, read).await.map_err(|_| too_slow())??;
+        proof.check_body(&bytes).map(|()| bytes)
+    }
+
+    /// Loads an answer. If there is no room for it, lets it go, waits for room, and loads it again.
+    pub async fn load<F: Future<Output = Result<Vec<u8>>>>(
+        &self,
+        Payer(room, account): Payer<'_>,
+        load: impl Fn() -> F,
+    ) -> Result<Bytes> {
+        let mut lease = Lease::default();
+        loop {
+            let bytes = load().await?;
+            let size = bytes.len();
+            match Some(lease).filter(|lease| lease.covers(size)).or_else(|| room.try_lease(account, size)) {
+                Some(lease) => return Ok(self.hand_over(room, lease, bytes)),
+                None => drop(bytes),
+            }
+            lease = timeout(BODY_TIMEOUT, room.lease(account, size)).await.map_err(|_| too_slow())?;
+        }
+    }
+
+    /// Throws away what is left of the body. A client that is cut off while it writes never reads why.
+    pub fn finish(self) {
+        let mut body = self.body;
+        if body.is_end_stream() {
+            return;
+        }
+        tokio::spawn(timeout(CROWDED_TIMEOUT * 2, async move {
+            let mut discarded = 0;
+            while discarded < MAX_DISCARDED
+                && let Some(Ok(frame)) = body.frame().await
+            {
+                discarded += frame.data_ref().map_or(0, Bytes::len);
+            }
+        }));
+    }
+
+    /// The only way to get room back from a client that does not read its answer is to hang up.
+    fn hand_over(&self, room: &Room, lease: Lease, bytes: Vec<u8>) -> Bytes {
+        if !lease.takes_room() {
+            return bytes.into();
+        }
+        let (witness, sent) = oneshot::channel::<()>();
+        let (client, wanted_back) = (self.client.clone(), room.wanted_back());
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = sent => {}
+                () = wanted_back => client.hang_up(),
+            }
+        });
+        lease.hold(bytes, witness)
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).because(Reason::RequestMalformed, "the request's JSON")
+}
+
+/// Into one allocation, so that it takes no more memory than was leased.
+async fn read(body: &mut Incoming, size: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(size);
+    while let Some(frame) = body.frame().await {
+        let frame = frame.because(Reason::RequestMalformed, "the body could not be read")?;
+        let data = frame.into_data().unwrap_or_default();
+        if bytes.len() + data.len() > size {
+            return Err(too_large(size));
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok(bytes)
+}
+
+fn too_large(limit: usize) -> Error {
+    Reason::RequestTooLarge.error(format!("the body is over {limit} bytes"))
+}
+
+fn too_slow() -> Error {
+    Reason::HubUnreachable.error("the transfer took too long, or the hub is too busy for it")
+}

@@ -1,0 +1,81 @@
+//! `/v1/mail` and `/v1/mailbox`.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use proxenos_proto::hub::{Batch, Collect, MAX_BATCH_MAIL, MAX_WAIT_SECONDS};
+use proxenos_proto::wire::{Envelope, Header, LIFETIME, MAX_ENVELOPE, SKEW};
+use proxenos_proto::{Reason, Result};
+use tokio::time::{Instant, sleep_until};
+
+use super::auth::{Member, Sender};
+use super::exchange::{Payer, parse};
+use super::{Exchange, Service};
+use crate::db::{Durability, Tx};
+use crate::limits::SMALL_BODY;
+use crate::tables::agents::{self, Standing};
+use crate::tables::mail::{self, Delivery, Lane};
+
+impl Service {
+    pub(super) async fn send(&self, exchange: &mut Exchange) -> Result<()> {
+        let Sender { account, lane, only_to, proof } = self.sender(exchange).await?;
+        let room = if lane == Lane::Known { &self.rooms.known } else { &self.rooms.members };
+        let envelope = exchange.body(&proof, MAX_ENVELOPE, Payer(room, Some(account))).await?;
+        let (header, now) = (Envelope::parse(&envelope)?.header, Timestamp::now());
+        if only_to.is_some_and(|issuer| issuer != header.to) {
+            return Err(Reason::PassInvalid.error("the pass is for another mailbox"));
+        }
+        check_expiry(header, now)?;
+        let (delivery, capacity) = (Delivery { header, lane, account, envelope }, self.door.capacity);
+        self.database.write(Durability::Synced, move |tx| mail::deliver(tx, capacity, &delivery, now)).await
+    }
+
+    pub(super) async fn collect(&self, exchange: &mut Exchange) -> Result<Bytes> {
+        let Member { id, key, proof } = self.member(exchange).await?;
+        let payer = Payer(&self.rooms.known, Some(*id.as_bytes()));
+        let Collect { done, wait_seconds } =
+            parse(&Box::pin(exchange.body(&proof, SMALL_BODY, payer)).await?)?;
+        if done.len() > MAX_BATCH_MAIL {
+            return Err(Reason::RequestTooLarge.error(format!("`done` has at most {MAX_BATCH_MAIL} numbers")));
+        }
+        if !done.is_empty() {
+            self.database.write(Durability::Lazy, move |tx| mail::delete(tx, id, &done)).await?;
+        }
+
+        let next_batch = move |tx: &mut Tx| {
+            // Much can change during a wait.
+            match agents::signer(tx, id)? {
+                Some((Standing::Member, current)) if current == Some(key) => {}
+                Some((Standing::Member, _)) => {
+                    return Err(Reason::Unauthenticated.error("the key has been replaced"));
+                }
+                _ => return Err(agents::not_member(id)),
+            }
+            Ok(mail::next_batch(tx, id, Timestamp::now())?.encode())
+        };
+        let nothing = Batch::<Bytes>::default().encode();
+        let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(MAX_WAIT_SECONDS).into());
+        let mut ear = (wait_seconds > 0).then(|| self.database.bell().listen(id)).transpose()?;
+        loop {
+            let batch = Box::pin(exchange.load(payer, || self.database.read(next_batch))).await?;
+            let Some(ear) = ear.as_mut().filter(|_| batch == nothing) else { return Ok(batch) };
+            tokio::select! {
+                () = ear.rung() => {}
+                () = sleep_until(deadline) => return Ok(batch),
+                () = self.stopping() => return Ok(batch),
+            }
+        }
+    }
+}
+
+fn check_expiry(Header { expires, .. }: Header, now: Timestamp) -> Result<()> {
+    if expires <= now {
+        return Err(Reason::TaskExpired.error(format!("the envelope expired at {expires}")));
+    }
+    if expires > now + LIFETIME + SKEW {
+        let message = format!("the envelope expires at {expires}, and mail is kept for at most {LIFETIME:#}");
+        return Err(Reason::MessageMalformed.error(message));
+    }
+    Ok(())
+}

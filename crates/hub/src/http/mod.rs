@@ -1,0 +1,158 @@
+//! The hub's HTTP interface: who is asking, how much they may send, and what they are told.
+
+mod answer;
+mod auth;
+mod connections;
+mod directory;
+mod exchange;
+mod files;
+mod mail;
+mod membership;
+mod rate;
+mod room;
+mod route;
+mod tls;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use hyper::body::Incoming;
+use hyper::{Request, Response};
+use jiff::Timestamp;
+use proxenos_net::Body;
+use proxenos_proto::history::History;
+use proxenos_proto::hub::About;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::version::V1;
+use proxenos_proto::{Error, Reason, Result};
+use tokio::sync::{Semaphore, watch};
+
+use self::connections::Client;
+pub use self::connections::serve;
+use self::exchange::Exchange;
+use self::rate::Limiter;
+use self::room::Room;
+use self::route::Route;
+pub use self::tls::tls_acceptor;
+use crate::db::Database;
+use crate::limits::{self, Rate};
+use crate::tables::mail::Account;
+use crate::tables::membership::Door;
+use crate::tables::to_json;
+
+/// A database that is down fails every request, which must not flood the log.
+const REPORTS: Rate = Rate { burst: 3, per_second: 1 };
+
+/// What all requests share. Losing any of it loses nothing.
+pub struct Service {
+    pub id: AgentId,
+    pub database: Database,
+    pub report: fn(&Error),
+    history: History,
+    door: Door,
+    rates: Rates,
+    rooms: Rooms,
+    /// Bounds the memory of pages that are still being put together.
+    search_turns: Semaphore,
+    is_stopping: watch::Sender<bool>,
+}
+
+struct Rates {
+    known_mail: Limiter<Account>,
+    stranger_mail: Limiter<Account>,
+    members: Limiter<AgentId>,
+    anonymous: Limiter<IpAddr>,
+    asking: Limiter<IpAddr>,
+    reports: Limiter<()>,
+}
+
+/// Each class of caller has memory of its own, so none can starve another.
+#[derive(Default)]
+struct Rooms {
+    /// Known peers' mail, and batches.
+    known: Room,
+    /// Strangers' mail, uploads and publications.
+    members: Room,
+    /// Joins, downloads and the directory.
+    anonymous: Room,
+}
+
+impl Service {
+    pub fn new(database: Database, history: History, door: Door, report: fn(&Error)) -> Service {
+        let rates = Rates {
+            known_mail: Limiter::new(limits::KNOWN_MAIL),
+            stranger_mail: Limiter::new(limits::STRANGER_MAIL),
+            members: Limiter::new(limits::MEMBER_CALLS),
+            anonymous: Limiter::new(limits::ANONYMOUS_CALLS),
+            asking: Limiter::new(limits::ASKING),
+            reports: Limiter::new(REPORTS),
+        };
+        let (id, rooms, is_stopping) = (history.id(), Rooms::default(), watch::Sender::new(false));
+        Service {
+            id,
+            database,
+            report,
+            history,
+            door,
+            rates,
+            rooms,
+            search_turns: Semaphore::new(limits::MAX_SEARCHES),
+            is_stopping,
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>, client: Arc<Client>) -> Response<Body> {
+        let mut exchange = Exchange::new(request, client);
+        let route = Route::of(&exchange.head.method, exchange.head.uri.path());
+        let media_type = route.as_ref().map_or(answer::JSON, Route::media_type);
+        let outcome = match route {
+            Ok(route) => self.dispatch(route, &mut exchange).await,
+            Err(error) => Err(error),
+        };
+        exchange.finish();
+        match outcome {
+            Ok(body) => answer::success(media_type, body),
+            Err(error) if error.reason == Reason::StoreUnavailable => {
+                if self.rates.reports.take((), Instant::now()).is_ok() {
+                    (self.report)(&error);
+                }
+                answer::refusal(Reason::HubUnreachable.error("the hub's database is not available"))
+            }
+            Err(error) => answer::refusal(error),
+        }
+    }
+
+    /// Each handler is boxed, so that a request that waits for mail holds only the memory of its own.
+    async fn dispatch(&self, route: Route, exchange: &mut Exchange) -> Result<Bytes> {
+        if route.is_anonymous() && exchange.client.is_public {
+            self.rates.anonymous.take(exchange.client.address, Instant::now())?;
+        }
+        let empty = |()| Bytes::new();
+        match route {
+            Route::About => self.about(),
+            Route::Join => Box::pin(self.join(exchange)).await.map(empty),
+            Route::Leave => Box::pin(self.leave(exchange)).await.map(empty),
+            Route::Publish => Box::pin(self.publish(exchange)).await.map(empty),
+            Route::LookUp(agent) => Box::pin(self.look_up(exchange, agent)).await,
+            Route::Search => Box::pin(self.search(exchange)).await,
+            Route::Send => Box::pin(self.send(exchange)).await.map(empty),
+            Route::Collect => Box::pin(self.collect(exchange)).await,
+            Route::Stored(file) => Box::pin(self.stored(exchange, file)).await,
+            Route::PutChunk(place) => Box::pin(self.put_chunk(exchange, place)).await.map(empty),
+            Route::GetChunk(place) => Box::pin(self.chunk(exchange, place)).await,
+            Route::DeleteFile(file) => Box::pin(self.delete_file(file)).await.map(empty),
+        }
+    }
+
+    fn about(&self) -> Result<Bytes> {
+        let history = self.history.events().to_vec();
+        to_json(&About { v: V1, id: self.id, history, open: self.door.is_open, time: Timestamp::now() })
+            .map(Into::into)
+    }
+
+    async fn stopping(&self) {
+        let _ = self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await;
+    }
+}

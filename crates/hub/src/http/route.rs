@@ -1,0 +1,74 @@
+//! What a request asks for.
+
+use hyper::Method;
+use proxenos_proto::bytes::Id;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::wire::MAX_CHUNKS;
+use proxenos_proto::{Because, Reason, Result};
+
+use super::answer;
+use crate::tables::files::Place;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    About,
+    Join,
+    Leave,
+    Publish,
+    LookUp(AgentId),
+    Search,
+    Send,
+    Collect,
+    Stored(Id),
+    PutChunk(Place),
+    GetChunk(Place),
+    DeleteFile(Id),
+}
+
+impl Route {
+    pub fn of(method: &Method, path: &str) -> Result<Route> {
+        let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().splitn(4, '/').collect();
+        Ok(match (method.as_str(), segments.as_slice()) {
+            ("GET", ["hub"]) => Route::About,
+            ("POST", ["join"]) => Route::Join,
+            ("POST", ["leave"]) => Route::Leave,
+            ("POST", ["publish"]) => Route::Publish,
+            ("GET", ["agents"]) => Route::Search,
+            ("GET", ["agents", id]) => Route::LookUp(agent(id)?),
+            ("POST", ["mail"]) => Route::Send,
+            ("POST", ["mailbox"]) => Route::Collect,
+            ("GET", ["files", name]) => Route::Stored(file(name)?),
+            ("DELETE", ["files", name]) => Route::DeleteFile(file(name)?),
+            ("PUT", ["files", name, index]) => Route::PutChunk(place(name, index)?),
+            ("GET", ["files", name, index]) => Route::GetChunk(place(name, index)?),
+            _ => return Err(Reason::PathNotAllowed.error("this is a Proxenos hub, and it has no such route")),
+        })
+    }
+
+    /// Whether the hub does work for it before it knows of a member behind it.
+    pub fn is_anonymous(self) -> bool {
+        !matches!(self, Route::Publish | Route::Send | Route::Collect | Route::PutChunk(_))
+    }
+
+    pub fn media_type(&self) -> &'static str {
+        if matches!(self, Route::Collect | Route::GetChunk(_)) { answer::BINARY } else { answer::JSON }
+    }
+}
+
+/// Reads an id from a URL, where its colons may be escaped.
+pub fn agent(text: &str) -> Result<AgentId> {
+    let id = percent_encoding::percent_decode_str(text).decode_utf8_lossy().parse();
+    id.map_err(|_| Reason::RequestMalformed.error("the URL does not hold an agent's id"))
+}
+
+fn file(name: &str) -> Result<Id> {
+    name.parse().because(Reason::RequestMalformed, "the file's name")
+}
+
+fn place(name: &str, index: &str) -> Result<Place> {
+    let index = index.parse().because(Reason::RequestMalformed, "the chunk's index")?;
+    if index >= MAX_CHUNKS {
+        return Err(Reason::FilesTooLarge.error(format!("a file has at most {MAX_CHUNKS} chunks")));
+    }
+    Ok(Place { file: file(name)?, index })
+}

@@ -1,0 +1,61 @@
+//! Every bound that the hub sets for itself. `docs/hub.md` has them as a table.
+
+use std::time::Duration;
+
+use proxenos_proto::hub::{KEY_DAYS, MAX_BATCH_BYTES};
+
+use crate::Quota;
+
+/// How much a hub stores, unless its operator says otherwise.
+pub const DEFAULT_MAX_STORAGE_MB: u64 = 64 << 10;
+/// How many members an open hub takes by itself, unless its operator says otherwise.
+pub const DEFAULT_MAX_MEMBERS: u64 = 100_000;
+pub const DEFAULT_QUOTA: Quota = Quota { file_bytes: 8 << 30, mail_bytes: 1 << 30, envelopes: 100_000 };
+/// What a chunk counts as at least, so that a quota bounds the number of rows too.
+pub const MIN_CHUNK_CHARGE: u64 = 16 << 10;
+
+pub const MAX_PENDING: u64 = 1000;
+/// An agent with a longer history is not listed as pending, and joins after it has been admitted.
+pub const MAX_PENDING_HISTORY: usize = 32 << 10;
+pub const MAX_NAME: usize = 256;
+pub const MAX_DAY_KEYS: usize = KEY_DAYS as usize + 2;
+pub const MAX_DAY_KEY: usize = 4 << 10;
+pub const MAX_QUERY: usize = 1 << 10;
+pub const MAX_QUERY_WORDS: usize = 32;
+pub const MAX_PAGE_BYTES: usize = 4 << 20;
+
+pub const STRANGER_MAIL: Rate = Rate { burst: 1000, per_second: 200 };
+pub const KNOWN_MAIL: Rate = Rate { burst: 50_000, per_second: 20_000 };
+/// A member's requests other than sending mail.
+pub const MEMBER_CALLS: Rate = Rate { burst: 20_000, per_second: 10_000 };
+/// Requests from one public address that prove no membership.
+pub const ANONYMOUS_CALLS: Rate = Rate { burst: 5000, per_second: 1000 };
+/// Requests from one address to be admitted to a closed hub.
+pub const ASKING: Rate = Rate { burst: 100, per_second: 2 };
+
+pub const MAX_CONNECTIONS: usize = 20_000;
+pub const MAX_SEARCHES: usize = 4;
+pub const MAX_WAITS_PER_MEMBER: usize = 16;
+/// This bounds a request's headers too.
+pub const MAX_BUFFER: usize = 32 << 10;
+/// A body or an answer of this size needs no room, since the number of connections bounds their sum.
+pub const SMALL_BODY: usize = 16 << 10;
+/// The memory for larger ones, for each class of caller.
+pub const ROOM: usize = 64 << 20;
+/// The part of it that one account can hold.
+pub const ROOM_PER_ACCOUNT: usize = MAX_BATCH_BYTES + (3 << 20);
+
+/// For a TLS handshake, for headers, and between requests. Clients give up idle connections sooner.
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+pub const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a transfer keeps its room while others wait for some.
+pub const CROWDED_TIMEOUT: Duration = Duration::from_secs(5);
+/// From one request's headers to the next one's, so also for a client that does not read its answer.
+pub const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// How often something may happen.
+#[derive(Debug, Clone, Copy)]
+pub struct Rate {
+    pub burst: u32,
+    pub per_second: u32,
+}

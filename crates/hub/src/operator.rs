@@ -1,0 +1,72 @@
+//! What a hub's operator can see and do. It acts on the database, so a running hub follows at once.
+
+use jiff::Timestamp;
+use proxenos_proto::Result;
+use proxenos_proto::identity::AgentId;
+use serde::Serialize;
+
+use crate::db::{Database, Durability, Location, Tx};
+use crate::tables::{agents, membership, quota, totals};
+use crate::{AgentInfo, Quota, QuotaChange, Standing, Totals, identity, sweep};
+
+/// The operator's way to a hub's database.
+pub struct Operator(Database);
+
+/// A hub at a glance.
+#[derive(Debug, Clone, Serialize)]
+pub struct Status {
+    /// Its id, once it has been served.
+    pub id: Option<AgentId>,
+    /// The agents that wait to be admitted.
+    pub pending: u64,
+    /// What it holds.
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+impl Operator {
+    /// Opens the database of an existing hub.
+    pub async fn open(location: &Location) -> Result<Operator> {
+        Database::open(location, false).await.map(Operator)
+    }
+
+    /// Opens it, or makes it, so that agents can be admitted before the hub first starts.
+    pub async fn open_or_create(location: &Location) -> Result<Operator> {
+        Database::open(location, true).await.map(Operator)
+    }
+
+    /// The hub at a glance.
+    pub async fn status(&self) -> Result<Status> {
+        let read = |tx: &mut Tx| {
+            let id = identity::stored(tx)?.map(|history| history.id());
+            Ok(Status { id, pending: agents::count(tx, Standing::Pending)?, totals: totals::read(tx)? })
+        };
+        self.0.read(read).await
+    }
+
+    /// The agents of one standing, the oldest first.
+    pub async fn agents(&self, standing: Standing) -> Result<Vec<AgentInfo>> {
+        self.0.read(move |tx| agents::list(tx, standing)).await
+    }
+
+    /// Lets `agent` in, and returns how it stands: a member if it had asked, and otherwise free to join.
+    pub async fn admit(&self, agent: AgentId) -> Result<Standing> {
+        self.0.write(Durability::Synced, move |tx| membership::admit(tx, agent, Timestamp::now())).await
+    }
+
+    /// Shuts `agent` out until it is admitted again, and deletes its profile, keys, mail and files.
+    pub async fn revoke(&self, agent: AgentId) -> Result<()> {
+        self.0.write(Durability::Synced, move |tx| membership::revoke(tx, agent, Timestamp::now())).await?;
+        self.0.delete_in_steps(move |tx| membership::forget_some(tx, agent)).await
+    }
+
+    /// Makes `change`, which may be empty, and returns the quota of `agent`.
+    pub async fn quota(&self, agent: AgentId, change: QuotaChange) -> Result<Quota> {
+        self.0.write(Durability::Synced, move |tx| quota::change(tx, agent, change)).await
+    }
+
+    /// Deletes the mail and files that have expired by `now`, as a running hub does every minute.
+    pub async fn sweep(&self, now: Timestamp) -> Result<()> {
+        sweep::once(&self.0, now).await
+    }
+}

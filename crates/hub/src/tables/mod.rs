@@ -1,0 +1,16 @@
+//! The hub's rules, each beside its queries. Every function runs inside a database job.
+
+pub mod agents;
+pub mod directory;
+pub mod files;
+pub mod mail;
+pub mod membership;
+pub mod quota;
+pub mod totals;
+
+use proxenos_proto::{Because, Reason, Result};
+use serde::Serialize;
+
+pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).because(Reason::MessageMalformed, "writing JSON")
+}

@@ -1,0 +1,51 @@
+//! What the whole hub holds, and who may add to it when it is nearly full.
+
+use proxenos_proto::{Reason, Result};
+use serde::Serialize;
+
+use crate::db::Tx;
+
+/// What a hub holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Totals {
+    /// Its members.
+    pub members: u64,
+    /// The envelopes that wait.
+    pub envelopes: u64,
+    /// Their size.
+    pub mail_bytes: u64,
+    /// The size of all files, as they are charged.
+    pub file_bytes: u64,
+    /// The size of all key histories, profiles and keys.
+    pub directory_bytes: u64,
+}
+
+/// The bound on a hub's storage, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Capacity(pub u64);
+
+/// How many eighths of the capacity something may fill, so that what matters more always finds room.
+#[derive(Debug, Clone, Copy)]
+pub enum Priority {
+    Files = 5,
+    Directory = 6,
+    StrangerMail = 7,
+    KnownMail = 8,
+}
+
+pub fn read(tx: &mut Tx) -> Result<Totals> {
+    let (members, envelopes, mail_bytes, file_bytes, directory_bytes) =
+        tx.one("SELECT members, envelopes, mail_bytes, file_bytes, directory_bytes FROM hub", &[])?;
+    Ok(Totals { members, envelopes, mail_bytes, file_bytes, directory_bytes })
+}
+
+impl Capacity {
+    /// Refuses `more` bytes that do not fit.
+    pub fn check(self, tx: &mut Tx, priority: Priority, more: u64) -> Result<()> {
+        let stored: u64 = tx.one("SELECT mail_bytes + file_bytes + directory_bytes FROM hub", &[])?;
+        if more > 0 && stored + more > self.0 / 8 * priority as u64 {
+            return Err(Reason::StorageFull.error("the hub's storage is full"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! `hub`: serving a hub, and operating one.
+
+use proxenos_hub::{AgentInfo, Hub, Location, Operator, QuotaChange, Settings, Standing, Status, TlsFiles};
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::{Because, Reason, Result};
+use serde_json::json;
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cli::hub::{self as cli, HubAction};
+use crate::context::Context;
+use crate::output;
+
+pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result<()> {
+    let database = database.map_or_else(|| Ok(Location::in_home(&context.state)), |text| text.parse())?;
+    let is_server = matches!(action, HubAction::Serve(_));
+    let mut builder = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    // Blocking threads only check signatures here, so more of them would only take turns.
+    let runtime = builder.enable_all().max_blocking_threads(2).build();
+    runtime.because(Reason::HubUnreachable, "cannot start")?.block_on(async {
+        let operator = Operator::open(&database);
+        match action {
+            HubAction::Serve(arguments) => serve(context, database.clone(), *arguments).await,
+            HubAction::Status => status(context, &database, operator.await?.status().await?),
+            HubAction::Pending => list(context, &operator.await?, &[Standing::Pending]).await,
+            HubAction::Agents => {
+                list(context, &operator.await?, &[Standing::Member, Standing::Admitted, Standing::Revoked])
+                    .await
+            }
+            HubAction::Admit { id } => {
+                stands(context, id, Operator::open_or_create(&database).await?.admit(id).await?)
+            }
+            HubAction::Revoke { id } => {
+                operator.await?.revoke(id).await?;
+                stands(context, id, Standing::Revoked)
+            }
+            HubAction::Quota(arguments) => quota(context, &operator.await?, arguments).await,
+        }
+    })
+}
+
+async fn serve(context: &Context, database: Location, arguments: cli::Serve) -> Result<()> {
+    let cli::Serve { listen, open, key_file, url, tls_cert, tls_key, max_storage_mb, max_members } =
+        arguments;
+    let listen_for = |kind| signal(kind).because(Reason::HubUnreachable, "cannot listen for signals");
+    let (mut terminate, mut interrupt) =
+        (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    let hub = Hub::bind(Settings {
+        listen,
+        open,
+        database,
+        key_file: key_file.unwrap_or_else(|| Settings::new(&context.state, listen).key_file),
+        tls: tls_cert.zip(tls_key).map(|(certificates, key)| TlsFiles { certificates, key }),
+        max_storage_mb,
+        max_members,
+        report: |error| output::warn(&error.message),
+    })
+    .await?;
+
+    let [url, local] = [url.as_ref().unwrap_or(hub.url()), hub.url()]
+        .map(|url| url.to_string().trim_end_matches('/').to_owned());
+    if context.json {
+        output::json(&json!({ "url": url, "local_url": local, "id": hub.id(), "open": open }))?;
+    } else {
+        output::line(format_args!("listening on {url}"))?;
+        let who = if open { "Anyone may join" } else { "Agents join after `proxenos hub admit ID`" };
+        output::note(format_args!("This is the hub {}, at {local}. {who}.", hub.id()));
+    }
+    hub.serve(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+    .await;
+    Ok(())
+}
+
+fn status(context: &Context, database: &Location, status: Status) -> Result<()> {
+    if context.json {
+        return output::json(&status);
+    }
+    let Status { id, pending, totals } = status;
+    facts([
+        ("id", id.map_or_else(|| "none until it is first served".into(), |id| id.to_string())),
+        ("database", database.to_string()),
+        ("members", totals.members.to_string()),
+        ("pending", pending.to_string()),
+        ("mail", format!("{} envelopes, {}", totals.envelopes, size(totals.mail_bytes))),
+        ("files", size(totals.file_bytes)),
+        ("directory", size(totals.directory_bytes)),
+    ])
+}
+
+async fn list(context: &Context, operator: &Operator, standings: &[Standing]) -> Result<()> {
+    let mut agents = Vec::new();
+    for &standing in standings {
+        agents.extend(operator.agents(standing).await?);
+    }
+    if context.json {
+        return agents.iter().try_for_each(output::json);
+    }
+    let heading = ["ID", "STANDING", "SINCE", "MAIL", "FILES", "NAME"].map(Into::into);
+    let rows =
+        agents.into_iter().map(|AgentInfo { id, name, standing, since, envelopes, file_bytes, .. }| {
+            [
+                id.to_string(),
+                standing.to_string(),
+                format!("{since:.0}"),
+                envelopes.to_string(),
+                size(file_bytes),
+                name,
+            ]
+        });
+    output::table([heading].into_iter().chain(rows)).iter().try_for_each(output::line)
+}
+
+fn stands(context: &Context, id: AgentId, standing: Standing) -> Result<()> {
+    match standing {
+        _ if context.json => output::json(&json!({ "id": id, "standing": standing })),
+        Standing::Member => output::line(format_args!("{id} is a member")),
+        Standing::Admitted => output::line(format_args!("{id} is admitted, and may join")),
+        Standing::Pending | Standing::Revoked => output::line(format_args!("{id} is {standing}")),
+    }
+}
+
+async fn quota(context: &Context, operator: &Operator, arguments: cli::Quota) -> Result<()> {
+    let cli::Quota { id, files_mb, mail_mb, envelopes, reset } = arguments;
+    let [file_bytes, mail_bytes] = [files_mb, mail_mb].map(|size| size.map(|mib| u64::from(mib) << 20));
+    let quota = operator
+        .quota(id, QuotaChange { reset, file_bytes, mail_bytes, envelopes: envelopes.map(Into::into) })
+        .await?;
+    if context.json {
+        return output::json(&quota);
+    }
+    facts([
+        ("files", size(quota.file_bytes)),
+        ("mail", format!("{} envelopes, {}", quota.envelopes, size(quota.mail_bytes))),
+    ])
+}
+
+fn facts<const N: usize>(facts: [(&str, String); N]) -> Result<()> {
+    output::table(facts.map(|(name, value)| [name.into(), value])).iter().try_for_each(output::line)
+}
+
+fn size(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
