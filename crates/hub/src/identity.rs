@@ -20,8 +20,10 @@ const LABEL: &str = "proxenos-seed-v1 ";
 /// The hub's history, if `key_file` has its seed. A new hub gets both.
 pub async fn establish(database: &Database, key_file: &Path) -> Result<History> {
     let shown = key_file.display();
+    // Read first: a replica that starts beside this one writes the file, and then the history.
+    let known = database.read(stored).await?;
     if matches!(key_file.try_exists(), Ok(false)) {
-        if let Some(history) = database.read(stored).await? {
+        if let Some(history) = known {
             let message =
                 format!("the database is that of the hub {}, and there is no {shown}", history.id());
             return Err(Reason::HubKeyMismatch.error(message));

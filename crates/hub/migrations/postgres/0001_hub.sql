@@ -29,7 +29,7 @@ CREATE TABLE listings (
     agent BYTEA PRIMARY KEY,
     issued BIGINT NOT NULL,
     expires BIGINT NOT NULL,
-    skills BIGINT NOT NULL,
+    has_card BIGINT NOT NULL,
     size BIGINT NOT NULL,
     terms BYTEA NOT NULL,
     profile BYTEA NOT NULL

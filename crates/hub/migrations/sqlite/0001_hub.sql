@@ -32,7 +32,7 @@ CREATE TABLE listings (
     agent BLOB PRIMARY KEY,
     issued BIGINT NOT NULL,
     expires BIGINT NOT NULL,
-    skills BIGINT NOT NULL,
+    has_card BIGINT NOT NULL,
     size BIGINT NOT NULL,
     -- What a search looks in, with its case folded.
     terms BLOB NOT NULL,

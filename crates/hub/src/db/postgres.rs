@@ -23,9 +23,10 @@ const CHANNEL: &str = "proxenos_hub";
 const IDS_PER_NOTIFICATION: usize = 100;
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
-/// Every query has an index, but a plan that was made for an empty table would go on scanning it once it
-/// has grown. The timeouts keep a replica that hangs from stopping the others for long.
-const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+/// Every query has an index, but a plan that was made for an empty table would go on scanning or sorting
+/// it once it has grown. The timeouts keep a replica that hangs from stopping the others for long.
+const SESSION: &str =
+    "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
     SET default_transaction_isolation = 'read committed';
     SET lock_timeout = '20s'; SET idle_in_transaction_session_timeout = '15s'";
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use proxenos_proto::merkle::Hash;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -20,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Service;
 use crate::limits::{EXCHANGE_TIMEOUT, HEAD_TIMEOUT, MAX_BUFFER, MAX_CONNECTIONS};
+use crate::tables::mail::Account;
 
 /// Descriptors that are kept for the database.
 const RESERVED_DESCRIPTORS: u64 = 128;
@@ -89,6 +91,11 @@ impl Client {
             address => address,
         };
         Client { address, is_public, has_asked: Notify::new(), is_unwanted: Notify::new() }
+    }
+
+    /// What stands for it where it proves no identity.
+    pub fn account(&self) -> Option<Account> {
+        self.is_public.then(|| Hash::of(&[self.address.to_string().as_bytes()]).0)
     }
 
     pub fn hang_up(&self) {
@@ -169,4 +176,19 @@ fn max_connections() -> usize {
     }
     let allowed = getrlimit(Resource::Nofile).current.unwrap_or(wanted).min(wanted);
     allowed.saturating_sub(RESERVED_DESCRIPTORS).max(allowed / 2) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_public_subscriber_is_one_caller_and_an_internal_address_is_none() {
+        let account = |address: &str| Client::at(address.parse().unwrap()).account();
+        assert_eq!(["127.0.0.1", "::1", "10.0.0.7", "::ffff:127.0.0.1"].map(account), [None; 4]);
+        assert_eq!(account("2a00:1:2:3::4"), account("2a00:1:2:3:ffff::5"));
+        assert_ne!(account("2a00:1:2:3::4"), account("2a00:1:2:4::4"));
+        assert_eq!(account("::ffff:11.0.0.1"), account("11.0.0.1"));
+        assert_ne!(account("11.0.0.1"), account("11.0.0.2"));
+    }
 }

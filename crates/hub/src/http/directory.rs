@@ -40,7 +40,9 @@ impl Service {
             let listing = directory::look_up(tx, agent, Some(Day::of(Timestamp::now())))?;
             to_json(&listing.ok_or_else(|| agents::peer_unknown(agent))?)
         };
-        exchange.load(Payer(&self.rooms.anonymous, None), || self.database.read_bulk(read)).await
+        exchange
+            .load(Payer(&self.rooms.anonymous, exchange.client.account()), || self.database.read_bulk(read))
+            .await
     }
 
     pub(super) async fn search(&self, exchange: &Exchange) -> Result<Bytes> {
@@ -50,7 +52,7 @@ impl Service {
             let _turn = self.search_turns.acquire().await;
             to_json(&self.page(&query, after).await?)
         };
-        exchange.load(Payer(&self.rooms.anonymous, None), page).await
+        exchange.load(Payer(&self.rooms.anonymous, exchange.client.account()), page).await
     }
 
     /// In many short jobs, so that a search of a large directory holds nothing else up.

@@ -26,12 +26,16 @@ impl Service {
 
     pub(super) async fn stored(&self, exchange: &Exchange, file: Id) -> Result<Bytes> {
         let read = move |tx: &mut Tx| to_json(&Stored { chunks: files::stored(tx, file)? });
-        exchange.load(Payer(&self.rooms.anonymous, None), || self.database.read_bulk(read)).await
+        exchange
+            .load(Payer(&self.rooms.downloads, exchange.client.account()), || self.database.read_bulk(read))
+            .await
     }
 
     pub(super) async fn chunk(&self, exchange: &Exchange, place: Place) -> Result<Bytes> {
         let read = move |tx: &mut Tx| files::chunk(tx, place);
-        exchange.load(Payer(&self.rooms.anonymous, None), || self.database.read_bulk(read)).await
+        exchange
+            .load(Payer(&self.rooms.downloads, exchange.client.account()), || self.database.read_bulk(read))
+            .await
     }
 
     pub(super) async fn delete_file(&self, file: Id) -> Result<()> {

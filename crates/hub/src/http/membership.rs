@@ -25,7 +25,9 @@ impl Service {
                 self.rates.asking.take(exchange.client.address, Instant::now())?;
             }
         }
-        let body = exchange.body(&proof, MAX_REQUEST, Payer(&self.rooms.anonymous, None)).await?;
+        let body = exchange
+            .body(&proof, MAX_REQUEST, Payer(&self.rooms.anonymous, exchange.client.account()))
+            .await?;
         let Join { history, name } = parse(&body)?;
         check_name(&name)?;
         let history = off_thread(move || History::verify(history)).await?;
@@ -52,7 +54,7 @@ impl Service {
             return Ok(());
         };
         self.check(exchange, &proof, key)?;
-        exchange.body(&proof, 0, Payer(&self.rooms.anonymous, None)).await?;
+        exchange.body(&proof, 0, Payer(&self.rooms.anonymous, exchange.client.account())).await?;
         let leave = move |tx: &mut Tx| membership::leave(tx, id, proof.time, Timestamp::now());
         self.database.write(Durability::Synced, leave).await?;
         self.database.delete_in_steps(move |tx| membership::forget_some(tx, id)).await

@@ -75,7 +75,9 @@ struct Rooms {
     known: Room,
     /// Strangers' mail, uploads and publications.
     members: Room,
-    /// Joins, downloads and the directory.
+    /// Chunks on their way out, to those who know a file's name.
+    downloads: Room,
+    /// Joins and the directory, which anyone can ask for.
     anonymous: Room,
 }
 

@@ -101,11 +101,10 @@ pub fn publish(tx: &mut Tx, capacity: Capacity, publication: Verified) -> Result
     capacity.check(tx, Priority::Directory, (size + agent.growth()).saturating_sub(old_size))?;
 
     withdraw(tx, id)?;
-    // No card counts as -1 skills, since an empty card is still one.
-    let skills = profile.card.map_or(-1, |card| card.skills.len() as i64);
+    let has_card = u32::from(profile.card.is_some());
     tx.execute(
-        "INSERT INTO listings (agent, issued, expires, skills, size, terms, profile) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-        &[&id, &profile.issued, &profile.expires, &skills, &size, &terms.as_bytes(), &signed_profile],
+        "INSERT INTO listings (agent, issued, expires, has_card, size, terms, profile) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        &[&id, &profile.issued, &profile.expires, &has_card, &size, &terms.as_bytes(), &signed_profile],
     )?;
     for (day, key) in keys {
         tx.execute("INSERT INTO day_keys (agent, day, signed) VALUES ($1, $2, $3)", &[&id, &day.0, &key])?;
@@ -142,8 +141,8 @@ pub fn search_some(
 ) -> Result<(Vec<AgentId>, Option<AgentId>)> {
     let after: &[u8] = after.as_ref().map_or(&[], |id| id.as_bytes());
     let rows: Vec<(AgentId, String)> = tx.all(
-        "SELECT agent, terms FROM listings WHERE agent > $1 AND expires > $2 AND skills >= $3 ORDER BY agent LIMIT $4",
-        &[&after, &now, &-i64::from(query.include_uncarded), &SEARCH_STEP],
+        "SELECT agent, terms FROM listings WHERE agent > $1 AND expires > $2 AND has_card >= $3 ORDER BY agent LIMIT $4",
+        &[&after, &now, &u32::from(!query.include_uncarded), &SEARCH_STEP],
     )?;
     let matching = rows.iter().filter(|(_, terms)| query.words.iter().all(|word| terms.contains(word)));
     Ok((matching.map(|row| row.0).collect(), rows.get(SEARCH_STEP - 1).map(|row| row.0)))

@@ -31,14 +31,13 @@ pub fn join(tx: &mut Tx, door: Door, application: Application, now: Timestamp) -
     let Application { history, name, signed } = application;
     let mut agent = Agent::find_or_new(tx, history.id(), now)?;
     let has_new_key = agent.extend(&history)?;
+    let is_replayed = signed < agent.signed && !has_new_key;
     let standing = match agent.standing {
         Standing::Revoked => return Ok(Standing::Revoked),
-        Standing::Member if signed < agent.signed && !has_new_key => return Ok(Standing::Member),
-        _ if signed < agent.signed && !has_new_key => {
-            return Err(
-                Reason::NotMember.error("this request to join was signed before a later one, or a leave")
-            );
+        Standing::Admitted if is_replayed => {
+            return Err(Reason::NotMember.error("this request to join was signed before the agent left"));
         }
+        standing if is_replayed => return Ok(standing),
         Standing::Pending if !door.is_open || totals::read(tx)?.members >= door.max_members => {
             Standing::Pending
         }
