@@ -16,6 +16,7 @@ mod egress;
 mod files;
 mod git;
 mod harness;
+mod hub;
 mod identities;
 mod isolation;
 mod journal;

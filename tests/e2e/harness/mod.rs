@@ -1,5 +1,7 @@
 //! What all tests share: a world to act in, processes to drive, and servers to reach.
 
+pub mod agent;
+mod postgres;
 mod process;
 mod server;
 mod world;
@@ -8,6 +10,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use postgres::Postgres;
 pub use process::{Cmd, Running};
 pub use server::{Server, free_port, read_head};
 pub use world::World;
