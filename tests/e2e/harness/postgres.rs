@@ -27,7 +27,7 @@ impl Postgres {
             assert!(std::env::var_os("CI").is_none(), "CI must provide PostgreSQL");
             let test = std::thread::current().name().unwrap_or("a test").to_owned();
             // Unlike `eprintln!`, this is not captured.
-            writeln!(std::io::stderr(), "skipped {test}: it needs PostgreSQL").unwrap();
+            std::io::stderr().write_all(format!("skipped {test}: it needs PostgreSQL\n").as_bytes()).unwrap();
             return None;
         };
         let directory = tempfile::Builder::new().prefix("proxenos-pg-").tempdir_in("/tmp").unwrap();

@@ -34,7 +34,7 @@ pub struct Database {
     quick: Pool<Read>,
     bulk: Pool<Read>,
     /// Lets bulk writes into the writer's queue one by one, so that mail is never behind more than one.
-    bulk_turn: Semaphore,
+    bulk_turn: Arc<Semaphore>,
     site: Arc<Site>,
 }
 
@@ -128,8 +128,10 @@ impl Database {
         durability: Durability,
         job: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = self.bulk_turn.acquire().await.map_err(|_| stopped())?;
-        self.write(durability, job).await
+        let turn = self.bulk_turn.clone().acquire_owned().await.map_err(|_| stopped())?;
+        // The turn travels with the job, which stays in the queue even if its client hangs up.
+        let job = move |tx: &mut Tx| job(tx).map(|outcome| (outcome, turn));
+        self.write(durability, job).await.map(|(outcome, _turn)| outcome)
     }
 
     /// Takes one small `step` of a deletion after another, for as long as it finds something to delete.
@@ -158,7 +160,7 @@ impl Database {
             writer: Pool::start(&site, 1, writer::MAX_BATCH, writer::commit_batch)?,
             quick: readers(QUICK_READERS)?,
             bulk: readers(BULK_READERS)?,
-            bulk_turn: Semaphore::new(1),
+            bulk_turn: Semaphore::new(1).into(),
             site,
         };
         let location = location.clone();

@@ -1,13 +1,14 @@
 //! What bounds a sender, a mailbox and the whole hub.
 
+use jiff::Timestamp;
 use proxenos_hub::{QuotaChange, Settings};
 use proxenos_proto::bytes::Id;
 use proxenos_proto::wire::CHUNK;
 use proxenos_proto::{Reason, Result};
 use tokio::task::JoinSet;
 
-use crate::agent::envelope;
-use crate::rig::{Rig, Served};
+use crate::agent::{SMALL, envelope};
+use crate::rig::{Rig, Served, signed};
 
 on_both!(
     nobody_can_fill_anothers_share,
@@ -57,6 +58,9 @@ async fn a_share_is_bounded_in_bytes_too(rig: &Rig) {
         .unwrap();
     let send = async |mark| alice.hub.send(envelope(bob.id, mark, 8 << 10), None).await;
     assert_eq!(until_refused(send).await, (4, Reason::MailboxFull));
+    let full =
+        hub.raw(signed(&alice, "POST", "/v1/mail", envelope(bob.id, 4, SMALL), Timestamp::now())).await;
+    assert!(full.status() == 429 && full.headers().contains_key("retry-after"));
     rig.operator().await.quota(bob.id, QuotaChange { reset: true, ..Default::default() }).await.unwrap();
     send(4).await.unwrap();
 }

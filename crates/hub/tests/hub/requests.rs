@@ -1,22 +1,30 @@
 //! Requests that the real client would never make.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use hyper::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
+use proxenos_net::body;
 use proxenos_proto::Reason;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::hub::MAX_REQUEST;
 use proxenos_proto::wire::{CHUNK, MAX_ENVELOPE, SKEW};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 
-use crate::agent::envelope;
+use crate::agent::{Agent, envelope};
 use crate::rig::{Rig, Served, signed};
 
 on_both!(
     each_fault_has_its_reason_and_status,
     the_headers_decide_before_any_body,
-    stalled_uploads_hold_nobody_up
+    stalled_uploads_hold_nobody_up,
+    a_proxy_may_strip_a_prefix,
 );
 
 /// Sends the headers of `request`, with `framing` among them, and no body.
@@ -103,4 +111,25 @@ async fn stalled_uploads_hold_nobody_up(rig: &Rig) {
     // This needs the room that they hold, so they lose it.
     alice.hub.put_chunk(Id([1; 16]), 0, vec![0; CHUNK].into()).await.unwrap();
     assert_eq!(bob.hub.chunk(Id([1; 16]), 0).await.unwrap().len(), CHUNK);
+}
+
+async fn a_proxy_may_strip_a_prefix(rig: &Rig) {
+    let (hub, proxy) = (Arc::new(rig.serve().await), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("http://{}/agents/", proxy.local_addr().unwrap()).parse().unwrap();
+    let forward = service_fn(move |request: Request<Incoming>| {
+        let (hub, (mut head, rest)) = (hub.clone(), request.into_parts());
+        head.uri = head.uri.to_string().strip_prefix("/agents").unwrap().parse().unwrap();
+        async move {
+            let request = Request::from_parts(head, body::read_bounded(rest, MAX_ENVELOPE).await?);
+            Ok::<_, proxenos_proto::Error>(hub.raw(request).await.map(body::full))
+        }
+    });
+    tokio::spawn(async move {
+        while let Ok((client, _)) = proxy.accept().await {
+            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(client), forward.clone()));
+        }
+    });
+    let alice = Agent::joined(&url, 0).await;
+    alice.send(&alice, 1, None).await.unwrap();
+    assert_eq!(alice.drain().await, [1]);
 }
