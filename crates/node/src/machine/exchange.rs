@@ -40,6 +40,8 @@ pub struct Exchange {
     pub read_bytes: u64,
     /// How many more bytes of files the peer may send.
     file_room: u64,
+    /// Whether the peer's next entry is more than it may send. Asking for it again would never end.
+    is_full: bool,
     /// When the next letter is due.
     due: Option<Timestamp>,
     /// Counts the causes for a letter, so that one in flight settles only those before it.
@@ -156,7 +158,7 @@ impl Exchange {
             self.owe(now);
         }
         let has_gap = letter.entries.first().is_some_and(|first| first.seq - 1 > self.read);
-        if is_fresh && has_gap {
+        if is_fresh && has_gap && !self.is_full {
             self.ask(now);
         }
         let new = letter.entries.iter().filter(|entry| !has_gap && entry.seq > self.read);
@@ -166,11 +168,13 @@ impl Exchange {
     /// Counts the peer's next entry, unless that would be more than it may send.
     pub(super) fn take(&mut self, entry: &Entry) -> Result<(), Reason> {
         let read_bytes = self.read_bytes + MIN_ENTRY_BYTES.max(entry.text().len() as u64);
-        if read_bytes > MAX_LOG_BYTES {
-            return Err(Reason::MessageTooLarge);
+        let file_bytes: u64 = entry.body.files().map(|file| file.size).sum();
+        let is_too_long = read_bytes > MAX_LOG_BYTES;
+        self.is_full = is_too_long || file_bytes > self.file_room;
+        if self.is_full {
+            return Err(if is_too_long { Reason::MessageTooLarge } else { Reason::FilesTooLarge });
         }
-        let file_bytes = entry.body.files().map(|file| file.size).sum();
-        self.file_room = self.file_room.checked_sub(file_bytes).ok_or(Reason::FilesTooLarge)?;
+        self.file_room -= file_bytes;
         if self.fetched == self.read && entry.body.files().next().is_none() {
             self.fetched += 1;
         }

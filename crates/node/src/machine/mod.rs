@@ -6,10 +6,14 @@
 
 mod admission;
 mod exchange;
+#[cfg(test)]
+mod fixtures;
 mod provider;
 mod requester;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tests;
 
 use jiff::Timestamp;
 use proxenos_proto::wire::{Body, Code, Effect, Entry, Kind, LIFETIME, Letter, Role, State};
@@ -168,8 +172,10 @@ impl Task {
             next.updated = now;
         }
         if next.facts != self.facts {
-            // Ahead of the receipt, which names this record.
-            let place = effects.iter().position(|effect| matches!(effect, Store::IssueReceipt(_)));
+            // Ahead of a receipt, which names this record, and of its check, which makes the next one.
+            let place = effects
+                .iter()
+                .position(|effect| matches!(effect, Store::IssueReceipt(_) | Store::CheckReceipt(_)));
             effects.insert(place.unwrap_or(effects.len()), Store::Record(next.facts.clone()));
         }
         next.version += u64::from(next != *self);
@@ -200,17 +206,14 @@ impl Task {
 
     /// How far our latest entry has come.
     pub fn delivery(&self) -> Delivery {
-        match &self.side {
-            Side::Requester(requester) if requester.is_answered => Delivery::Delivered,
-            _ => self.exchange.delivery(),
-        }
+        self.exchange.delivery()
     }
 
     /// Whether whoever waits for the task has something to look at: its end, or their turn.
     pub fn is_settled(&self) -> bool {
         let is_our_turn = match &self.side {
             Side::Requester(_) => self.facts.state.is_interrupted(),
-            Side::Provider(provider) => provider.awaits_operator(&self.exchange),
+            Side::Provider(provider) => provider.awaits_operator(),
         };
         (self.facts.state.is_final() || is_our_turn) && self.exchange.to_fetch().is_none()
     }

@@ -5,7 +5,7 @@ use proxenos_proto::wire::{Body, Effect, Kind, Letter, State};
 use proxenos_proto::{Reason, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Exchange, ReceiptCheck, Step, Store};
+use super::{Event, ReceiptCheck, Step, Store};
 
 /// How often idempotent work is begun before it is taken to be what stops the node.
 const MAX_ATTEMPTS: u32 = 3;
@@ -21,6 +21,8 @@ pub struct Provider {
     pub stop: Option<Reason>,
     /// How many of the requester's entries the work has been given.
     pub given: u32,
+    /// The number of the requester's latest message. Other kinds of entry give the work nothing to do.
+    last_message: u32,
     /// How many turns of work have begun. While it is 0, certainly nothing has happened.
     turns: u32,
     /// How many of them were interrupted.
@@ -57,7 +59,7 @@ impl Provider {
     /// A provider that has heard nothing yet. With `held_until`, the task needs approval by then.
     pub fn new(handler: Handler, held_until: Option<Timestamp>) -> Provider {
         let phase = held_until.map_or(Phase::Idle, Phase::Held);
-        Provider { handler, phase, stop: None, given: 0, turns: 0, interruptions: 0 }
+        Provider { handler, phase, stop: None, given: 0, last_message: 0, turns: 0, interruptions: 0 }
     }
 
     /// Whether it waits for approval.
@@ -65,8 +67,8 @@ impl Provider {
         matches!(self.phase, Phase::Held(_))
     }
 
-    pub(super) fn awaits_operator(&self, exchange: &Exchange) -> bool {
-        self.handler == Handler::Operator && self.phase == Phase::Idle && self.given < exchange.read
+    pub(super) fn awaits_operator(&self) -> bool {
+        self.handler == Handler::Operator && self.phase == Phase::Idle && self.has_news()
     }
 
     pub(super) fn alarm(&self) -> Option<Timestamp> {
@@ -99,6 +101,11 @@ impl Provider {
         Ok(())
     }
 
+    /// Whether the requester has said something that the work has not been given.
+    fn has_news(&self) -> bool {
+        self.given < self.last_message
+    }
+
     fn say(&mut self, step: &mut Step, body: Body) -> Result<()> {
         step.check_open()?;
         match body.kind {
@@ -125,25 +132,23 @@ impl Provider {
             step.effects.push(Store::Keep(entry.clone()));
             match entry.body.kind {
                 _ if step.facts.state.is_final() => {}
-                Kind::Cancel => {
-                    self.given += u32::from(self.given + 1 == entry.seq);
-                    self.abort(step, Reason::TaskCanceled);
-                }
-                Kind::Message if self.is_held() && entry.seq == 1 => {
-                    self.report(step, Body::status(State::Submitted, None, Some(Reason::ApprovalPending)));
-                }
-                _ => self.given += u32::from(entry.body.kind == Kind::Unknown && self.given + 1 == entry.seq),
+                Kind::Cancel => self.abort(step, Reason::TaskCanceled),
+                Kind::Message => self.last_message = entry.seq,
+                _ => {}
+            }
+            if self.is_held() && entry.seq == 1 {
+                self.report(step, Body::status(State::Submitted, None, Some(Reason::ApprovalPending)));
             }
         }
     }
 
-    /// Gives the turn to whoever does the work, if the requester has said something that they have not seen.
+    /// Gives the turn to whoever does the work, if there is news for them.
     fn take_turn(&mut self, step: &mut Step) {
         if step.facts.state.is_final() {
             // Files that come with a late message are of no use to anyone.
             return step.exchange.fetched(u32::MAX);
         }
-        if self.phase != Phase::Idle || self.given == step.exchange.read {
+        if self.phase != Phase::Idle || !self.has_news() {
             return;
         }
         if step.facts.state.is_interrupted() {
@@ -193,7 +198,8 @@ impl Provider {
             _ if self.turns == 0 => State::Rejected,
             _ => State::Failed,
         };
-        if self.turns == 0 {
+        // No run bounds what was seen: the node has judged it all, or a person could read it all.
+        if self.turns == 0 || self.handler == Handler::Operator {
             self.given = step.exchange.read;
         }
         self.report(step, Body::status(state, Some(effect), Some(reason)));
@@ -204,21 +210,24 @@ impl Provider {
         let Some(state) = body.state.filter(|_| body.kind == Kind::Status) else { return step.write(body) };
         // A turn that could not begin does not undo those before it.
         let is_later_turn = self.handler != Handler::Operator && self.turns > 1;
-        (body.state, body.effect) = match (state, body.effect) {
+        let (state, effect) = match (state, body.effect) {
+            _ if !state.is_final() => (state, None),
             (State::Rejected, _) | (_, Some(Effect::Unavailable)) if is_later_turn => {
-                (Some(if state == State::Canceled { state } else { State::Failed }), Some(Effect::Unverified))
+                (if state == State::Canceled { state } else { State::Failed }, Some(Effect::Unverified))
             }
-            (State::Completed, None) => (Some(state), Some(Effect::Ok)),
-            (State::Failed, None) => (Some(state), Some(Effect::Failed)),
-            (State::Canceled, None) => (Some(state), Some(Effect::Unverified)),
-            (State::Rejected, _) => (Some(state), Some(Effect::Unavailable)),
-            (_, effect) => (Some(state), effect.filter(|_| state.is_final())),
+            (State::Rejected, _) => (state, Some(Effect::Unavailable)),
+            (State::Completed, None) => (state, Some(Effect::Ok)),
+            (State::Failed, None) => (state, Some(Effect::Failed)),
+            (_, effect) => (state, effect.or(Some(Effect::Unverified))),
         };
-        step.set(body.state.unwrap_or(state), body.effect, body.reason.clone());
+        (body.state, body.effect) = (Some(state), effect);
+        step.set(state, effect, body.reason.clone());
         step.write(body);
         if state.is_final() {
             (self.phase, self.stop, step.facts.receipt) = (Phase::Idle, None, ReceiptCheck::Verified);
-            step.effects.push(Store::IssueReceipt(self.given));
+            // A cancel that follows all that the work was given has been heeded too.
+            let covered = if self.has_news() { self.given } else { step.exchange.read };
+            step.effects.push(Store::IssueReceipt(covered));
         } else if state.is_interrupted() && self.phase == Phase::Running {
             self.phase = Phase::Idle;
             if let Some(reason) = self.stop.take() {

@@ -26,7 +26,7 @@ pub struct Requester {
     probed: (Timestamp, u32),
     /// Whether the provider has ended the task. If we did so first, that may still come.
     pub is_answered: bool,
-    /// Whether we have asked it to stop.
+    /// Whether we have asked it to stop. That is always our last entry.
     pub has_canceled: bool,
     /// Whether files of its answer could not be had.
     pub has_lost_files: bool,
@@ -101,6 +101,9 @@ impl Requester {
         match body.kind {
             Kind::Cancel if step.exchange.sendable == 0 => self.abort(step, Reason::TaskCanceled),
             Kind::Cancel if self.has_canceled => {}
+            Kind::Message if self.has_canceled => {
+                return Err(Reason::TaskEnded.error("the task is being canceled"));
+            }
             Kind::Cancel | Kind::Message => self.write(step, body),
             _ => return Err(Reason::Usage.error("only the provider can set a task's state")),
         }
