@@ -5,7 +5,7 @@ use proxenos_proto::Reason;
 use proxenos_proto::wire::{Body, Effect, Kind, LIFETIME, Role, State};
 
 use super::disk::Mail;
-use super::plan::pick;
+use super::plan::{pick, span};
 use super::world::{Happening, QUICK, SLOW, World};
 use crate::machine::fixtures::{entry, letter, policy};
 use crate::machine::{Caller, Event, FirstLetter, Handler, Load, Provider, Side, Task, admit};
@@ -91,7 +91,9 @@ impl World {
         };
         if goes_on {
             let most = if self.fault(20) { SLOW } else { QUICK * 50 };
-            self.within(most, role, Happening::Progress(job, None));
+            let time =
+                self.now + if self.plan.is_deserted { LIFETIME + SLOW } else { span(&mut self.rng, most) };
+            self.at(time, role, Happening::Progress(job, None));
         } else {
             self.node_mut(role).jobs.retain(|other| *other != job);
         }

@@ -8,7 +8,7 @@ use proxenos_proto::wire::{Effect, Entry, Kind, MAX_FILE, Role, SKEW, State};
 
 use super::world::{ROLES, World};
 use crate::machine::fixtures::START;
-use crate::machine::{Delivery, Event, Handler, ReceiptCheck, Side, Task};
+use crate::machine::{Delivery, Event, Handler, Provider, ReceiptCheck, Side, Task};
 
 /// What really happened.
 #[derive(Default)]
@@ -69,13 +69,17 @@ impl World {
                 assert!(self.truth.runs.is_empty() && self.truth.replies == 0, "nothing ran, as is claimed");
             }
         }
-        if let Some(provider) = before.provider().filter(|provider| provider.is_held()) {
+        if before.provider().is_some_and(Provider::is_held) {
             let is_let_in = !task.provider().unwrap().is_held() && !task.facts.state.is_final();
-            assert!(!is_let_in || self.truth.is_approved, "{provider:?} waits for approval");
+            assert!(!is_let_in || self.truth.is_approved, "a held task waits for approval");
         }
 
         match event {
             Event::Tick => assert!(task != before, "an alarm makes progress"),
+            Event::Handed(letter) if role == Role::Provider && letter.seen < task.exchange.read => {
+                let [was_owed, is_owed] = [before, task].map(|task| task.exchange.letter().is_some());
+                assert_eq!(was_owed, is_owed, "a letter does not settle what came after it");
+            }
             Event::Heard(letter) if role == Role::Requester && self.plan.file_room == MAX_FILE => {
                 let follows =
                     letter.entries.first().is_some_and(|first| first.seq <= before.exchange.read + 1);

@@ -19,7 +19,7 @@ pub struct Plan {
     pub file_room: u64,
     /// How many entries fit in a letter.
     pub letter_room: usize,
-    /// Whether nobody answers, approves or replies.
+    /// Whether nobody answers or approves, and skills hang for longer than a task lives.
     pub is_deserted: bool,
     /// When faults stop.
     pub heals: Timestamp,
