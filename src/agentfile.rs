@@ -21,7 +21,7 @@ pub struct Agentfile {
     pub directory: PathBuf,
     /// `None` if it came from a pipe.
     pub path: Option<PathBuf>,
-    digest: [u8; 32],
+    bytes: Vec<u8>,
 }
 
 /// Reads `./agent.yaml`, if there is one.
@@ -35,6 +35,22 @@ pub fn find(context: &Context) -> Result<Option<Agentfile>, Failure> {
         return Err(Reason::FileUnreadable.error(format!("{DEFAULT} is not a regular file")).into());
     }
     read(context, path).map(Some)
+}
+
+/// The file that is named, or else the one that is found, once the operator has confirmed that one.
+#[cfg(target_os = "linux")]
+pub fn choose(context: &Context, named: Option<&Path>, no_file: bool) -> Result<Option<Agentfile>, Failure> {
+    if let Some(named) = named {
+        return read(context, named).map(Some);
+    }
+    let found = if no_file { None } else { find(context)? };
+    // A program, or whoever wrote this repository, may have put it there.
+    if let Some(file) = &found
+        && !file.is_trusted(context)?
+    {
+        crate::commands::confirm(context, file)?;
+    }
+    Ok(found)
 }
 
 pub fn read(context: &Context, named: &Path) -> Result<Agentfile, Failure> {
@@ -52,18 +68,29 @@ pub fn read(context: &Context, named: &Path) -> Result<Agentfile, Failure> {
         Origin { name: named.display().to_string(), dir: directory.clone(), home: context.home.clone() };
     let policy = proxenos_policy::parse(&bytes, &origin)?;
     policy.human_gates.as_ref().map(Rules::compile).transpose()?;
-    Ok(Agentfile { policy, directory, path, digest: Sha256::digest(&bytes).into() })
+    Ok(Agentfile { policy, directory, path, bytes })
 }
 
 impl Agentfile {
+    /// The copy that a node keeps.
+    #[cfg(target_os = "linux")]
+    pub fn setup(self, context: &Context) -> proxenos_node::Setup {
+        let Agentfile { bytes, path, directory, .. } = self;
+        proxenos_node::Setup { bytes, path, directory, home: context.home.clone() }
+    }
+
+    fn digest(&self) -> [u8; 32] {
+        Sha256::digest(&self.bytes).into()
+    }
+
     /// Whether the operator has confirmed this content at this path.
     pub fn is_trusted(&self, context: &Context) -> Result<bool> {
-        self.path.as_ref().map_or(Ok(false), |path| context.store()?.is_trusted(path, &self.digest))
+        self.path.as_ref().map_or(Ok(false), |path| context.store()?.is_trusted(path, &self.digest()))
     }
 
     pub fn trust(&self, context: &Context) -> Result<()> {
         let path =
             self.path.as_ref().ok_or_else(|| Reason::Usage.error("only a regular file can be confirmed"))?;
-        context.store()?.trust(path, &self.digest)
+        context.store()?.trust(path, &self.digest())
     }
 }

@@ -3,6 +3,8 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
+use proxenos_net::Dialer;
+use proxenos_node::Agent;
 use proxenos_policy::Policy;
 use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
@@ -90,6 +92,23 @@ impl Context {
             }
             _ => Ok(identity),
         }
+    }
+
+    /// The identity to deal with other agents as. It is made if it is missing.
+    pub fn agent(&self) -> Result<Agent> {
+        // Only its name is taken, so that `join` and `up` agree before the file has been confirmed.
+        let from_file = || agentfile::find(self).ok()??.policy.identity.name;
+        let name = self.name_or_default(self.chosen.clone().or_else(from_file))?;
+        self.agent_of(self.store()?.identity_or_create(&name)?)
+    }
+
+    /// The same, but it must exist.
+    pub fn existing_agent(&self) -> Result<Agent> {
+        self.agent_of(self.store()?.identity(&self.existing_identity()?.name)?)
+    }
+
+    pub fn agent_of(&self, identity: Identity) -> Result<Agent> {
+        Ok(Agent::new(self.store()?.clone(), identity, Dialer::new(|name| std::env::var(name).ok())))
     }
 
     /// The circumstances of a run in `directory`.

@@ -4,7 +4,9 @@ mod agentfile;
 mod cli;
 mod commands;
 mod context;
+mod input;
 mod output;
+mod runtime;
 
 use std::process::ExitCode;
 

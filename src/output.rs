@@ -67,6 +67,30 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     line(serde_json::to_string(value).because(Reason::FileUnwritable, "cannot write JSON")?)
 }
 
+/// Prints a peer's text, which may have many lines. Nothing in it can act on a terminal, even after a pipe.
+pub fn text(text: &str) -> Result<()> {
+    let is_terminal = io::stdout().is_terminal();
+    // Invisible characters can deceive a reader, but a file needs them for many a script.
+    let is_kept = |c: char| matches!(c, '\n' | '\t') || !(is_terminal || c.is_control());
+    let mut shown = String::with_capacity(text.len() + 1);
+    for (place, piece) in text.match_indices(|_| true) {
+        match piece {
+            "\r" if text[place..].starts_with("\r\n") => shown.push('\r'),
+            _ if piece.chars().all(is_kept) => shown += piece,
+            _ => shown += &Escaped(piece).to_string(),
+        }
+    }
+    if !shown.is_empty() && !shown.ends_with('\n') {
+        shown.push('\n');
+    }
+    Stdout.write_all(shown.as_bytes()).because(Reason::FileUnwritable, "cannot write to standard output")
+}
+
+/// Prints a value beside each label.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Result<()> {
+    table(facts.into_iter().map(|(label, value)| [label.into(), value])).iter().try_for_each(line)
+}
+
 /// Lays `rows` out in columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| Escaped(&cell).to_string())).collect();

@@ -1,6 +1,7 @@
 //! The command line's grammar.
 
 pub mod hub;
+pub mod tasks;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,11 +13,11 @@ use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::Name;
 
-/// Run AI agents you don't fully trust, and prove afterwards what they did.
+/// Run AI agents you don't fully trust, let them hire and serve others, and prove afterwards what happened.
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Example:\n  proxenos run --allow api.example.com -- python3 agent.py\n  proxenos audit verify"
+    after_help = "Examples:\n  proxenos demo\n  proxenos run --allow api.example.com -- python3 agent.py\n  proxenos audit verify"
 )]
 pub struct Cli {
     /// The identity to act as [default: $PROXENOS_AS, the Agentfile's, the only one, or `default`]
@@ -72,6 +73,8 @@ pub enum Command {
     /// Manage the identities that sign journals
     #[command(subcommand)]
     Identity(Identity),
+    #[command(flatten)]
+    Network(tasks::Network),
     /// Serve or operate a hub, through which agents reach each other
     Hub(hub::Hub),
 }

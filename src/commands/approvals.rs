@@ -1,14 +1,25 @@
 //! `approvals`, `approve` and `deny`.
 
 use proxenos_approval::{Answer, Approval, Request};
+use proxenos_node::TaskView;
 use proxenos_proto::approval::{Decision, MAX_DECISION};
 use proxenos_proto::{Reason, Result};
+use serde::Serialize;
 use serde_json::json;
 
 use super::approver;
+use super::network::{self, held_request};
 use crate::cli::Approve;
 use crate::context::Context;
-use crate::output;
+use crate::{input, output};
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    #[serde(flatten)]
+    approval: &'a Approval,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<TaskView>,
+}
 
 pub fn list(context: &Context, id: Option<&str>) -> Result<()> {
     let store = context.store()?;
@@ -17,18 +28,20 @@ pub fn list(context: &Context, id: Option<&str>) -> Result<()> {
         None => proxenos_approval::waiting(store)?,
     };
     if context.json {
-        return waiting.iter().try_for_each(output::json);
+        return waiting.iter().try_for_each(|approval| {
+            output::json(&Listed { approval, task: held_request(context, approval)? })
+        });
     }
     if waiting.is_empty() {
         output::note("Nothing waits for approval.");
     }
-    waiting.iter().try_for_each(|approval| describe(approval)?.iter().try_for_each(output::line))
+    waiting.iter().try_for_each(|approval| describe(context, approval)?.iter().try_for_each(output::line))
 }
 
 pub fn approve(context: &Context, arguments: &Approve) -> Result<()> {
     let approval = proxenos_approval::find(context.store()?, &arguments.id)?;
     let answer = if let Some(path) = &arguments.decision {
-        let decision = Decision::parse(&approver::read(path, MAX_DECISION)?);
+        let decision = Decision::parse(&input::read(path, MAX_DECISION)?);
         let error = || Reason::SignatureRequired.error(format!("{} holds no decision", path.display()));
         Answer::Signed(decision.ok_or_else(error)?)
     } else if let Some(key) = &arguments.key {
@@ -36,7 +49,7 @@ pub fn approve(context: &Context, arguments: &Approve) -> Result<()> {
     } else {
         Answer::Approve
     };
-    describe(&approval)?.iter().for_each(output::note);
+    describe(context, &approval)?.iter().for_each(output::note);
     if !proxenos_approval::answer(context.store()?, &approval, answer)? {
         let message = format!("the decision denies {}, and that is now recorded", approval.id);
         return Err(Reason::ApprovalDenied.error(message).hint("Nothing to do."));
@@ -50,7 +63,7 @@ pub fn deny(context: &Context, id: &str) -> Result<()> {
     report(context, &approval, "denied")
 }
 
-fn describe(approval: &Approval) -> Result<Vec<String>> {
+fn describe(context: &Context, approval: &Approval) -> Result<Vec<String>> {
     let Approval { id, identity, run, expires, on_timeout, .. } = approval;
     let within = run.map(|run| format!(" in run {run}")).unwrap_or_default();
     let mut lines = vec![
@@ -59,10 +72,22 @@ fn describe(approval: &Approval) -> Result<Vec<String>> {
     ];
     lines.extend(approval.approver_pubkey.map(|key| format!("  Needs the signature of {key}.")));
     lines.extend(proxenos_approval::indented(&approval.arguments)?.iter().map(|line| format!("  | {line}")));
+    if let Some(task) = held_request(context, approval)? {
+        lines.push("  The request:".into());
+        lines.extend(task.request.iter().flat_map(|text| text.lines()).map(|line| format!("  | {line}")));
+        lines.extend(task.files.iter().map(|file| format!("  file of {} bytes: {}", file.size, file.name)));
+    }
     Ok(lines)
 }
 
 fn report(context: &Context, approval: &Approval, decision: &str) -> Result<()> {
+    // The answer stands either way: a node also looks by itself.
+    if approval.run.is_none() {
+        let _ = context
+            .store()?
+            .identity(&approval.identity)
+            .and_then(|identity| network::refresh(&context.agent_of(identity)?));
+    }
     if context.json {
         return output::json(&json!({ "id": approval.id, "decision": decision }));
     }

@@ -1,8 +1,8 @@
 //! `approver`: the key that signs decisions. Nothing here needs a run or a store.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
 
 use proxenos_approval::Request;
 use proxenos_proto::key::SigningKey;
@@ -10,10 +10,9 @@ use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
 
-use super::audit::open;
 use crate::cli::{Approver, Sign};
 use crate::context::Context;
-use crate::output;
+use crate::{input, output};
 
 pub fn approver(context: &Context, action: Approver) -> Result<()> {
     match action {
@@ -32,16 +31,6 @@ pub fn key(context: &Context, name_or_path: &str) -> Result<SigningKey> {
     proxenos_constle::read_approver(&path)
 }
 
-/// All of a file, or of standard input for `-`.
-pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes);
-    if read.because(Reason::FileUnreadable, format_args!("cannot read {}", path.display()))? > limit {
-        return Err(Reason::FileUnreadable.error(format!("{} is over {limit} bytes long", path.display())));
-    }
-    Ok(bytes)
-}
-
 fn keygen(context: &Context, name: &Name) -> Result<()> {
     let directory = directory(context, name);
     let did = proxenos_constle::create_approver(&directory)?;
@@ -57,7 +46,7 @@ fn keygen(context: &Context, name: &Name) -> Result<()> {
 
 fn sign(context: &Context, arguments: &Sign) -> Result<()> {
     let key = key(context, &arguments.key)?;
-    let request = Request::parse(&read(&arguments.file, Request::MAX_BYTES)?)?;
+    let request = Request::parse(&input::read(&arguments.file, Request::MAX_BYTES)?)?;
     let approve = if arguments.approve || arguments.deny {
         request.lines().iter().for_each(output::note);
         arguments.approve

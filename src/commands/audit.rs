@@ -1,7 +1,6 @@
 //! `audit`: reading, exporting and verifying journals.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,6 +15,7 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::{Audit, AuditAction, Verify};
 use crate::context::Context;
+use crate::input;
 use crate::output::{self, Failure, Stdout};
 
 const FOLLOW_POLL: Duration = Duration::from_millis(100);
@@ -114,7 +114,7 @@ fn verify(context: &Context, arguments: &Verify) -> Result<Proof> {
         })?;
         return Ok(Proof::new(verified, approvals.finish()?));
     };
-    let mut input = open(path)?;
+    let mut input = input::open(path)?;
     let mut first_line = Vec::new();
     let read = input.by_ref().take(MAX_LINE as u64).read_until(b'\n', &mut first_line);
     read.because(Reason::FileUnreadable, format_args!("cannot read {}", path.display()))?;
@@ -153,22 +153,13 @@ fn verify(context: &Context, arguments: &Verify) -> Result<Proof> {
 /// Reads the last line of `path`, however long the export before it is.
 fn read_head(path: &Path) -> Result<Head> {
     let mut last = Vec::new();
-    proxenos_proto::lines::for_each(open(path)?, |_, line| {
+    proxenos_proto::lines::for_each(input::open(path)?, |_, line| {
         if !line.trim_ascii().is_empty() {
             line.clone_into(&mut last);
         }
         Ok(())
     })?;
     Head::parse(&last)
-}
-
-pub(super) fn open(path: &Path) -> Result<Box<dyn BufRead>> {
-    if path == Path::new("-") {
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    let file =
-        File::open(path).because(Reason::FileUnreadable, format_args!("cannot read {}", path.display()))?;
-    Ok(Box::new(BufReader::with_capacity(1 << 16, file)))
 }
 
 fn show(context: &Context, proof: &Proof, signer_is_known: bool) -> Result<()> {

@@ -81,7 +81,7 @@ fn status(context: &Context, database: &Location, status: Status) -> Result<()> 
         return output::json(&status);
     }
     let Status { id, pending, totals } = status;
-    facts([
+    output::facts([
         ("id", id.map_or_else(|| "none until it is first served".into(), |id| id.to_string())),
         ("database", database.to_string()),
         ("members", totals.members.to_string()),
@@ -133,14 +133,10 @@ async fn quota(context: &Context, operator: &Operator, arguments: cli::Quota) ->
     if context.json {
         return output::json(&quota);
     }
-    facts([
+    output::facts([
         ("files", size(quota.file_bytes)),
         ("mail", format!("{} envelopes, {}", quota.envelopes, size(quota.mail_bytes))),
     ])
-}
-
-fn facts<const N: usize>(facts: [(&str, String); N]) -> Result<()> {
-    output::table(facts.map(|(name, value)| [name.into(), value])).iter().try_for_each(output::line)
 }
 
 fn size(bytes: u64) -> String {

@@ -63,9 +63,7 @@ fn show(context: &Context, info: &IdentityInfo) -> Result<()> {
         ("owner", info.owner.clone()),
         ("created", Some(format!("{:.0}", info.created))),
     ];
-    output::table(rows.into_iter().filter_map(|(label, value)| Some([label.into(), value?])))
-        .iter()
-        .try_for_each(output::line)
+    output::facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
 }
 
 fn list(context: &Context, identities: &[IdentityInfo]) -> Result<()> {

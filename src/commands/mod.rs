@@ -6,6 +6,7 @@ mod audit;
 mod hub;
 mod identity;
 mod init;
+mod network;
 #[cfg(target_os = "linux")]
 mod run;
 mod runs;
@@ -16,6 +17,8 @@ mod spend;
 mod summary;
 mod validate;
 
+#[cfg(target_os = "linux")]
+pub use self::validate::confirm::confirm;
 use crate::cli::Command;
 use crate::context::Context;
 use crate::output::Failure;
@@ -30,6 +33,7 @@ impl Command {
             Command::Run(_) => {
                 return Err(proxenos_proto::Error::from(proxenos_proto::Reason::SandboxUnavailable).into());
             }
+            Command::Network(command) => return network::execute(context, command),
             Command::Init => init::init(context)?,
             Command::Validate(arguments) => validate::validate(context, &arguments)?,
             Command::Schema => init::schema()?,

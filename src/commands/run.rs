@@ -1,25 +1,22 @@
 //! `run`: from an Agentfile and flags to a supervised program.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use proxenos_policy::{Flags, Model, Provider};
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_run::{Operator, Prepared};
 use proxenos_sandbox::without_terminal_stops;
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 
-use super::validate::Report;
 use super::{signals, summary};
 use crate::agentfile::{self, Agentfile};
 use crate::cli::{Backend, Run};
 use crate::context::{Context, absolute};
 use crate::output::{self, Failure};
-
-/// Enough for the gate's most connections.
-const DESCRIPTORS: u64 = 65_536;
+use crate::runtime::{block_on, raise_descriptor_limit};
 
 pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     if arguments.backend != Backend::Native {
@@ -76,51 +73,17 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     Ok(u8::try_from(outcome.exit_code).unwrap_or(u8::MAX))
 }
 
-/// Runs `work` on this thread, and does not wait for a look-up that it leaves behind.
-pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.because(Reason::SandboxFailed, "cannot start the event loop")?;
-    let outcome = runtime.block_on(work);
-    runtime.shutdown_background();
-    outcome
-}
-
 fn choose_file(context: &Context, arguments: &Run) -> Result<Option<Agentfile>, Failure> {
-    if let Some(named) = &arguments.file {
-        if !named.exists() && arguments.command.is_empty() && named.extension().is_none() {
-            let message = format!("there is no Agentfile `{}`", named.display());
-            let hint = format!("A command goes after `--`: proxenos run -- {}", named.display());
-            return Err(Reason::FileUnreadable.error(message).hint(hint).into());
-        }
-        return agentfile::read(context, named).map(Some);
-    }
-    let found = if arguments.no_file { None } else { agentfile::find(context)? };
-    // A program, or whoever wrote this repository, may have put it there.
-    if let Some(file) = &found
-        && !file.is_trusted(context)?
+    if let Some(named) = &arguments.file
+        && !named.exists()
+        && arguments.command.is_empty()
+        && named.extension().is_none()
     {
-        confirm(context, file)?;
+        let message = format!("there is no Agentfile `{}`", named.display());
+        let hint = format!("A command goes after `--`: proxenos run -- {}", named.display());
+        return Err(Reason::FileUnreadable.error(message).hint(hint).into());
     }
-    Ok(found)
-}
-
-fn confirm(context: &Context, file: &Agentfile) -> Result<()> {
-    let name = Path::new(agentfile::DEFAULT).display();
-    if io::stdin().is_terminal() && io::stderr().is_terminal() {
-        output::note(format_args!("{name} is new or has changed. It asks for:"));
-        let report = Report::new(context, file);
-        report.lines().iter().for_each(output::note);
-        report.warnings.iter().for_each(|warning| output::warn(warning));
-        let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
-        output::note("Use it? [y/N]");
-        let mut answer = String::new();
-        if io::stdin().read_line(&mut answer).is_ok()
-            && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
-        {
-            return file.trust(context);
-        }
-    }
-    Err(Reason::AgentfileUnconfirmed.error(format!("{name} is new or has changed, and is not confirmed")))
+    agentfile::choose(context, arguments.file.as_deref(), arguments.no_file)
 }
 
 fn flags(arguments: Run) -> Result<Flags> {
@@ -162,13 +125,4 @@ fn standard_streams() -> Result<[OwnedFd; 3]> {
         stream.as_fd().try_clone_to_owned().because(Reason::SandboxFailed, "cannot pass a standard stream on")
     };
     Ok([copy(&io::stdin())?, copy(&io::stdout())?, copy(&io::stderr())?])
-}
-
-fn raise_descriptor_limit() {
-    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
-    let wanted = Some(maximum.unwrap_or(DESCRIPTORS).min(DESCRIPTORS));
-    if current.is_some() && current < wanted {
-        // With fewer, connections wait in the listeners' queues.
-        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum });
-    }
 }

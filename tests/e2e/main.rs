@@ -26,6 +26,7 @@ mod manual;
 mod models;
 mod outside;
 mod store;
+mod tasks;
 mod terminal;
 mod tools;
 mod tools_clients;

@@ -106,8 +106,7 @@ fn check_receipt(
         return Ok((ReceiptCheck::Mismatch, 0));
     };
     let is_true = (receipt.task, receipt.requester) == (head.id, agent.id())
-        && (Some(receipt.state), Some(receipt.effect), &receipt.reason)
-            == (last.body.state, last.body.effect, &last.body.reason)
+        && receipt.agrees_with(last)
         && receipt.asked.count > 0
         && receipt.asked == entries::transcript(tx.sql(), head, Role::Requester, receipt.asked.count)?
         && receipt.answered == entries::transcript(tx.sql(), head, Role::Provider, last.seq)?;

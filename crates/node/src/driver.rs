@@ -21,6 +21,8 @@ use crate::{Node, commit, locked, peers};
 
 /// The longest wait before something that failed is tried again.
 pub const RETRY: Duration = Duration::from_secs(30);
+/// Keeps a stream of small letters that ask from drawing a flood of large ones.
+const REPEAT_PAUSE: Duration = Duration::from_millis(500);
 /// A task stays in memory this long at rest, so that an older copy of it cannot be taken for news.
 const LINGER: Duration = Duration::from_secs(1);
 /// Whoever answered an approval may have died before it could tell us.
@@ -210,6 +212,9 @@ impl Node {
             live.until_some(|task| task.exchange.letter().map(|letter| (task.clone(), letter))).await;
         if live.sleep_until(&task, due).await.is_none() {
             return Ok(());
+        }
+        if live.head.role == Role::Provider && task.exchange.is_repeat(&dispatch) {
+            sleep(REPEAT_PAUSE).await;
         }
         let sent = Box::pin(self.post(&live.head, &task, dispatch)).await?;
         self.apply(live, Event::Handed(sent)).await

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use proxenos_approval::Question;
 use proxenos_policy::{Policy, Skill};
 use proxenos_proto::bytes::Id;
-use proxenos_proto::history::History;
+use proxenos_proto::history::{History, MAX_EVENT_BYTES};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::{Entry, LIFETIME, Letter, Opened, ReplyTo, Role};
 use proxenos_proto::{Because, Reason, Result};
@@ -21,6 +21,8 @@ use crate::{Agent, Node, commit, locked, peers};
 const APPROVAL_TIME: SignedDuration = SignedDuration::from_hours(72);
 /// What an entry costs on disk besides its text: its rows and records, and a share of the task's.
 const ENTRY_OVERHEAD: u64 = 8 << 10;
+/// A request that is dated further ahead of our clock is not refused until then.
+const AHEAD: SignedDuration = SignedDuration::from_secs(5);
 const MAX_PASS: usize = 1024;
 
 /// What became of a letter.
@@ -63,18 +65,30 @@ pub fn take(tx: &mut Tx, node: &Node, hub: AgentId, opened: Opened) -> Result<Ta
             papers::write(tx, &task.head, &papers)?;
         }
     }
-    let read = task.task.exchange.read;
     if task.head.is_stranger {
-        let (mut meter, bytes) =
-            (locked(&node.meter), letter.entries.iter().filter(|entry| entry.seq > read).map(cost).sum());
-        // The request itself has just been admitted.
-        let later = letter.entries.iter().any(|entry| entry.seq > read.max(1));
-        if later && !meter.load(tx.now(), Load::default()).has_room(bytes) {
-            return commit::step(tx, agent, task, Event::Abort(Reason::StorageFull)).map(Taken::Task);
-        }
-        meter.count_bytes(bytes);
+        return hear_stranger(tx, node, task, &sender, letter).map(Taken::Task);
     }
     commit::step(tx, agent, task, Event::Heard(letter.into())).map(Taken::Task)
+}
+
+/// Counts what a stranger's letter leaves on disk. With no room for more, a follow-up ends its task.
+fn hear_stranger(
+    tx: &mut Tx,
+    node: &Node,
+    task: Snapshot,
+    sender: &History,
+    letter: Letter,
+) -> Result<Snapshot> {
+    let read = task.task.exchange.read;
+    let costs: Vec<_> = letter.entries.iter().filter(|entry| entry.seq > read).map(cost).collect();
+    let load = locked(&node.meter).load(tx.now(), Load::default());
+    let is_too_much = read > 0 && !costs.is_empty() && !load.has_room(costs.iter().sum());
+    let event = if is_too_much { Event::Abort(Reason::StorageFull) } else { Event::Heard(letter.into()) };
+    let task = commit::step(tx, &node.agent, task, event)?;
+    let kept: u64 = costs.iter().take((task.task.exchange.read - read) as usize).sum();
+    let pinned = if read == 0 { sender.events().len() * MAX_EVENT_BYTES } else { 0 };
+    locked(&node.meter).count_bytes(kept + pinned as u64);
+    Ok(task)
 }
 
 /// Decides on a task that we have not heard of. If it is taken, its row is made, with nothing in its logs.
@@ -116,6 +130,8 @@ fn arrive(tx: &mut Tx, node: &Node, sender: &History, letter: &Letter, is_id_tak
             }
             accept(tx, agent, &service.policy, skill, asked, entry, verdict).map(Taken::Task)
         }
+        // Its refusal could move the horizon into the future. Nothing was promised, and it will be repeated.
+        Err(_) if now.duration_until(entry.time) > AHEAD => Ok(Taken::Nothing),
         Err(reason) => {
             refusals::insert(tx, agent, asked, reason)?;
             if meter.may_record(now) {

@@ -85,11 +85,9 @@ impl Node {
     pub(crate) async fn start(agent: Agent, service: Service, log: fn(&str)) -> Result<Arc<Node>> {
         Workspace::sweep(agent.store.home(), &agent.id().base32());
         agent.files.sweep();
-        let (setup, is_new) = (service.setup.clone(), agent.setup()? != service.setup);
+        let setup = service.setup.clone();
         let recovered = agent.write(move |tx, agent| {
-            if is_new {
-                service::save(tx, agent, setup.as_ref())?;
-            }
+            service::save(tx, agent, setup.as_ref())?;
             let active = tasks::active(tx.sql(), agent)?.into_iter();
             active.map(|task| commit::step(tx, agent, task, Event::Interrupted)).collect::<Result<Vec<_>>>()
         });
@@ -141,7 +139,7 @@ impl Node {
             skills: service.policy.skills.iter().map(|skill| skill.id.clone()).collect(),
             hubs: self.links().iter().map(|link| link.status(&service)).collect(),
             open_tasks: count(|task| !task.facts.state.is_final()),
-            outbox: count(|task| task.delivery() == crate::Delivery::Pending),
+            outbox: count(|task| !task.is_at_rest() && task.delivery() == crate::Delivery::Pending),
         }
     }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use getrandom::SysRng;
 use getrandom::rand_core::UnwrapErr;
 use jiff::Timestamp;
-use proxenos_proto::bytes::Id;
+use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::version::V1;
 use proxenos_proto::wire::{
@@ -61,7 +61,9 @@ impl Node {
         let mut letter = self.letter(refusal.to, refusal.task, Role::Provider, refusal.seen);
         letter.entries.push(Entry::new(1, letter.sent, Id(random()?), status)?);
         // The same each time, so that replays of the request do not fill its sender's mailbox.
-        self.seal(&letter, &refusal.reply.key, refusal.reply.key.id)
+        let id =
+            Secret::from(self.agent.identity.key().to_bytes()).name("refusal-id", &refusal.reply.key.id.0);
+        self.seal(&letter, &refusal.reply.key, id)
     }
 
     /// The letter for `dispatch`, which is cut down to the entries that fit.

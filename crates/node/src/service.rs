@@ -105,6 +105,11 @@ impl Agent {
         json.flatten().map(from_json).transpose()
     }
 
+    /// Sets the Agentfile that its node will serve when it starts.
+    pub fn store_setup(&self, setup: Option<Setup>) -> Result<()> {
+        self.write(move |tx, agent| save(tx, agent, setup.as_ref())).wait()
+    }
+
     /// The card that follows from it.
     pub(crate) fn card(&self) -> Result<Option<Card>> {
         Ok(self.setup()?.map(|setup| setup.policy()).transpose()?.as_ref().and_then(card))
@@ -112,8 +117,11 @@ impl Agent {
 }
 
 pub(crate) fn save(tx: &mut Tx, agent: &Agent, setup: Option<&Setup>) -> Result<()> {
-    let upsert = "INSERT INTO nodes (identity, setup) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET setup = ?2";
-    tx.execute(upsert, (agent.name(), setup.map(to_json).transpose()?))?;
+    let upsert = "INSERT INTO nodes (identity, setup) VALUES (?1, ?2)
+        ON CONFLICT DO UPDATE SET setup = ?2 WHERE setup IS NOT ?2";
+    if tx.execute(upsert, (agent.name(), setup.map(to_json).transpose()?))? == 0 {
+        return Ok(());
+    }
     agent.record(tx, &Record::NodeConfigured { policy: setup.map(Setup::digest) }).map(drop)
 }
 

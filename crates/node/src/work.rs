@@ -59,7 +59,10 @@ impl Node {
         skill: &Skill,
         policy: &Arc<Policy>,
     ) -> Result<Option<Report>> {
-        let (agent, given) = (&self.agent, live.task().exchange.read);
+        let Some(given) = Some(live.task()).filter(Task::is_ready).map(|task| task.exchange.read) else {
+            return Ok(None);
+        };
+        let agent = &self.agent;
         let asked =
             agent.store.read(|sql| entries::read(sql, &live.head, Role::Requester, 1..=given).collect())?;
         // The sandbox is built while the start is synced.

@@ -12,6 +12,8 @@ use crate::{Because, Reason, Result, version};
 
 /// The most events that a history may have.
 pub const MAX_EVENTS: usize = 1000;
+/// The size of the largest event.
+pub const MAX_EVENT_BYTES: usize = 1024;
 const EVENT_LABEL: &[u8] = b"proxenos/key-event/v1\n";
 const NEXT_LABEL: &[u8] = b"proxenos/next-key/v1\n";
 
@@ -130,6 +132,7 @@ impl History {
 
     fn admits(&self, event: &KeyEvent, signed: &SignedEvent) -> Result<(), &'static str> {
         let require = |holds: bool, fault| if holds { Ok(()) } else { Err(fault) };
+        require(signed.event.len() <= MAX_EVENT_BYTES, "it is too long")?;
         let signature = BASE64.decode(signed.sig.as_bytes()).unwrap_or_default();
         require(event.key.verifies(&labelled(&signed.event), &signature), "its signature is wrong")?;
         require(event.v == version::CURRENT, "its version is unknown")?;
@@ -212,6 +215,16 @@ pub(crate) mod tests {
         assert!(twice.is_named_by(Did::Key(did_key(0))) && !twice.is_named_by(Did::Key(did_key(3))));
         assert!(twice.extends(&once) && !once.extends(&twice));
         assert!(!twice.extends(&rotated(&begun(), 4, Hash::ZERO)));
+    }
+
+    #[test]
+    fn an_event_cannot_be_padded_out() {
+        let padded = |spaces| {
+            let event = begun().signed[0].event.clone() + &" ".repeat(spaces);
+            let sig = BASE64.encode(&key(0).sign(&labelled(&event)).to_bytes());
+            History::verify(vec![SignedEvent { event, sig }]).map(drop).map_err(|error| error.reason)
+        };
+        assert_eq!([1, MAX_EVENT_BYTES].map(padded), [Ok(()), Err(Reason::HistoryInvalid)]);
     }
 
     #[test]

@@ -21,7 +21,7 @@ pub use rustix::process::Signal;
 pub use spec::{GATE_ADDRESS, HOSTNAME, Limits, Mount, Source, Spec};
 pub use support::{Landlock, landlock};
 pub use sys::{
-    allow_terminal_stops, interrupt_came_from_terminal, is_ignored, note_interrupts, watch,
-    with_default_action, without_terminal_stops,
+    allow_terminal_stops, close_inherited_on_exec, interrupt_came_from_terminal, is_ignored, note_interrupts,
+    watch, with_default_action, without_terminal_stops,
 };
 pub use terminal::{Input, Prompt};

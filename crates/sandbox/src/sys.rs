@@ -44,7 +44,7 @@ pub(crate) fn fork(_: Unshared) -> io::Result<Option<Pid>> {
 }
 
 /// Keeps every inherited descriptor above the standard three from reaching the program.
-pub(crate) fn close_inherited_on_exec() -> io::Result<()> {
+pub fn close_inherited_on_exec() -> io::Result<()> {
     // SAFETY: with this flag nothing is closed, so no owned descriptor is invalidated.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
 }

@@ -1,5 +1,7 @@
 //! `validate`: what an Agentfile will be held to on this machine.
 
+#[cfg(target_os = "linux")]
+pub mod confirm;
 mod skills;
 
 use std::fmt::Display;
@@ -150,7 +152,7 @@ impl Report {
                 self.warnings.extend(plan.warnings());
             }
         }
-        let enforcement = match super::run::block_on(proxenos_run::probe(policy)) {
+        let enforcement = match crate::runtime::block_on(proxenos_run::probe(policy)) {
             Ok(enforcement) => enforcement,
             Err(error) => return self.refuse(error),
         };

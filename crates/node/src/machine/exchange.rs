@@ -85,6 +85,11 @@ impl Exchange {
         Some((self.due?, Dispatch { entries: handed + 1..=sendable, seen, ask, causes }))
     }
 
+    /// Whether a hub has taken some of the entries of `letter` before.
+    pub fn is_repeat(&self, letter: &Dispatch) -> bool {
+        *letter.entries.start() <= self.posted
+    }
+
     /// Our entries that wait for their files to reach a hub.
     pub fn to_upload(&self) -> Option<RangeInclusive<u32>> {
         (!self.has_given_up && self.sendable < self.written).then(|| self.sendable + 1..=self.written)

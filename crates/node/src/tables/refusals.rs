@@ -36,7 +36,7 @@ pub fn find(tx: &Tx, agent: &Agent, asked: Asked) -> Result<Option<Reason>> {
         UNION ALL SELECT 1 FROM nodes WHERE identity = ?1 AND horizon >= ?3 AND NOT ?4";
     let is_allowed = asked.standing == Standing::Allowed;
     let values = (agent.name(), asked.peer.to_string(), asked.time.as_microsecond(), is_allowed);
-    Ok(one(tx.sql(), select, values, |_| Ok(Reason::ProviderBusy))?)
+    one(tx.sql(), select, values, |_| Ok(Reason::ProviderBusy))
 }
 
 pub fn insert(tx: &Tx, agent: &Agent, asked: Asked, reason: Reason) -> Result<()> {

@@ -69,9 +69,9 @@ impl<'a> Envelope<'a> {
                 hpke::single_shot_seal_with_rng::<ChaCha20Poly1305, HkdfSha256, Kem>(
                     &OpModeS::Base,
                     &public,
-                    INFO,
+                    &[INFO, &header].concat(),
                     &plain,
-                    &header,
+                    &[],
                     random,
                 )
             })
@@ -107,9 +107,9 @@ impl<'a> Envelope<'a> {
                     &OpModeR::Base,
                     &key.private(),
                     &encapsulation,
-                    INFO,
+                    &[INFO, header].concat(),
                     sealed,
-                    header,
+                    &[],
                 )
             })
             .map(Zeroizing::new)

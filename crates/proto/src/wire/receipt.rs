@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Code, Effect, Entry, State};
+use super::{Body, Code, Effect, Entry, State};
 use crate::bytes::Id;
 use crate::history::{History, SignedEvent};
 use crate::identity::AgentId;
@@ -116,6 +116,14 @@ impl Transcript {
     }
 }
 
+impl Receipt {
+    /// Whether it says of the task's end what `last`, the provider's last entry, says.
+    pub fn agrees_with(&self, last: &Entry) -> bool {
+        let Body { state, effect, reason, .. } = &last.body;
+        (*state, *effect, reason) == (Some(self.state), Some(self.effect), &self.reason)
+    }
+}
+
 impl Signed<Receipt> {
     /// The receipt, if a key of `provider` signed it. One of a key that has been replaced is refused, since
     /// a receipt alone does not show that it was signed before that.
@@ -173,6 +181,11 @@ impl Export {
         }
         let asked = entries(export.asked, receipt.asked, "request")?;
         let answered = entries(export.answered, receipt.answered, "answer")?;
+        if asked.is_empty() || !answered.last().is_some_and(|last| receipt.agrees_with(last)) {
+            return Err(
+                Reason::ReceiptInvalid.error("the receipt does not agree with the messages that it covers")
+            );
+        }
         Ok(Checked { receipt, asked, answered })
     }
 }

@@ -1,0 +1,38 @@
+//! The commands that deal with other agents.
+
+mod demo;
+mod directory;
+mod launch;
+mod node;
+mod peers;
+mod progress;
+mod receipt;
+mod send;
+mod task;
+
+pub use launch::refresh;
+pub use task::held_request;
+
+use crate::cli::tasks::Network;
+use crate::context::Context;
+use crate::output::Failure;
+
+/// Returns the exit code.
+pub fn execute(context: &Context, command: Network) -> Result<u8, Failure> {
+    match command {
+        Network::Demo => demo::demo(context)?,
+        Network::Join { url } => directory::join(context, url)?,
+        Network::Leave { url } => directory::leave(context, &url)?,
+        Network::Up(arguments) => node::up(context, &arguments)?,
+        Network::Down => node::down(context)?,
+        Network::Status => node::status(context)?,
+        Network::Node => node::serve_in_background(context)?,
+        Network::Find(arguments) => directory::find(context, &arguments)?,
+        Network::Card { peer } => directory::card(context, &peer)?,
+        Network::Send(arguments) => return Ok(send::send(context, *arguments)?),
+        Network::Task(action) => return Ok(task::task(context, action)?),
+        Network::Receipt(action) => receipt::receipt(context, action)?,
+        Network::Peers(action) => peers::peers(context, action)?,
+    }
+    Ok(0)
+}

@@ -1,0 +1,179 @@
+//! `up`, `down` and `status`.
+
+use proxenos_node::control::{Client, Seat, Server};
+use proxenos_node::{Agent, HubStatus, Service, Setup, Status};
+use proxenos_proto::{Because, Reason, Result};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::launch;
+use crate::agentfile;
+use crate::cli::tasks::Up;
+use crate::context::Context;
+use crate::output::{self, Failure};
+use crate::runtime::{block_on, raise_descriptor_limit};
+
+/// A background node's log starts again at this size.
+const MAX_LOG: i64 = 4 << 20;
+
+pub fn up(context: &Context, arguments: &Up) -> Result<(), Failure> {
+    let file = agentfile::choose(context, arguments.file.as_deref(), arguments.no_file)?;
+    let (agent, setup) = match file {
+        Some(file) => (context.agent_of(context.identity_for(&file.policy)?)?, Some(file.setup(context))),
+        None if arguments.no_file => (context.agent()?, None),
+        None => context.agent().and_then(|agent| agent.setup().map(|setup| (agent, setup)))?,
+    };
+    let service = service(context, setup.clone())?;
+    service.check()?.iter().for_each(|warning| output::warn(warning));
+
+    let mut running = launch::running(&agent)?;
+    if !arguments.detach && running.as_mut().is_some_and(|client| client.down(true).is_ok()) {
+        running = None;
+    }
+    if running.is_none() {
+        match launch::seat(&agent)? {
+            Some(seat) if !arguments.detach => return Ok(serve(seat, agent, service, Some(context))?),
+            // The new node must not serve the old file, even for a moment.
+            Some(_seat) => agent.store_setup(setup.clone())?,
+            None => {}
+        }
+    }
+    let mut client = running.map_or_else(|| launch::started(&agent), Ok)?;
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    client.configure(setup, variables.collect())?;
+    Ok(announce(context, &agent, &client.status(true)?)?)
+}
+
+pub fn serve_in_background(context: &Context) -> Result<()> {
+    // Out of reach of the terminal's signals.
+    let _ = rustix::process::setsid();
+    let agent = context.agent()?;
+    let Some(seat) = launch::seat(&agent)? else { return Ok(()) };
+    let service = service(context, agent.setup()?)?;
+    serve(seat, agent, service, None)
+}
+
+pub fn down(context: &Context) -> Result<()> {
+    let agent = context.existing_agent()?;
+    let running = launch::running(&agent)?;
+    let was_running = running.is_some();
+    running.map(|mut client| client.down(false)).transpose()?;
+    if context.json {
+        return output::json(&json!({ "name": agent.name(), "was_running": was_running }));
+    }
+    output::note(format_args!(
+        "The node of `{}` {}.",
+        agent.name(),
+        if was_running { "has stopped" } else { "was not running" }
+    ));
+    Ok(())
+}
+
+pub fn status(context: &Context) -> Result<()> {
+    let agent = context.agent()?;
+    let status = launch::running(&agent)?.map(|mut client: Client| client.status(false)).transpose()?;
+    if context.json {
+        return print_json(&agent, status.as_ref());
+    }
+    let mut rows = vec![("name", agent.name().into()), ("id", agent.id().to_string())];
+    rows.extend(agent.setup()?.and_then(|setup| setup.path).map(|path| ("file", path.display().to_string())));
+    match &status {
+        None => rows.push(("node", "not running".into())),
+        Some(status) => rows.extend([
+            ("node", format!("running, as process {}", status.pid)),
+            ("inbound", status.inbound.to_string()),
+            ("skills", if status.skills.is_empty() { "none".into() } else { status.skills.join(", ") }),
+            ("tasks", format!("{} open, {} waiting for a hub", status.open_tasks, status.outbox)),
+        ]),
+    }
+    for hub in hubs(&agent, status.as_ref())? {
+        let state = match hub.error {
+            Some(error) => format!(": {error} [{}]", error.reason),
+            None if hub.connected => ", connected".into(),
+            None => String::new(),
+        };
+        rows.push(("hub", format!("{}{state}", hub.url)));
+    }
+    output::facts(rows)
+}
+
+fn service(context: &Context, setup: Option<Setup>) -> Result<Service> {
+    Service::new(setup, context.caller("/".into(), None))
+}
+
+/// Is the node, until a signal or `down`. With a `foreground`, it says there when it serves.
+fn serve(seat: Seat, agent: Agent, service: Service, foreground: Option<&Context>) -> Result<()> {
+    raise_descriptor_limit();
+    let store = agent.store.clone();
+    block_on(async {
+        let listen = |kind| signal(kind).because(Reason::NodeUnavailable, "cannot listen for signals");
+        let (mut terminate, mut interrupt) =
+            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let log = if foreground.is_some() { output::warn } else { log };
+        let server = Server::start(seat, agent, service, foreground.is_none(), log).await?;
+        let node = server.node.clone();
+        let greet = async {
+            if let Some(context) = foreground {
+                node.published().await;
+                let _ = announce(context, &node.agent, &node.status());
+            }
+            std::future::pending().await
+        };
+        let stop = async {
+            tokio::select! {
+                () = greet => {}
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        server.serve(stop).await;
+        Ok(())
+    })?;
+    store.close()
+}
+
+fn log(text: &str) {
+    let log = std::io::stderr();
+    if rustix::fs::fstat(&log).is_ok_and(|found| found.st_size > MAX_LOG) {
+        let _ = rustix::fs::ftruncate(&log, 0);
+    }
+    output::note(format_args!("{:.0} {text}", jiff::Timestamp::now()));
+}
+
+fn announce(context: &Context, agent: &Agent, status: &Status) -> Result<()> {
+    if status.hubs.is_empty() {
+        output::warn(&format!(
+            "`{}` has joined no hub, so nobody can reach it: see `proxenos join`",
+            agent.name()
+        ));
+    }
+    for hub in status.hubs.iter().filter(|hub| !hub.published) {
+        let cause =
+            hub.error.as_ref().map_or_else(|| format!("the hub {} is slow", hub.url), ToString::to_string);
+        output::warn(&format!("the card is not published yet, and the node keeps trying: {cause}"));
+    }
+    if context.json {
+        return print_json(agent, Some(status));
+    }
+    let skills = if status.skills.is_empty() { "no skills".into() } else { status.skills.join(", ") };
+    output::line(format_args!("serving {skills} as {}", agent.id()))
+}
+
+fn print_json(agent: &Agent, status: Option<&Status>) -> Result<()> {
+    let mut object = status.map_or_else(|| json!({}), |status| json!(status));
+    object["hubs"] = json!(hubs(agent, status)?);
+    (object["name"], object["id"], object["running"]) =
+        (json!(agent.name()), json!(agent.id()), json!(status.is_some()));
+    output::json(&object)
+}
+
+fn hubs(agent: &Agent, status: Option<&Status>) -> Result<Vec<HubStatus>> {
+    if let Some(status) = status {
+        return Ok(status.hubs.clone());
+    }
+    let joined = agent.hubs()?.into_iter().filter(|hub| !hub.is_leaving);
+    Ok(joined
+        .map(|hub| HubStatus { id: hub.id, url: hub.url, connected: false, published: false, error: None })
+        .collect())
+}

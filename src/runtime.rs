@@ -1,0 +1,25 @@
+//! What a process needs before it serves: an event loop, and enough descriptors.
+
+use proxenos_proto::{Because, Reason, Result};
+use rustix::process::{Resource, Rlimit};
+
+/// Enough for the gate's most connections.
+const DESCRIPTORS: u64 = 65_536;
+
+/// Runs `work` on this thread, and does not wait for a look-up that it leaves behind.
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.because(Reason::SandboxFailed, "cannot start the event loop")?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}
+
+pub fn raise_descriptor_limit() {
+    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    let wanted = Some(maximum.unwrap_or(DESCRIPTORS).min(DESCRIPTORS));
+    if current.is_some() && current < wanted {
+        // With fewer, connections wait in the listeners' queues.
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum });
+    }
+}
