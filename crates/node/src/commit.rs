@@ -29,8 +29,11 @@ pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Resul
                 store_entry(tx, agent, head, head.role, &entry)?;
             }
             Store::Record(facts) => {
-                last_record =
-                    agent.record(tx, &Record::TaskState { task: head.id, role: head.role, facts: &facts })?;
+                last_record = tx.append(
+                    &agent.identity,
+                    head.run,
+                    &Record::TaskState { task: head.id, role: head.role, facts: &facts },
+                )?;
             }
             Store::IssueReceipt(given) => issue_receipt(tx, agent, head, &task, given, last_record)?,
             Store::CheckReceipt(last) => {
@@ -58,7 +61,7 @@ fn store_entry(tx: &mut Tx, agent: &Agent, head: &Head, by: Role, entry: &Entry)
     entries::insert(tx, head, by, entry)?;
     let record =
         Record::TaskEntry { task: head.id, by, seq: entry.seq, kind: entry.body.kind, hash: entry.hash() };
-    agent.record(tx, &record).map(drop)
+    tx.append(&agent.identity, head.run, &record).map(drop)
 }
 
 fn issue_receipt(
@@ -90,7 +93,8 @@ fn issue_receipt(
         Hash::of(&[papers.receipt.insert(Signed::new(&receipt, agent.identity.key())).text().as_bytes()]);
     papers::write(tx, head, &papers)?;
     let skill_run = papers.sandbox.map(|sandbox| sandbox.run);
-    agent.record(tx, &Record::ReceiptIssued { task: head.id, sha256, skill_run }).map(drop)
+    tx.append(&agent.identity, head.run, &Record::ReceiptIssued { task: head.id, sha256, skill_run })
+        .map(drop)
 }
 
 /// Compares the receipt with our own logs. Also returns how many of our entries it covers.

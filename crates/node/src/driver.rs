@@ -126,9 +126,13 @@ impl Node {
         let agent = &self.agent;
         let stored =
             agent.store.read(|sql| tasks::by_id(sql, agent, id, role))?.ok_or(Reason::TaskNotFound)?;
-        // What the store shows may not be on disk yet.
+        Ok(self.take_up(stored))
+    }
+
+    /// The task in memory, if it is there, since what the store shows may not be on disk yet.
+    pub(crate) fn take_up(self: &Arc<Self>, stored: Snapshot) -> Arc<Live> {
         let live = locked(&self.live).get(&stored.head.number).cloned();
-        Ok(live.unwrap_or_else(|| self.show(stored)))
+        live.unwrap_or_else(|| self.show(stored))
     }
 
     /// Makes a stored state known, unless a later one is.

@@ -30,6 +30,10 @@ pub enum Record<'a> {
         peer: AgentId,
         reason: Reason,
     },
+    DelegationBlocked {
+        peer: AgentId,
+        reason: Reason,
+    },
     TaskEntry {
         task: Id,
         by: Role,
@@ -79,6 +83,7 @@ impl Event for Record<'_> {
             Record::TaskSent { .. } => "task_sent",
             Record::TaskReceived { .. } => "task_received",
             Record::TaskRefused { .. } => "task_refused",
+            Record::DelegationBlocked { .. } => "delegation_blocked",
             Record::TaskEntry { .. } => "task_entry",
             Record::TaskState { .. } => "task_state",
             Record::ReceiptIssued { .. } => "receipt_issued",

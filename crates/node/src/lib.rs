@@ -22,6 +22,7 @@ mod outbox;
 mod peers;
 mod request;
 mod service;
+mod session;
 mod tables;
 mod transfer;
 mod view;
@@ -37,8 +38,9 @@ pub use machine::{Delivery, ReceiptCheck, Standing};
 pub use node::{HubStatus, Node, Status};
 pub use peers::Peer;
 use proxenos_proto::Result;
-pub use request::Request;
+pub use request::{Request, Sent};
 pub use service::{Service, Setup};
+pub use session::{Filter, Followed, Listed, Session};
 pub use tables::hubs::Hub;
 pub use view::{Dossier, FileView, TaskView};
 

@@ -33,7 +33,7 @@ pub struct Node {
     /// Whose node it is.
     pub agent: Agent,
     /// Tells its operator of trouble. Nothing of a task's content goes here.
-    pub(crate) log: fn(&str),
+    pub log: fn(&str),
     pub(crate) history: History,
     pub(crate) service: watch::Sender<Arc<Service>>,
     /// It also signals each change of a link's state.
@@ -41,6 +41,8 @@ pub struct Node {
     /// The tasks that are not at rest, by number.
     pub(crate) live: Mutex<HashMap<i64, Arc<Live>>>,
     pub(crate) routes: Mutex<HashMap<AgentId, Route>>,
+    /// How many callers wait for each task, by number.
+    pub(crate) callers: Mutex<HashMap<i64, u32>>,
     pub(crate) meter: Mutex<Meter>,
     pub(crate) chunks: Semaphore,
     /// Signals that the operator has changed something in the store.
@@ -100,6 +102,7 @@ impl Node {
             links: watch::Sender::default(),
             live: Mutex::default(),
             routes: Mutex::default(),
+            callers: Mutex::default(),
             meter: Mutex::default(),
             chunks: Semaphore::new(CHUNKS_IN_FLIGHT),
             refreshed: watch::Sender::default(),
@@ -125,6 +128,11 @@ impl Node {
     pub fn refresh(self: &Arc<Self>) -> Result<()> {
         self.refreshed.send_replace(());
         self.relink()
+    }
+
+    /// Signals each [`Node::refresh`].
+    pub fn refreshes(&self) -> watch::Receiver<()> {
+        self.refreshed.subscribe()
     }
 
     /// How it is doing.

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use proxenos_proto::bytes::Id;
+use jiff::{SignedDuration, Timestamp};
+use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
+use proxenos_proto::name::RunId;
 use proxenos_proto::wire::{Body, MAX_FILE, Message, Role, SealingKey};
 use proxenos_proto::{Reason, Result};
-use proxenos_store::Tx;
+use proxenos_store::rusqlite::Connection;
+use proxenos_store::{Durability, Tx};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -29,6 +31,9 @@ pub const KEPT_ROUTE: Duration = Duration::from_secs(2);
 /// Past this, the task is stored with no route, and waits for the hub.
 const LOOK_UP_TIME: Duration = Duration::from_secs(3);
 
+/// How long after its end a task still answers the retry of a caller that never heard of it.
+const REJOIN_TIME: SignedDuration = SignedDuration::from_mins(10);
+
 /// A task to send.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Request {
@@ -44,6 +49,30 @@ pub struct Request {
     pub key: Option<String>,
 }
 
+/// Who sends a task.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Origin {
+    pub run: Option<RunId>,
+    pub may_rejoin: bool,
+}
+
+/// A task whose caller waits for an answer. If this is dropped before [`Sent::answered`], the caller is
+/// taken to have lost its connection, and its retry joins this task.
+pub struct Sent {
+    /// The task.
+    pub id: Id,
+    number: i64,
+    may_be_rejoined: bool,
+    node: Arc<Node>,
+}
+
+struct Draft {
+    origin: Origin,
+    peer: AgentId,
+    body: Body,
+    key: Option<Hash>,
+}
+
 /// How a first letter reaches a peer.
 #[derive(Debug, Clone)]
 pub struct Route {
@@ -55,12 +84,20 @@ pub struct Route {
 impl Node {
     /// Stores a task, which is then sent however long that takes. After an error, nothing was sent.
     pub async fn send(self: &Arc<Self>, request: Request) -> Result<Id> {
+        Ok(self.send_from(Origin::default(), request).await?.id)
+    }
+
+    pub(crate) async fn send_from(self: &Arc<Self>, origin: Origin, request: Request) -> Result<Sent> {
         let Request { peer, skill, context, message, key } = request;
         let body = Body { skill, context, ..Body::message(message) };
         let files: Vec<_> = body.files().cloned().collect();
-        let stored = self.store_request(peer, body, key.map(|key| Hash::of(&[key.as_bytes()]))).await;
+        let scope = origin.run.map(|run| run.to_string()).unwrap_or_default();
+        let key = key.map(|key| Hash::of(&[scope.as_bytes(), b"\n", key.as_bytes()]));
+        let stored = self.store_request(Draft { origin, peer, body, key }).await;
         self.agent.files.unstage(&files);
-        Ok(self.show(stored?).head.id)
+        let (task, sent) = stored?;
+        self.show(task);
+        Ok(sent)
     }
 
     /// Adds an entry of ours to the task that `id` names: a message, a status or a cancel.
@@ -97,29 +134,42 @@ impl Node {
         Ok(route)
     }
 
-    async fn store_request(&self, peer: AgentId, body: Body, key: Option<Hash>) -> Result<Snapshot> {
-        let agent = &self.agent;
-        if body.files().map(|file| file.size).sum::<u64>() > MAX_FILE {
+    async fn store_request(self: &Arc<Self>, draft: Draft) -> Result<(Snapshot, Sent)> {
+        let (agent, node) = (&self.agent, self.clone());
+        if draft.body.files().map(|file| file.size).sum::<u64>() > MAX_FILE {
             return Err(
                 Reason::FilesTooLarge.error(format!("a task's files have at most {} GiB", MAX_FILE >> 30))
             );
         }
-        let is_repeat =
-            key.map(|key| agent.store.read(|sql| tasks::by_request_key(sql, agent, key))).transpose()?;
-        let hub = match is_repeat.flatten() {
+        let hub = match agent.store.read(|sql| draft.keyed(sql, agent))? {
             Some(_) => None,
-            None => self.first_hub(peer).await?,
+            None => self.first_hub(draft.peer).await?,
         };
-        let patience = self.service().policy.no_response_after();
+        let (patience, digest) = (self.service().policy.no_response_after(), draft.digest(agent)?);
         let stored = agent.write(move |tx, agent| {
-            if let Some(earlier) =
-                key.map(|key| tasks::by_request_key(tx.sql(), agent, key)).transpose()?.flatten()
-            {
-                return check_same(tx, &earlier.head, peer, body).map(|()| earlier);
-            }
-            create(tx, agent, peer, body, key, hub, patience)
+            let task = match draft.keyed(tx.sql(), agent)? {
+                Some(earlier) => check_same(tx, &earlier.head, &draft).map(|()| earlier)?,
+                None => match digest.map(|digest| node.orphan(tx, digest)).transpose()?.flatten() {
+                    Some(orphan) => orphan,
+                    None => create(tx, agent, draft, digest, hub, patience)?,
+                },
+            };
+            *locked(&node.callers).entry(task.head.number).or_default() += 1;
+            let sent =
+                Sent { id: task.head.id, number: task.head.number, may_be_rejoined: digest.is_some(), node };
+            Ok((task, sent))
         });
         stored.await
+    }
+
+    /// The task with this digest whose caller went away unanswered, unless it ended long ago.
+    fn orphan(&self, tx: &Tx, digest: Id) -> Result<Option<Snapshot>> {
+        let is_orphan = |Snapshot { head, task }: &Snapshot| {
+            let is_recent =
+                !task.facts.state.is_final() || task.updated.duration_until(tx.now()) < REJOIN_TIME;
+            is_recent && !locked(&self.callers).contains_key(&head.number)
+        };
+        Ok(tasks::unanswered(tx.sql(), &self.agent, digest)?.into_iter().find(is_orphan))
     }
 
     /// The hub that has the peer's key, or `None` if that cannot be found out just now.
@@ -140,12 +190,51 @@ impl Node {
     }
 }
 
+impl Sent {
+    /// Says that the caller now knows the task's id, so that the same request again is a new task.
+    pub fn answered(self) {
+        if self.may_be_rejoined {
+            let store = self.node.agent.store.clone();
+            // The caller stays attached until this is written, which is before any later request is.
+            drop(store.write(Durability::Committed, move |tx| {
+                let sent = self;
+                tasks::set_unanswered(tx, sent.number, None)
+            }));
+        }
+    }
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        let mut callers = locked(&self.node.callers);
+        if let Some(count) = callers.remove(&self.number).filter(|&count| count > 1) {
+            callers.insert(self.number, count - 1);
+        }
+    }
+}
+
+impl Draft {
+    /// The task that its key belongs to.
+    fn keyed(&self, sql: &Connection, agent: &Agent) -> Result<Option<Snapshot>> {
+        Ok(self.key.map(|key| tasks::by_request_key(sql, agent, key)).transpose()?.flatten())
+    }
+
+    /// What a retry would be known by. It is keyed, since it is stored in the clear.
+    fn digest(&self, agent: &Agent) -> Result<Option<Id>> {
+        let digest = |meaning: String| {
+            let request =
+                Hash::of(&[format!("{:?} {} ", self.origin.run, self.peer).as_bytes(), meaning.as_bytes()]);
+            Secret::from(agent.identity.key().to_bytes()).name("request-digest", &request.0)
+        };
+        self.origin.may_rejoin.then(|| meaning(&self.body).map(digest)).transpose()
+    }
+}
+
 fn create(
     tx: &mut Tx,
     agent: &Agent,
-    peer: AgentId,
-    body: Body,
-    key: Option<Hash>,
+    Draft { origin: Origin { run, .. }, peer, body, key }: Draft,
+    digest: Option<Id>,
     hub: Option<AgentId>,
     patience: Option<Duration>,
 ) -> Result<Snapshot> {
@@ -153,30 +242,42 @@ fn create(
         return Err(Reason::PeerDenied.error(format!("{peer} is denied")));
     }
     let (id, now) = (Id(random()?), tx.now());
-    agent.record(tx, &Record::TaskSent { task: id, peer, skill: body.skill.as_deref() })?;
+    tx.append(&agent.identity, run, &Record::TaskSent { task: id, peer, skill: body.skill.as_deref() })?;
     let head = Head {
         skill: body.skill.clone(),
+        run,
         ..Head::new(id, Role::Requester, peer, body.context.clone(), now)?
     };
     let task = Task::new(Side::Requester(Requester::new(patience, hub.is_some(), now)), MAX_FILE, now);
     let task = tasks::insert(tx, agent, head, task, key)?;
+    if digest.is_some() {
+        tasks::set_unanswered(tx, task.head.number, digest)?;
+    }
     papers::write(tx, &task.head, &Papers { hub, ..Papers::default() })?;
     commit::step(tx, agent, task, Event::Said(body))
 }
 
-/// Fails unless `body` asks what the earlier task asked. Each sending of a file encrypts it anew.
-fn check_same(tx: &Tx, earlier: &Head, peer: AgentId, body: Body) -> Result<()> {
-    let meaning = |mut body: Body| {
-        let parts = body.message.iter_mut().flat_map(|message| &mut message.parts);
-        parts.filter_map(|part| part.file.as_mut()).for_each(|file| file.secret = Default::default());
-        to_json(&body)
-    };
+fn check_same(tx: &Tx, earlier: &Head, draft: &Draft) -> Result<()> {
     let request = entries::read(tx.sql(), earlier, Role::Requester, 1..=1).next().transpose()?;
-    if earlier.peer != peer
-        || request.map(|entry| meaning(entry.body.clone())).transpose()? != Some(meaning(body)?)
+    if earlier.peer != draft.peer
+        || request.map(|entry| meaning(&entry.body)).transpose()? != Some(meaning(&draft.body)?)
     {
         return Err(Reason::KeyReused
             .error(format!("that key belongs to task {}, which asks something else", earlier.id)));
     }
     Ok(())
+}
+
+/// What a request asks, without what differs each time that it is sent.
+fn meaning(body: &Body) -> Result<String> {
+    let mut body = body.clone();
+    if let Some(message) = &mut body.message {
+        message.message_id = None;
+        message
+            .parts
+            .iter_mut()
+            .filter_map(|part| part.file.as_mut())
+            .for_each(|file| file.secret = Secret::default());
+    }
+    to_json(&body)
 }

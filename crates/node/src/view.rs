@@ -13,9 +13,9 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::Connection;
 use serde::Serialize;
 
-use crate::machine::{Delivery, ReceiptCheck, Side};
+use crate::machine::{Delivery, ReceiptCheck, Side, Task};
 use crate::tables::papers::{self, Papers};
-use crate::tables::tasks::{self, Snapshot};
+use crate::tables::tasks::{self, Head, Snapshot};
 use crate::tables::{entries, one};
 use crate::{Agent, peers};
 
@@ -105,7 +105,7 @@ pub struct FileView {
 impl Agent {
     /// The one task whose id starts with `prefix`, or for `last` the newest.
     pub fn task(&self, prefix: &str) -> Result<Dossier> {
-        self.store.read(|sql| Dossier::read(sql, self, tasks::find(sql, self, prefix)?, u64::MAX))
+        self.store.read(|sql| Dossier::whole(sql, self, tasks::find(sql, self, prefix)?))
     }
 
     /// The task that the approval `id` is about.
@@ -115,6 +115,17 @@ impl Agent {
         let task: Option<String> =
             self.store.read(|sql| one(sql, select, [self.name(), id], |row| row.get(0)))?;
         task.map(|task| self.task(&task)).transpose()
+    }
+
+    /// The latest `limit` tasks that came before `head` in its conversation, the oldest first. A conversation
+    /// belongs to one peer, whatever another calls its own.
+    pub(crate) fn conversation(&self, head: &Head, limit: u32) -> Result<Vec<Dossier>> {
+        self.store.read(|sql| {
+            tasks::conversation(sql, self, head, limit)?
+                .into_iter()
+                .map(|task| Dossier::brief(sql, self, task))
+                .collect()
+        })
     }
 
     /// Shows `visit` the newest tasks, at most `limit`. Returns whether there are more.
@@ -128,28 +139,70 @@ impl Agent {
             for snapshot in page {
                 let Some(fewer) = left.checked_sub(1) else { return Ok(true) };
                 (before, left) = (snapshot.head.number, fewer);
-                visit(self.store.read(|sql| Dossier::read(sql, self, snapshot, LISTED_BYTES))?.view())?;
+                visit(self.store.read(|sql| Dossier::brief(sql, self, snapshot))?.view())?;
             }
         }
     }
 }
 
 impl Dossier {
-    fn read(sql: &Connection, agent: &Agent, snapshot: Snapshot, max_bytes: u64) -> Result<Dossier> {
-        let Snapshot { head, task } = &snapshot;
-        let is_small = max_bytes == u64::MAX || entries::bytes(sql, head)? <= max_bytes;
-        let log = |by| {
-            let count = if by == head.role { task.exchange.written } else { task.exchange.read };
-            entries::read(sql, head, by, 1..=if is_small { count } else { 0 }).collect::<Result<_>>()
+    pub(crate) fn whole(sql: &Connection, agent: &Agent, snapshot: Snapshot) -> Result<Dossier> {
+        let task = snapshot.task.clone();
+        let mut dossier = Dossier::without_content(sql, agent, snapshot)?;
+        dossier.read_entries(sql, &task).map(|()| dossier)
+    }
+
+    /// Without its content, if that is large.
+    pub(crate) fn brief(sql: &Connection, agent: &Agent, snapshot: Snapshot) -> Result<Dossier> {
+        let read = if entries::bytes(sql, &snapshot.head)? <= LISTED_BYTES {
+            Dossier::whole
+        } else {
+            Dossier::without_content
         };
+        read(sql, agent, snapshot)
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.snapshot.task.version
+    }
+
+    pub(crate) fn advance(&mut self, sql: &Connection, task: Task) -> Result<()> {
+        self.read_entries(sql, &task)?;
+        self.snapshot.task = task;
+        Ok(())
+    }
+
+    fn without_content(sql: &Connection, agent: &Agent, snapshot: Snapshot) -> Result<Dossier> {
         Ok(Dossier {
-            asked: log(Role::Requester)?,
-            answered: log(Role::Provider)?,
-            papers: papers::read(sql, head)?,
-            peer_name: peers::get(sql, agent, head.peer)?.name,
+            asked: Vec::new(),
+            answered: Vec::new(),
+            papers: papers::read(sql, &snapshot.head)?,
+            peer_name: peers::get(sql, agent, snapshot.head.peer)?.name,
             agent: agent.clone(),
             snapshot,
         })
+    }
+
+    fn read_entries(&mut self, sql: &Connection, task: &Task) -> Result<()> {
+        let head = &self.snapshot.head;
+        for (by, log) in [(Role::Requester, &mut self.asked), (Role::Provider, &mut self.answered)] {
+            let count = if by == head.role { task.exchange.written } else { task.exchange.read };
+            for entry in entries::read(sql, head, by, log.len() as u32 + 1..=count) {
+                log.push(entry?);
+            }
+        }
+        Ok(())
+    }
+
+    /// How many of the peer's entries have all of their files here.
+    pub fn entries_with_files(&self) -> u32 {
+        let exchange = &self.snapshot.task.exchange;
+        exchange.to_fetch().map_or(exchange.read, |waiting| waiting.start() - 1)
+    }
+
+    /// Decrypts a file that one of its entries names. Ours of more than a chunk are gone once it is over.
+    pub fn copy(&self, file: &FileRef, out: impl Write) -> Result<()> {
+        self.agent.files.blob(&self.snapshot.head, file).copy_to(out, |_| {})
     }
 
     /// Whether it has ended or waits for us, with all of its files here.

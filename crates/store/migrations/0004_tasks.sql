@@ -39,6 +39,10 @@ CREATE TABLE tasks (
     request_key BLOB,                   -- the hash of the idempotency key
     key_id      BLOB NOT NULL UNIQUE,   -- what envelopes call our key for the task
     secret      BLOB NOT NULL,          -- encrypted under the key of the day on which it was created
+    run         TEXT,                   -- the run that sent it
+    unanswered  BLOB,                   -- a keyed hash of the request, until its caller has had an answer
+    state       TEXT NOT NULL,
+    updated     INTEGER NOT NULL,
     stage       TEXT,                   -- NULL once there is nothing left to do
     machine     TEXT NOT NULL,
     UNIQUE (identity, id, role)
@@ -46,7 +50,16 @@ CREATE TABLE tasks (
 
 CREATE INDEX tasks_in_order ON tasks (identity);
 CREATE INDEX active_tasks ON tasks (identity, role, stage, peer, skill, is_stranger) WHERE stage NOT NULL;
+CREATE INDEX tasks_of_runs ON tasks (run) WHERE run NOT NULL;
+CREATE INDEX conversations ON tasks (context) WHERE context != id;
+CREATE INDEX unanswered ON tasks (unanswered) WHERE unanswered NOT NULL;
 CREATE UNIQUE INDEX request_keys ON tasks (identity, request_key) WHERE request_key NOT NULL;
+
+CREATE TABLE grants (
+    run      TEXT PRIMARY KEY,
+    identity TEXT NOT NULL,
+    peers    TEXT NOT NULL              -- its `delegation.to`, as JSON
+) STRICT, WITHOUT ROWID;
 
 -- Apart from `tasks`, whose rows change often and stay small.
 CREATE TABLE task_papers (

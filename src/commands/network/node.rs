@@ -111,6 +111,7 @@ fn serve(seat: Seat, agent: Agent, service: Service, foreground: Option<&Context
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         let log = if foreground.is_some() { output::warn } else { log };
+        let agents = seat.listen_for_agents()?;
         let server = Server::start(seat, agent, service, foreground.is_none(), log).await?;
         let node = server.node.clone();
         let greet = async {
@@ -122,6 +123,7 @@ fn serve(seat: Seat, agent: Agent, service: Service, foreground: Option<&Context
         };
         let stop = async {
             tokio::select! {
+                never = proxenos_api::serve(node.clone(), agents) => match never {},
                 () = greet => {}
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}

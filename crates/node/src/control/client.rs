@@ -8,6 +8,7 @@ use proxenos_proto::bytes::Id;
 use proxenos_proto::wire::{Body, Role};
 use proxenos_proto::{Because, Error, Reason, Result};
 
+use super::seat::CONTROL;
 use super::{Answer, Command, MAX_LINE, Place};
 use crate::{Request, Setup, Status, Update};
 
@@ -20,7 +21,7 @@ pub struct Client(BufReader<UnixStream>);
 impl Client {
     /// Connects, or returns `None` if no node runs.
     pub fn connect(place: &Place) -> Result<Option<Client>> {
-        match place.with_address(|address| UnixStream::connect(address)) {
+        match place.with_address(CONTROL, |address| UnixStream::connect(address)) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 Ok(None)
             }

@@ -12,7 +12,7 @@ use proxenos_proto::wire::{Body, Role};
 use serde::{Deserialize, Serialize};
 
 pub use self::client::Client;
-pub use self::seat::{Place, Seat};
+pub use self::seat::{Listener, Place, Seat};
 pub use self::server::Server;
 use crate::{Request, Setup, Status, Update};
 

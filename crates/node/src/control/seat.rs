@@ -4,11 +4,17 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::{Because, Reason, Result};
+use tokio::net::{UnixListener, UnixStream};
 
-const SOCKET: &str = "control";
+/// The socket for the operator's commands.
+pub(super) const CONTROL: &str = "control";
+/// The socket for agents. It speaks HTTP, and no request on it grants anything.
+const AGENTS: &str = "agents";
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// The directory of one identity's node.
 #[derive(Debug, Clone)]
@@ -20,6 +26,9 @@ pub struct Seat {
     pub(super) place: Place,
     lock: File,
 }
+
+/// One of the node's sockets.
+pub struct Listener(UnixListener);
 
 impl Place {
     /// Where the node of `id` is, if it runs.
@@ -43,14 +52,23 @@ impl Place {
         self.open("log")
     }
 
-    pub(super) fn socket(&self) -> PathBuf {
-        self.0.join(SOCKET)
+    /// Connects to the node's socket for agents.
+    pub fn connect_as_agent(&self) -> io::Result<std::os::unix::net::UnixStream> {
+        self.with_address(AGENTS, |address| std::os::unix::net::UnixStream::connect(address))
+    }
+
+    pub(super) fn path(&self, socket: &str) -> PathBuf {
+        self.0.join(socket)
     }
 
     /// Gives `reach` a name for the socket that fits a socket address, however long the home's path is.
-    pub(super) fn with_address<T>(&self, reach: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    pub(super) fn with_address<T>(
+        &self,
+        socket: &str,
+        reach: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> io::Result<T> {
         let directory = File::open(&self.0)?;
-        reach(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd())))
+        reach(Path::new(&format!("/proc/self/fd/{}/{socket}", directory.as_raw_fd())))
     }
 
     fn open(&self, name: &str) -> Result<File> {
@@ -58,6 +76,33 @@ impl Place {
         proxenos_store::make_private(&self.0)
             .and_then(|()| File::options().read(true).append(true).create(true).open(&path))
             .because(Reason::NodeUnavailable, format_args!("opening {}", path.display()))
+    }
+}
+
+impl Seat {
+    /// Makes the socket for agents.
+    pub fn listen_for_agents(&self) -> Result<Listener> {
+        self.listen(AGENTS)
+    }
+
+    pub(super) fn listen(&self, socket: &str) -> Result<Listener> {
+        let _ = std::fs::remove_file(self.place.path(socket));
+        let listener = self.place.with_address(socket, |address| UnixListener::bind(address));
+        listener.map(Listener).because(Reason::NodeUnavailable, "cannot make the node's socket")
+    }
+}
+
+impl Listener {
+    /// The next connection of our own user, or of root.
+    pub async fn accept(&self) -> UnixStream {
+        let is_ours = |user| user == 0 || user == rustix::process::geteuid().as_raw();
+        loop {
+            match self.0.accept().await {
+                Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| is_ours(peer.uid())) => return stream,
+                Ok(_) => {}
+                Err(_) => tokio::time::sleep(ACCEPT_BACKOFF).await,
+            }
+        }
     }
 }
 

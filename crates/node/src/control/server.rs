@@ -4,14 +4,15 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Reason, Result};
 use proxenos_run::Caller;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::{Answer, Command, MAX_LINE, Seat};
+use super::seat::CONTROL;
+use super::{Answer, Command, Listener, MAX_LINE, Seat};
 use crate::{Agent, Node, Service, Update};
 
 /// How often the node looks whether its home is still there.
@@ -25,7 +26,7 @@ pub struct Server {
     /// The node.
     pub node: Arc<Node>,
     seat: Seat,
-    listener: UnixListener,
+    listener: Listener,
     /// Whether a command started it for its own use, so that `up` may replace it.
     is_on_demand: watch::Sender<bool>,
     told_to_end: Notify,
@@ -41,9 +42,7 @@ impl Server {
         log: fn(&str),
     ) -> Result<Arc<Server>> {
         let node = Node::start(agent, service, log).await?;
-        let _ = std::fs::remove_file(seat.place.socket());
-        let listener = seat.place.with_address(|address| UnixListener::bind(address));
-        let listener = listener.because(Reason::NodeUnavailable, "cannot make the node's socket")?;
+        let listener = seat.listen(CONTROL)?;
         Ok(Arc::new(Server {
             node,
             seat,
@@ -55,7 +54,7 @@ impl Server {
 
     /// Answers commands until `down`, until `stop` returns, or until the home is removed.
     pub async fn serve(self: Arc<Self>, stop: impl Future<Output = ()>) {
-        let socket = self.seat.place.socket();
+        let socket = self.seat.place.path(CONTROL);
         let inode = || socket.symlink_metadata().ok().map(|found| found.ino());
         let ours = inode();
         let home_removed = async {
@@ -65,10 +64,7 @@ impl Server {
         };
         let accept = async {
             loop {
-                match self.listener.accept().await {
-                    Ok((stream, _)) => drop(tokio::spawn(self.clone().attend(stream))),
-                    Err(_) => sleep(UPDATE_INTERVAL).await,
-                }
+                tokio::spawn(self.clone().attend(self.listener.accept().await));
             }
         };
         tokio::select! {
@@ -82,10 +78,6 @@ impl Server {
     }
 
     async fn attend(self: Arc<Self>, mut stream: UnixStream) -> Option<()> {
-        let user = stream.peer_cred().ok()?.uid();
-        if user != 0 && user != rustix::process::geteuid().as_raw() {
-            return None;
-        }
         let (reader, mut writer) = stream.split();
         let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
         let mut write = async |answer: Answer| {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
+use proxenos_proto::name::RunId;
 use proxenos_proto::wire::{Day, OpeningKey, Role};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::{self, Connection, Params, Row, params};
@@ -13,10 +14,10 @@ use proxenos_store::{Purpose, Tx, parsed};
 
 use super::{all, from_json, one, to_json};
 use crate::machine::{Caller, Load, Phase, Task};
-use crate::{Agent, random};
+use crate::{Agent, Filter, random};
 
 const WRAPPING: &str = "stored-secret";
-const SELECT: &str = "SELECT number, id, role, peer, skill, context, created, is_stranger, approval, secret, machine FROM tasks";
+const SELECT: &str = "SELECT number, id, role, peer, skill, context, created, is_stranger, approval, secret, machine, run FROM tasks";
 
 /// What never changes about a task.
 #[derive(Debug, Clone)]
@@ -34,6 +35,8 @@ pub struct Head {
     pub is_stranger: bool,
     /// The question that holds it.
     pub approval: Option<String>,
+    /// The run that sent it.
+    pub run: Option<RunId>,
     /// Its content is stored under this, and our key for its letters comes from it.
     pub secret: Secret,
 }
@@ -65,6 +68,7 @@ impl Head {
             created,
             is_stranger: false,
             approval: None,
+            run: None,
             secret,
         })
     }
@@ -89,7 +93,7 @@ pub fn insert(
         &*head.secret.0,
     );
     tx.execute(
-        "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?)",
         params![
             agent.name(),
             head.id.to_string(),
@@ -103,6 +107,9 @@ pub fn insert(
             request_key.map(|key| key.0),
             head.opening_key().id().0,
             wrapped,
+            head.run.map(|run| run.to_string()),
+            task.state().as_str(),
+            task.updated.as_microsecond(),
             stage(&task),
             to_json(&task)?,
         ],
@@ -112,8 +119,12 @@ pub fn insert(
 }
 
 pub fn save(tx: &Tx, Snapshot { head, task }: &Snapshot) -> Result<()> {
-    let update = "UPDATE tasks SET stage = ?, machine = ? WHERE number = ?";
-    tx.execute(update, (stage(task), to_json(task)?, head.number)).map(drop)
+    let update = "UPDATE tasks SET state = ?, updated = ?, stage = ?, machine = ? WHERE number = ?";
+    tx.execute(
+        update,
+        (task.state().as_str(), task.updated.as_microsecond(), stage(task), to_json(task)?, head.number),
+    )
+    .map(drop)
 }
 
 /// The task as it is now.
@@ -162,6 +173,77 @@ pub fn find(sql: &Connection, agent: &Agent, prefix: &str) -> Result<Snapshot> {
 pub fn newest(sql: &Connection, agent: &Agent, before: i64, limit: u32) -> Result<Vec<Snapshot>> {
     let tail = "INDEXED BY tasks_in_order WHERE identity = ? AND number < ? ORDER BY number DESC LIMIT ?";
     select(sql, agent, tail, (agent.name(), before, limit))
+}
+
+/// The tasks whose request has this digest, and whose caller has had no answer.
+pub fn unanswered(sql: &Connection, agent: &Agent, digest: Id) -> Result<Vec<Snapshot>> {
+    select(
+        sql,
+        agent,
+        "WHERE unanswered = ? AND +identity = ? ORDER BY number DESC LIMIT 64",
+        (digest.0, agent.name()),
+    )
+}
+
+pub fn set_unanswered(tx: &Tx, number: i64, digest: Option<Id>) -> Result<()> {
+    tx.execute("UPDATE tasks SET unanswered = ? WHERE number = ?", (digest.map(|digest| digest.0), number))
+        .map(drop)
+}
+
+/// The latest `limit` tasks of the same peer, side and conversation that came before `head`, the oldest first.
+pub fn conversation(sql: &Connection, agent: &Agent, head: &Head, limit: u32) -> Result<Vec<Snapshot>> {
+    let tail = "WHERE number IN (SELECT number FROM tasks WHERE context = ?2 AND context != id
+            UNION ALL SELECT number FROM tasks WHERE identity = ?1 AND id = ?2 AND context = id)
+        AND +identity = ?1 AND peer = ?3 AND role = ?4 AND number < ?5 ORDER BY number DESC LIMIT ?6";
+    let key = (agent.name(), &head.context, head.peer.to_string(), head.role.as_str(), head.number, limit);
+    Ok(select(sql, agent, tail, key)?.into_iter().rev().collect())
+}
+
+/// A page of the tasks that match, where the next one starts, and how many match in all.
+pub fn filtered(
+    sql: &Connection,
+    agent: &Agent,
+    run: Option<RunId>,
+    filter: &Filter,
+) -> Result<(Vec<Snapshot>, Option<String>, u64)> {
+    let matching = format!(
+        "WHERE +identity = ?1 AND {} AND (?3 IS NULL OR role = ?3) AND (?4 IS NULL OR peer = ?4)
+            AND (?5 IS NULL OR context = ?5) AND (?6 IS NULL OR state = ?6) AND updated >= ?7",
+        if run.is_some() { "run = ?2" } else { "?2 IS NULL" }
+    );
+    let read_cursor = |cursor: &str| {
+        cursor.split_once('.').and_then(|(time, number)| time.parse().ok().zip(number.parse().ok()))
+    };
+    let (time, number): (i64, i64) = match &filter.cursor {
+        None => (i64::MAX, i64::MAX),
+        Some(cursor) => {
+            read_cursor(cursor).ok_or_else(|| Reason::RequestMalformed.error("that is not a page's token"))?
+        }
+    };
+    let Filter { role, peer, context, state, updated_since, limit, .. } = filter;
+    let values = params![
+        agent.name(),
+        run.map(|run| run.to_string()),
+        role.map(Role::as_str),
+        peer.map(|peer| peer.to_string()),
+        context,
+        state.map(|state| state.as_str()),
+        updated_since.map_or(i64::MIN, Timestamp::as_microsecond),
+        time,
+        number,
+        u64::from(*limit) + 1,
+    ];
+    let total = one(sql, &format!("SELECT count(*) FROM tasks {matching}"), &values[..7], |row| row.get(0))?;
+    let tail =
+        format!("{matching} AND (updated, number) < (?8, ?9) ORDER BY updated DESC, number DESC LIMIT ?10");
+    let mut page = select(sql, agent, &tail, values)?;
+    let has_more = page.len() > *limit as usize;
+    page.truncate(*limit as usize);
+    let next = page
+        .last()
+        .filter(|_| has_more)
+        .map(|last| format!("{}.{}", last.task.updated.as_microsecond(), last.head.number));
+    Ok((page, next, total.unwrap_or_default()))
 }
 
 /// The tasks that are not at rest.
@@ -231,6 +313,7 @@ fn read(row: &Row) -> rusqlite::Result<(Head, Vec<u8>, String)> {
         created: Timestamp::from_microsecond(row.get(6)?).unwrap_or_default(),
         is_stranger: row.get(7)?,
         approval: row.get(8)?,
+        run: row.get_ref(11)?.as_str_or_null()?.map(|_| parsed(row, 11)).transpose()?,
         secret: Secret::default(),
     };
     Ok((head, row.get(9)?, row.get(10)?))

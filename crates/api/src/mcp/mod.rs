@@ -1,0 +1,11 @@
+//! The MCP interface.
+
+use hyper::body::Incoming;
+use hyper::{Request, Response};
+use proxenos_net::Body;
+use proxenos_node::Session;
+use proxenos_proto::Reason;
+
+pub async fn handle(_: Session, _: Request<Incoming>) -> Response<Body> {
+    crate::refusal(&Reason::PathNotAllowed.into())
+}

@@ -1,0 +1,260 @@
+//! What an agent may do through the node: hire within its policy, and look at its own tasks. Nothing here
+//! grants anything.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use proxenos_proto::bytes::Id;
+use proxenos_proto::hub::Contact;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::name::RunId;
+use proxenos_proto::wire::{Body, Role, State};
+use proxenos_proto::{Because, Reason, Result};
+
+use crate::driver::Live;
+use crate::events::Record;
+use crate::request::{Origin, Sent};
+use crate::tables::tasks::{self, Snapshot};
+use crate::tables::{from_json, one, to_json};
+use crate::{Agent, Dossier, Found, Node, Request};
+
+/// One caller's way to the node. Clones are cheap.
+#[derive(Clone)]
+pub struct Session {
+    node: Arc<Node>,
+    run: Option<RunId>,
+    /// Whom it may hire, as the policy writes it. `None` is anyone.
+    to: Option<Arc<[String]>>,
+}
+
+/// Which tasks to list. Each field that is set must match.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    /// Our side.
+    pub role: Option<Role>,
+    /// The other side.
+    pub peer: Option<AgentId>,
+    /// The conversation.
+    pub context: Option<String>,
+    /// The state.
+    pub state: Option<State>,
+    /// Only those in which something was said at this time or later.
+    pub updated_since: Option<Timestamp>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+    /// The most on one page.
+    pub limit: u32,
+}
+
+/// A page of tasks, the most recently updated first. Large ones come without their content.
+pub struct Listed {
+    /// The tasks.
+    pub tasks: Vec<Dossier>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<String>,
+    /// How many match, on all pages.
+    pub total: u64,
+}
+
+/// A task that is being watched. It shows only what is on disk.
+pub struct Followed {
+    node: Arc<Node>,
+    id: Id,
+    role: Role,
+    live: Arc<Live>,
+}
+
+impl Agent {
+    /// Stores whom `run` may hire, for the node to apply while that run lasts.
+    pub async fn grant(&self, run: RunId, to: Vec<String>) -> Result<()> {
+        let stored = self.write(move |tx, agent| {
+            tx.execute(
+                "DELETE FROM grants WHERE run NOT IN (SELECT run FROM runs WHERE status = 'running')",
+                [],
+            )?;
+            tx.execute(
+                "INSERT OR REPLACE INTO grants VALUES (?, ?, ?)",
+                (run.to_string(), agent.name(), to_json(&to)?),
+            )
+        });
+        stored.await.map(drop)
+    }
+}
+
+impl Node {
+    /// The session of a run, or with `None` that of a caller outside any sandbox.
+    pub fn session(self: &Arc<Self>, run: Option<RunId>) -> Result<Session> {
+        let to = match run {
+            None => self.service().policy.delegation.as_ref().map(|delegation| delegation.to.clone()),
+            Some(run) => {
+                let (select, store) =
+                    ("SELECT peers FROM grants WHERE run = ? AND identity = ?", &self.agent.store);
+                let key = (run.to_string(), self.agent.name());
+                match store.read(|sql| one(sql, select, key, |row| row.get::<_, String>(0)))? {
+                    Some(to) if store.is_supervised(run)? => Some(from_json(to)?),
+                    _ => {
+                        return Err(Reason::RunNotActive.error(format!("run {run} is not one that may hire")));
+                    }
+                }
+            }
+        };
+        let to = to.filter(|to| !to.iter().any(|peer| peer == "*")).map(Into::into);
+        Ok(Session { node: self.clone(), run, to })
+    }
+}
+
+impl Session {
+    /// Whose node it is.
+    pub fn agent(&self) -> &Agent {
+        &self.node.agent
+    }
+
+    /// The run that calls, unless the caller is outside any sandbox.
+    pub fn run(&self) -> Option<RunId> {
+        self.run
+    }
+
+    /// The id of `peer`, an id or a local name, if the caller may hire it. Other names are not given away.
+    pub fn resolve(&self, peer: &str) -> Result<AgentId> {
+        let id = self.agent().resolve(peer);
+        match self.hireable() {
+            Some(allowed) => id.ok().filter(|id| allowed.contains(id)).ok_or_else(|| not_allowed(peer)),
+            None => id,
+        }
+    }
+
+    /// The agents that it may hire and that have each word of `query`.
+    pub async fn find(&self, query: &str, limit: usize) -> Result<Found> {
+        let Some(allowed) = self.hireable() else { return self.agent().find(query, false, limit).await };
+        // Matched here, since a query that went to the hub would be a way out of the sandbox.
+        let (mut found, query) = (Found::default(), query.to_lowercase());
+        for peer in allowed {
+            match self.agent().look_up(peer).await {
+                Ok(contact) if !matches(&contact, &query) => {}
+                Ok(_) if found.agents.len() == limit => found.is_cut = true,
+                Ok(contact) => found.agents.push(contact),
+                Err(error) => found.faults.push(error),
+            }
+        }
+        Ok(found)
+    }
+
+    /// What `peer` has published.
+    pub async fn card(&self, peer: AgentId) -> Result<Contact> {
+        self.resolve(&peer.to_string())?;
+        self.agent().look_up(peer).await
+    }
+
+    /// Sends a task. With `may_rejoin`, it is the earlier task with the same content instead, if that one's
+    /// caller went away unanswered. Dropping the future does not stop the sending.
+    pub async fn send(&self, request: Request, may_rejoin: bool) -> Result<Sent> {
+        let (node, run, peer) = (self.node.clone(), self.run, request.peer);
+        if let Err(error) = self.resolve(&peer.to_string()) {
+            node.agent.files.unstage(request.message.parts.iter().filter_map(|part| part.file.as_ref()));
+            return Err(self.refuse(peer, error).await);
+        }
+        detached(async move { node.send_from(Origin { run, may_rejoin }, request).await }).await
+    }
+
+    /// Adds a message, a status or a cancel to one of its tasks. Dropping the future does not stop that.
+    pub async fn say(&self, task: &Followed, body: Body) -> Result<()> {
+        let (node, id, role) = (self.node.clone(), task.id, task.role);
+        if role == Role::Requester {
+            self.resolve(&task.peer().to_string())?;
+        }
+        detached(async move { node.say(id, role, body).await }).await
+    }
+
+    /// Takes up one of its tasks, by the whole of its id.
+    pub fn follow(&self, id: &str) -> Result<Followed> {
+        let missing = || Reason::TaskNotFound.error("there is no such task");
+        let (agent, id) = (self.agent(), id.parse::<Id>().map_err(|_| missing())?);
+        let find = |role| agent.store.read(|sql| tasks::by_id(sql, agent, id, role)).transpose();
+        let stored = find(Role::Requester).or_else(|| find(Role::Provider)).transpose()?;
+        let stored =
+            stored.filter(|task| self.run.is_none() || task.head.run == self.run).ok_or_else(missing)?;
+        Ok(Followed { node: self.node.clone(), id, role: stored.head.role, live: self.node.take_up(stored) })
+    }
+
+    /// A page of its tasks.
+    pub fn list(&self, filter: &Filter) -> Result<Listed> {
+        let agent = self.agent();
+        agent.store.read(|sql| {
+            let (page, next, total) = tasks::filtered(sql, agent, self.run, filter)?;
+            let tasks =
+                page.into_iter().map(|task| Dossier::brief(sql, agent, task)).collect::<Result<_>>()?;
+            Ok(Listed { tasks, next, total })
+        })
+    }
+
+    fn hireable(&self) -> Option<Vec<AgentId>> {
+        Some(self.to.as_ref()?.iter().filter_map(|peer| self.agent().resolve(peer).ok()).collect())
+    }
+
+    async fn refuse(&self, peer: AgentId, error: proxenos_proto::Error) -> proxenos_proto::Error {
+        if crate::locked(&self.node.meter).may_record(Timestamp::now()) {
+            let (run, record) = (self.run, Record::DelegationBlocked { peer, reason: error.reason });
+            // A refusal stands even if the journal cannot take it.
+            let _ = self.agent().write(move |tx, agent| tx.append(&agent.identity, run, &record)).await;
+        }
+        error
+    }
+}
+
+impl Followed {
+    /// The task's id.
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    /// Our side.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// The other side.
+    pub fn peer(&self) -> AgentId {
+        self.live.head.peer
+    }
+
+    /// The task as it is now.
+    pub fn dossier(&self) -> Result<Dossier> {
+        let (agent, task) =
+            (&self.node.agent, Snapshot { head: self.live.head.clone(), task: self.live.task() });
+        agent.store.read(|sql| Dossier::whole(sql, agent, task))
+    }
+
+    /// Returns once the task has ended or waits for us, with all of its files here.
+    pub async fn settled(&self) {
+        self.live.until(|task| task.is_settled()).await;
+    }
+
+    /// Returns once it has ended, with all of its files here.
+    pub async fn ended(&self) {
+        self.live.until(|task| task.is_settled() && task.facts.state.is_final()).await;
+    }
+
+    /// Returns once the task has changed since `seen`, and brings that up to date. Only new entries are read.
+    pub async fn advance(&self, seen: &mut Dossier) -> Result<()> {
+        let task = self.live.until(|task| task.version > seen.version()).await;
+        self.node.agent.store.read(|sql| seen.advance(sql, task))
+    }
+}
+
+async fn detached<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.because(Reason::NodeUnavailable, "the node is ending")?
+}
+
+fn matches(contact: &Contact, query: &str) -> bool {
+    let profile = &contact.profile;
+    let skills =
+        profile.card.iter().flat_map(|card| &card.skills).flat_map(|skill| [&skill.id, &skill.description]);
+    let text = skills
+        .fold(format!("{} {}", profile.agent, profile.name), |text, more| text + " " + more)
+        .to_lowercase();
+    query.split_whitespace().all(|word| text.contains(word))
+}
+
+fn not_allowed(peer: &str) -> proxenos_proto::Error {
+    Reason::PeerNotAllowed.error(format!("the policy does not let this agent hire `{peer}`"))
+}
