@@ -94,17 +94,27 @@ impl Context {
         }
     }
 
-    /// The identity to deal with other agents as. It is made if it is missing.
+    /// The identity to deal with other agents as. It must exist, unless the home is new.
     pub fn agent(&self) -> Result<Agent> {
-        // Only its name is taken, so that `join` and `up` agree before the file has been confirmed.
-        let from_file = || agentfile::find(self).ok()??.policy.identity.name;
-        let name = self.name_or_default(self.chosen.clone().or_else(from_file))?;
-        self.agent_of(self.store()?.identity_or_create(&name)?)
+        self.choose_agent(self.store()?.identities()?.is_empty())
     }
 
-    /// The same, but it must exist.
-    pub fn existing_agent(&self) -> Result<Agent> {
-        self.agent_of(self.store()?.identity(&self.existing_identity()?.name)?)
+    /// The same, but it is made if it is missing.
+    pub fn agent_or_new(&self) -> Result<Agent> {
+        self.choose_agent(true)
+    }
+
+    fn choose_agent(&self, may_create: bool) -> Result<Agent> {
+        let (store, usual) = (self.store()?, self.name_or_default(self.chosen.clone())?);
+        let file = self.chosen.is_none().then(|| agentfile::find(self).ok()?).flatten();
+        let named = file.as_ref().and_then(|file| file.policy.identity.name.clone());
+        let name =
+            named.filter(|name| may_create || store.identity_info(name).is_ok()).unwrap_or(usual.clone());
+        // A program, or whoever wrote this repository, may have put the file there.
+        if name != usual && file.is_some_and(|file| file.is_trusted(self) != Ok(true)) {
+            output::note(format_args!("Acting as `{name}`, which ./{} names.", agentfile::DEFAULT));
+        }
+        self.agent_of(if may_create { store.identity_or_create(&name) } else { store.identity(&name) }?)
     }
 
     pub fn agent_of(&self, identity: Identity) -> Result<Agent> {

@@ -77,3 +77,15 @@ fn a_new_home_has_an_empty_journal_and_gets_its_identity_on_first_use() {
     assert_eq!(shown["name"], "default");
     assert_eq!(world.proxenos("audit verify --json").json()["signer"], shown["id"]);
 }
+
+#[test]
+fn a_planted_agentfile_or_a_slip_makes_no_identity_for_a_denial_to_land_on() {
+    scenario(&[], |world| {
+        world.proxenos("identity create real").ok();
+        world.write("agent.yaml", "apiVersion: proxenos/v1\nidentity: {name: planted}\n");
+        world.proxenos(&format!("peers deny did:proxenos:{}", "a".repeat(52))).ok();
+        assert_eq!(world.proxenos("peers list --as real --json").json()["standing"], "denied");
+        world.proxenos("status --as typo").fails(1, "identity_not_found");
+        assert_eq!(world.proxenos("identity list --json").json_lines().len(), 1);
+    });
+}

@@ -11,6 +11,7 @@ mod approvals_signed;
 mod approvals_terminal;
 mod budget;
 mod clients;
+mod demo;
 mod denied;
 mod egress;
 mod files;

@@ -1,11 +1,15 @@
 //! `demo`: two agents and a hub on loopback, driven by the same commands that a user would type.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use proxenos_proto::text::Escaped;
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::{Value, json};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
 use crate::context::Context;
@@ -31,12 +35,13 @@ struct Stage<'a> {
     context: &'a Context,
     servers: Vec<Child>,
     directory: TempDir,
+    is_interrupted: Arc<AtomicBool>,
 }
 
 pub fn demo(context: &Context) -> Result<()> {
     let directory = tempfile::Builder::new().prefix("proxenos-demo-").tempdir();
     let directory = directory.because(Reason::FileUnwritable, "cannot make a temporary directory")?;
-    let mut stage = Stage { context, servers: Vec::new(), directory };
+    let mut stage = Stage { context, servers: Vec::new(), directory, is_interrupted: catch_interrupts()? };
 
     stage.say("1. A hub, and two agents who have never met")?;
     let url = text(&stage.start("hub", &["hub", "serve", "--listen", "127.0.0.1:0", "--open"])?["url"]);
@@ -85,6 +90,7 @@ pub fn demo(context: &Context) -> Result<()> {
     stage.show(format_args!("refused: {} [{}]", text(&error["message"]), text(&error["reason"])))?;
 
     stage.say("\nAll of it ran on loopback, in a directory that is now removed.")?;
+    drop(stage);
     if context.json {
         output::json(
             &json!({ "ok": true, "task": task, "blocked": blocked, "receipt": proof, "forgery": error }),
@@ -143,7 +149,14 @@ impl Stage<'_> {
     }
 
     fn say(&self, lines: &str) -> Result<()> {
-        if self.context.json { Ok(()) } else { lines.split('\n').try_for_each(output::line) }
+        if self.is_interrupted.load(Ordering::Relaxed) {
+            return Err(Reason::Stopped.error("the demo was interrupted"));
+        }
+        // Not through `output`, which ends the process when its reader goes, and would leave the servers.
+        let print = |line| {
+            writeln!(io::stdout(), "{}", Escaped(line)).because(Reason::FileUnwritable, "cannot print")
+        };
+        if self.context.json { Ok(()) } else { lines.split('\n').try_for_each(print) }
     }
 
     fn show(&self, line: impl std::fmt::Display) -> Result<()> {
@@ -158,6 +171,16 @@ impl Drop for Stage<'_> {
             let _ = server.wait();
         }
     }
+}
+
+/// Turns the signals that would end the process into a flag, so that the stage is cleared first.
+fn catch_interrupts() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::default();
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&flag))
+            .because(Reason::Stopped, "cannot listen for signals")?;
+    }
+    Ok(flag)
 }
 
 fn checked(words: &[&str], has_succeeded: bool, printed: Value) -> Result<Value> {

@@ -13,7 +13,7 @@ use crate::output;
 use crate::runtime::block_on;
 
 pub fn join(context: &Context, url: Url) -> Result<()> {
-    let agent = context.agent()?;
+    let agent = context.agent_or_new()?;
     let joined = block_on(agent.join(url));
     launch::refresh(&agent)?;
     let hub = joined?;
@@ -26,7 +26,7 @@ pub fn join(context: &Context, url: Url) -> Result<()> {
 }
 
 pub fn leave(context: &Context, url: &Url) -> Result<()> {
-    let agent = context.existing_agent()?;
+    let agent = context.agent()?;
     let obstacle = block_on(agent.leave(url))?;
     launch::refresh(&agent)?;
     if let Some(error) = &obstacle {

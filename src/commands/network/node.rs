@@ -1,6 +1,6 @@
 //! `up`, `down` and `status`.
 
-use proxenos_node::control::{Client, Seat, Server};
+use proxenos_node::control::{Client, Place, Seat, Server};
 use proxenos_node::{Agent, HubStatus, Service, Setup, Status};
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
@@ -20,8 +20,8 @@ pub fn up(context: &Context, arguments: &Up) -> Result<(), Failure> {
     let file = agentfile::choose(context, arguments.file.as_deref(), arguments.no_file)?;
     let (agent, setup) = match file {
         Some(file) => (context.agent_of(context.identity_for(&file.policy)?)?, Some(file.setup(context))),
-        None if arguments.no_file => (context.agent()?, None),
-        None => context.agent().and_then(|agent| agent.setup().map(|setup| (agent, setup)))?,
+        None if arguments.no_file => (context.agent_or_new()?, None),
+        None => context.agent_or_new().and_then(|agent| agent.setup().map(|setup| (agent, setup)))?,
     };
     let service = service(context, setup.clone())?;
     service.check()?.iter().for_each(|warning| output::warn(warning));
@@ -55,7 +55,7 @@ pub fn serve_in_background(context: &Context) -> Result<()> {
 }
 
 pub fn down(context: &Context) -> Result<()> {
-    let agent = context.existing_agent()?;
+    let agent = context.agent()?;
     let running = launch::running(&agent)?;
     let was_running = running.is_some();
     running.map(|mut client| client.down(false)).transpose()?;
@@ -67,7 +67,7 @@ pub fn down(context: &Context) -> Result<()> {
         agent.name(),
         if was_running { "has stopped" } else { "was not running" }
     ));
-    Ok(())
+    mention_others(context, &agent)
 }
 
 pub fn status(context: &Context) -> Result<()> {
@@ -95,7 +95,17 @@ pub fn status(context: &Context) -> Result<()> {
         };
         rows.push(("hub", format!("{}{state}", hub.url)));
     }
-    output::facts(rows)
+    output::facts(rows)?;
+    mention_others(context, &agent)
+}
+
+fn mention_others(context: &Context, agent: &Agent) -> Result<()> {
+    for other in context.store()?.identities()?.iter().filter(|other| other.id != agent.id()) {
+        if Client::connect(&Place::new(agent.store.home(), other.id))?.is_some() {
+            output::note(format_args!("The node of `{0}` runs: add --as {0}", other.name));
+        }
+    }
+    Ok(())
 }
 
 fn service(context: &Context, setup: Option<Setup>) -> Result<Service> {
@@ -146,7 +156,7 @@ fn log(text: &str) {
 fn announce(context: &Context, agent: &Agent, status: &Status) -> Result<()> {
     if status.hubs.is_empty() {
         output::warn(&format!(
-            "`{}` has joined no hub, so nobody can reach it: see `proxenos join`",
+            "nobody can reach `{0}` until it joins a hub: proxenos join URL --as {0}",
             agent.name()
         ));
     }

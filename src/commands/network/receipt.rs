@@ -20,7 +20,7 @@ const MAX_EXPORT: usize = 512 << 20;
 pub fn receipt(context: &Context, action: Receipt) -> Result<(), Failure> {
     match action {
         Receipt::Export { id, no_content } => {
-            Ok(output::json(&context.existing_agent()?.task(&id)?.export(!no_content)?)?)
+            Ok(output::json(&context.agent()?.task(&id)?.export(!no_content)?)?)
         }
         Receipt::Verify { file, history } => verify(context, &file, history.as_deref())
             .map_err(|error| Failure::from(error).with(json!({ "ok": false }))),
