@@ -26,6 +26,7 @@ mod limits;
 mod manual;
 mod models;
 mod outside;
+mod protocol;
 mod store;
 mod tasks;
 mod terminal;

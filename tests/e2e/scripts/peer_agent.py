@@ -39,7 +39,7 @@ class Agent:
 
     def __init__(self, url):
         self.address, self.me = urlsplit(url).netloc, wire.Identity()
-        self.tasks, self.keys, self.done = {}, {}, []
+        self.tasks, self.keys = {}, {}
         self.hub, _ = wire.check_history(self.get("/v1/hub")["history"])
         self.post("/v1/join", history=self.me.history, name="python")
         self.publish()
@@ -108,9 +108,10 @@ class Agent:
 
     def collect(self, wait_seconds):
         """Takes one batch of mail, and returns each letter with its task."""
-        batch = self.post("/v1/mailbox", done=self.done, wait_seconds=wait_seconds)
-        _, mail = read_batch(batch)
-        self.done, heard = list(mail), []
+        _, mail = read_batch(self.post("/v1/mailbox", wait_seconds=wait_seconds))
+        # At once, since the hub drops the repeats of an envelope that it still holds.
+        self.post("/v1/mailbox", done=list(mail))
+        heard = []
         for envelope in mail.values():
             plain = wire.unseal(envelope, self.keys[wire.key_id(envelope)])
             letter = wire.open_letter(plain, self.me.id, wire.now())

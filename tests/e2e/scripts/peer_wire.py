@@ -9,7 +9,6 @@ import struct
 from datetime import UTC, datetime, timedelta
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.bindings._rust import openssl
 from cryptography.hazmat.primitives import hashes, hpke
 from cryptography.hazmat.primitives.asymmetric import ed25519, mlkem, x25519
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -146,6 +145,7 @@ def check_history(history):
     prev, before = "0" * 64, None
     for index, signed in enumerate(history):
         text = signed["event"]
+        require(len(text.encode()) <= 1024, "too long")
         key = json.loads(text)["key"]
         event = open_signed("key-event", {"body": text, "sig": signed["sig"]}, key)
         require((event["index"], event["prev"]) == (index, prev), "out of place")
@@ -259,10 +259,7 @@ def seal(plain, to, key, expires):
         mlkem.MLKEM768PublicKey.from_public_bytes(raw[:1184]),
         x25519.X25519PublicKey.from_public_bytes(raw[1184:]),
     )
-    # The library's public functions take no associated data.
-    return header + openssl.hpke._encrypt_with_aad(
-        SUITE, plain, public, info=label("envelope"), aad=header
-    )
+    return header + SUITE.encrypt(plain, public, info=label("envelope") + header)
 
 
 def key_id(envelope):
@@ -272,9 +269,7 @@ def key_id(envelope):
 def unseal(envelope, key):
     header, sealed = envelope[: HEADER.size], envelope[HEADER.size :]
     require(header[0] == 1, "an unknown version")
-    return openssl.hpke._decrypt_with_aad(
-        SUITE, sealed, key.private, info=label("envelope"), aad=header
-    )
+    return SUITE.decrypt(sealed, key.private, info=label("envelope") + header)
 
 
 def open_letter(plain, recipient, time):
