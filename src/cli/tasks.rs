@@ -185,6 +185,9 @@ pub enum Receipt {
     Verify {
         /// The export; `-` is standard input
         file: PathBuf,
+        /// The id of the provider that must have signed
+        #[arg(long)]
+        did: Option<AgentId>,
         /// The provider's latest key history: its `card --json`, or its `audit export`
         #[arg(long, value_name = "FILE")]
         history: Option<PathBuf>,

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Cmd, World, assert_has};
+use crate::harness::{Cmd, World, assert_has, scenario};
 
 /// RFC 8410, section 10.3.
 const KEY: &str = "-----BEGIN PRIVATE KEY-----

@@ -201,7 +201,10 @@ impl Server {
         match serde_json::from_slice(body) {
             Ok(Refusal { error }) => {
                 let words: String = error.message.chars().take(MAX_QUOTED).collect();
-                let reason = error.reason.known().filter(|_| !status.is_server_error()).unwrap_or(otherwise);
+                // We call only the routes that a hub has, so the URL is wrong.
+                let is_told =
+                    |reason: &Reason| !status.is_server_error() && *reason != Reason::PathNotAllowed;
+                let reason = error.reason.known().filter(is_told).unwrap_or(otherwise);
                 reason.error(format!("the hub {} says: {words}", self.url))
             }
             Err(_) => otherwise.error(format!("{} answered {status}, and not as a hub", self.url)),

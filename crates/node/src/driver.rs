@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use proxenos_approval::Decided;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::wire::Role;
@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::backoff::Backoff;
 use crate::machine::{Event, Provider, Standing, Task};
+use crate::meter::Cost;
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::{self, Head, Snapshot};
 use crate::{Node, commit, locked, peers};
@@ -23,6 +24,8 @@ use crate::{Node, commit, locked, peers};
 pub const RETRY: Duration = Duration::from_secs(30);
 /// Keeps a stream of small letters that ask from drawing a flood of large ones.
 const REPEAT_PAUSE: Duration = Duration::from_millis(500);
+/// How long a result is offered to a requester that has left, or collects no mail.
+const ANSWER_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 /// A task stays in memory this long at rest, so that an older copy of it cannot be taken for news.
 const LINGER: Duration = Duration::from_secs(1);
 /// Whoever answered an approval may have died before it could tell us.
@@ -163,6 +166,9 @@ impl Node {
         amend: Option<impl FnOnce(&mut Papers) + Send + 'static>,
     ) -> Result<()> {
         let head = live.head.clone();
+        if let (Event::Worked(body), true) = (&event, head.is_stranger) {
+            locked(&self.meter).count_stored(head.number, Cost::of(body));
+        }
         let stepped = self.agent.write(move |tx, agent| {
             amend.map(|amend| papers::amend(tx, &head, amend)).transpose()?;
             commit::step(tx, agent, tasks::reload(tx.sql(), head)?, event)
@@ -220,8 +226,18 @@ impl Node {
         if live.head.role == Role::Provider && task.exchange.is_repeat(&dispatch) {
             sleep(REPEAT_PAUSE).await;
         }
-        let sent = Box::pin(self.post(&live.head, &task, dispatch)).await?;
-        self.apply(live, Event::Handed(sent)).await
+        let is_old_answer = live.head.role == Role::Provider
+            && task.facts.state.is_final()
+            && task.updated.duration_until(Timestamp::now()) > ANSWER_PATIENCE;
+        match Box::pin(self.post(&live.head, &task, dispatch)).await {
+            Ok(sent) => self.apply(live, Event::Handed(sent)).await,
+            Err(error)
+                if is_old_answer && matches!(error.reason, Reason::PeerUnknown | Reason::MailboxFull) =>
+            {
+                self.apply(live, Event::Undeliverable).await
+            }
+            Err(error) => Err(error),
+        }
     }
 
     async fn keep_time(self: &Arc<Self>, live: &Live) -> Result<()> {
@@ -256,6 +272,7 @@ impl Node {
             _ if standing == Standing::Denied && (!is_held || head.approval.is_some()) => {
                 Event::Abort(Reason::PeerDenied)
             }
+            None if standing == Standing::Allowed && is_held && head.approval.is_none() => Event::Approved,
             Some(Decided::Approved) => Event::Approved,
             Some(Decided::Denied) => Event::Abort(Reason::OperatorRefused),
             Some(Decided::Expired) => Event::Abort(Reason::ApprovalTimeout),

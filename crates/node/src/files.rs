@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -181,5 +181,5 @@ fn offset(index: u32) -> u64 {
 
 fn create(path: &Path) -> io::Result<File> {
     make_private(path.parent().unwrap_or(path))?;
-    File::options().write(true).create(true).truncate(false).open(path)
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }

@@ -13,14 +13,13 @@ use serde_json::json;
 
 use crate::events::Record;
 use crate::machine::{self, Event, FirstLetter, Load, Provider, Side, Standing, Task, Verdict};
+use crate::meter::{Cost, ENTRY_OVERHEAD};
 use crate::tables::papers;
 use crate::tables::refusals::{self, Asked};
 use crate::tables::tasks::{self, Head, Snapshot};
 use crate::{Agent, Node, commit, locked, peers};
 
 const APPROVAL_TIME: SignedDuration = SignedDuration::from_hours(72);
-/// What an entry costs on disk besides its text: its rows and records, and a share of the task's.
-const ENTRY_OVERHEAD: u64 = 8 << 10;
 /// A request that is dated further ahead of our clock is not refused until then.
 const AHEAD: SignedDuration = SignedDuration::from_secs(5);
 const MAX_PASS: usize = 1024;
@@ -65,6 +64,11 @@ pub fn take(tx: &mut Tx, node: &Node, hub: AgentId, opened: Opened) -> Result<Ta
             papers::write(tx, &task.head, &papers)?;
         }
     }
+    if task.task.facts.state.is_final()
+        && peers::get(tx.sql(), agent, sender.id())?.standing == Standing::Denied
+    {
+        letter.entries.clear();
+    }
     if task.head.is_stranger {
         return hear_stranger(tx, node, task, &sender, letter).map(Taken::Task);
     }
@@ -82,12 +86,15 @@ fn hear_stranger(
     let read = task.task.exchange.read;
     let costs: Vec<_> = letter.entries.iter().filter(|entry| entry.seq > read).map(cost).collect();
     let load = locked(&node.meter).load(tx.now(), Load::default());
-    let is_too_much = read > 0 && !costs.is_empty() && !load.has_room(costs.iter().sum());
+    let is_too_much =
+        read > 0 && !costs.is_empty() && !load.has_room(costs.iter().map(|cost| cost.total()).sum());
     let event = if is_too_much { Event::Abort(Reason::StorageFull) } else { Event::Heard(letter.into()) };
     let task = commit::step(tx, &node.agent, task, event)?;
-    let kept: u64 = costs.iter().take((task.task.exchange.read - read) as usize).sum();
-    let pinned = if read == 0 { sender.events().len() * MAX_EVENT_BYTES } else { 0 };
-    locked(&node.meter).count_bytes(kept + pinned as u64);
+    let pinned =
+        (read == 0).then(|| Cost { rows: (sender.events().len() * MAX_EVENT_BYTES) as u64, files: 0 });
+    for cost in costs.into_iter().take((task.task.exchange.read - read) as usize).chain(pinned) {
+        locked(&node.meter).count_stored(task.head.number, cost);
+    }
     Ok(task)
 }
 
@@ -170,6 +177,10 @@ fn accept(
     tasks::insert(tx, agent, head, Task::new(side, verdict.max_file_bytes, now), None)
 }
 
-fn cost(entry: &Entry) -> u64 {
-    ENTRY_OVERHEAD + entry.text().len() as u64 + entry.body.files().map(|file| file.size).sum::<u64>()
+/// By its exact text, which may hold fields that we skip.
+fn cost(entry: &Entry) -> Cost {
+    Cost {
+        rows: ENTRY_OVERHEAD + entry.text().len() as u64,
+        files: entry.body.files().map(|file| file.size).sum(),
+    }
 }

@@ -4,12 +4,15 @@ use std::collections::{HashMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use proxenos_proto::identity::AgentId;
-use proxenos_proto::wire::Day;
+use proxenos_proto::wire::{Body, Day};
 
 use crate::machine::Load;
 
 /// Past this many in an hour, refusals and dropped mail are only counted.
 const RECORDS_PER_HOUR: u32 = 1000;
+
+/// What an entry costs besides its text: its rows and records, and a share of the task's.
+pub const ENTRY_OVERHEAD: u64 = 8 << 10;
 
 /// A caller and a skill.
 type Key = (AgentId, Option<String>);
@@ -22,9 +25,29 @@ pub struct Meter {
     strangers: u32,
     /// A day, and the bytes stored on it.
     strangers_bytes: (u32, u64),
+    /// How much of that is the files of each open task.
+    files: HashMap<i64, u64>,
     /// An hour, and the refusals in it.
     recorded: (i64, u32),
     unrecorded: u64,
+}
+
+/// What something takes on disk.
+#[derive(Debug, Clone, Copy)]
+pub struct Cost {
+    pub rows: u64,
+    pub files: u64,
+}
+
+impl Cost {
+    pub fn of(body: &Body) -> Cost {
+        let text = serde_json::to_vec(body).map_or(0, |text| text.len() as u64);
+        Cost { rows: ENTRY_OVERHEAD + text, files: body.files().map(|file| file.size).sum() }
+    }
+
+    pub fn total(self) -> u64 {
+        self.rows + self.files
+    }
 }
 
 impl Meter {
@@ -62,13 +85,50 @@ impl Meter {
         self.per_caller.get(key).copied().unwrap_or(0)
     }
 
-    pub fn count_bytes(&mut self, strangers_bytes: u64) {
-        self.strangers_bytes.1 += strangers_bytes;
+    /// Counts what a stranger's task has added to the disk.
+    pub fn count_stored(&mut self, task: i64, cost: Cost) {
+        self.strangers_bytes.1 += cost.total();
+        if cost.files > 0 {
+            *self.files.entry(task).or_default() += cost.files;
+        }
+    }
+
+    /// Gives the room of a task's files back, unless they are kept.
+    pub fn release_files(&mut self, task: i64, are_kept: bool) {
+        let bytes = self.files.remove(&task).filter(|_| !are_kept).unwrap_or(0);
+        self.strangers_bytes.1 = self.strangers_bytes.1.saturating_sub(bytes);
     }
 
     pub fn count(&mut self, now: Timestamp, key: Key, is_stranger: bool) {
         *self.per_caller.entry(key.clone()).or_default() += 1;
         self.strangers += u32::from(is_stranger);
         self.recent.push_back((now, key, is_stranger));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_that_are_gone_give_their_room_back_once() {
+        let (mut meter, now) = (Meter::default(), Timestamp::UNIX_EPOCH);
+        [1, 2].into_iter().for_each(|task| meter.count_stored(task, Cost { rows: 10, files: 1000 }));
+        [(1, false), (1, false), (2, true)]
+            .into_iter()
+            .for_each(|(task, are_kept)| meter.release_files(task, are_kept));
+        assert_eq!(meter.load(now, Load::default()).strangers_bytes, 1020);
+        assert_eq!(meter.load(now + SignedDuration::from_hours(24), Load::default()).strangers_bytes, 0);
+    }
+
+    #[test]
+    fn a_callers_rate_looks_back_one_minute() {
+        let (mut meter, now, key) =
+            (Meter::default(), Timestamp::UNIX_EPOCH, (AgentId::from_bytes([1; 32]), None));
+        [0, 30]
+            .into_iter()
+            .for_each(|second| meter.count(now + SignedDuration::from_secs(second), key.clone(), true));
+        let load = meter.load(now + SignedDuration::from_secs(60), Load::default());
+        assert_eq!((load.strangers_recent, meter.recent(&key)), (1, 1));
     }
 }

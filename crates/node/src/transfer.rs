@@ -4,20 +4,20 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use proxenos_proto::wire::{CHUNK, Role};
+use proxenos_proto::wire::{CHUNK, Effect, Role};
 use proxenos_proto::{Because, Reason, Result};
 
-use crate::Node;
 use crate::backoff::Backoff;
 use crate::directory::{is_passing, most_telling};
 use crate::driver::{Live, Progress, RETRY};
 use crate::files::Blob;
 use crate::link::Link;
-use crate::machine::{Event, Handler, Side, Task};
+use crate::machine::{Event, Handler, Provider, Side, Task};
 use crate::request::KEPT_ROUTE;
 use crate::tables::entries;
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::Head;
+use crate::{Node, locked};
 
 const CHUNKS_PER_TASK: usize = 4;
 /// How often every hub may deny having a file, or alter it, before it counts as lost.
@@ -55,7 +55,10 @@ impl Node {
 
     /// Gets the files of the peer's latest entries.
     pub(crate) async fn fetch(self: &Arc<Self>, live: &Live) -> Result<()> {
-        let waiting = live.until_some(|task| task.exchange.to_fetch()).await;
+        // A denied peer's task waits as if for approval, but nobody will look at its files.
+        let is_shunned =
+            |task: &Task| live.head.approval.is_none() && task.provider().is_some_and(Provider::is_held);
+        let waiting = live.until_some(|task| task.exchange.to_fetch().filter(|_| !is_shunned(task))).await;
         let (head, last) = (&live.head, *waiting.end());
         let blobs = self.blobs(head, head.role.other(), waiting)?;
         let fetched = tokio::select! {
@@ -76,14 +79,17 @@ impl Node {
 
     /// Frees the space of a task that is over. What the peer sent to a person stays.
     pub(crate) async fn release_files(&self, head: &Head, task: &Task) {
+        let is_persons = |provider: &Provider| {
+            provider.handler == Handler::Operator && task.facts.effect != Some(Effect::Unavailable)
+        };
+        let are_kept = task.provider().is_none_or(is_persons);
+        locked(&self.meter).release_files(head.number, are_kept);
         if !self.agent.files.has_any(head) {
             return;
         }
         let ours = self.blobs(head, head.role, 1..=task.exchange.written).unwrap_or_default();
         match &task.side {
-            Side::Provider(provider) if provider.handler != Handler::Operator => {
-                self.agent.files.discard(head)
-            }
+            _ if !are_kept => self.agent.files.discard(head),
             // The provider may have refused them, and so never fetched them.
             Side::Requester(requester) if requester.is_answered || task.exchange.sendable == 0 => {
                 self.delete_from_hubs(&ours).await;

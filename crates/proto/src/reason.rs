@@ -326,7 +326,7 @@ reasons! {
         "Choose another key."
     NotAccepting "not_accepting"
         "The provider does not take this task from this caller."
-        "Ask its operator to run `proxenos peers allow ID`."
+        "Check `--skill` against `proxenos card PEER`, or ask its operator to run `proxenos peers allow ID`."
     SkillNotFound "skill_not_found"
         "The provider has no such skill."
         "See its skills with `proxenos card PEER`."

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use proxenos_proto::history::History;
+use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::{Checked, Export};
 use proxenos_proto::{Because, Reason, Result};
 use serde::Deserialize;
@@ -22,15 +23,20 @@ pub fn receipt(context: &Context, action: Receipt) -> Result<(), Failure> {
         Receipt::Export { id, no_content } => {
             Ok(output::json(&context.agent()?.task(&id)?.export(!no_content)?)?)
         }
-        Receipt::Verify { file, history } => verify(context, &file, history.as_deref())
+        Receipt::Verify { file, did, history } => verify(context, &file, did, history.as_deref())
             .map_err(|error| Failure::from(error).with(json!({ "ok": false }))),
     }
 }
 
-fn verify(context: &Context, file: &Path, history: Option<&Path>) -> Result<()> {
+fn verify(context: &Context, file: &Path, did: Option<AgentId>, history: Option<&Path>) -> Result<()> {
     let latest = history.map(read_history).transpose()?;
     let Checked { receipt, asked, answered } =
         Export::verify(&input::read(file, MAX_EXPORT)?, latest.as_ref())?;
+    if let Some(did) = did.filter(|did| *did != receipt.provider) {
+        return Err(
+            Reason::SignerMismatch.error(format!("{} signed the receipt, and not {did}", receipt.provider))
+        );
+    }
     if latest.is_none() {
         output::note("Revocation was not checked: pass the provider's latest key history with --history.");
     }

@@ -3,6 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -74,7 +75,7 @@ impl Place {
     fn open(&self, name: &str) -> Result<File> {
         let path = self.0.join(name);
         proxenos_store::make_private(&self.0)
-            .and_then(|()| File::options().read(true).append(true).create(true).open(&path))
+            .and_then(|()| File::options().read(true).append(true).create(true).mode(0o600).open(&path))
             .because(Reason::NodeUnavailable, format_args!("opening {}", path.display()))
     }
 }

@@ -96,6 +96,8 @@ pub enum Event {
     Heard(Box<Letter>),
     /// A hub has taken this letter of ours.
     Handed(Dispatch),
+    /// No hub will take a letter for the peer. If that is the requester, it can ask again.
+    Undeliverable,
     /// A hub knows the peer, and has the files of our entries up to this one.
     Uploaded(u32),
     /// We have the files of the peer's entries up to this one.

@@ -87,7 +87,7 @@ impl Requester {
                 step.exchange.ask(step.now);
                 self.probed = (step.now, self.probed.1.saturating_add(1));
             }
-            Event::Tick | Event::Approved | Event::Started(_) | Event::Worked(_) => {}
+            Event::Tick | Event::Undeliverable | Event::Approved | Event::Started(_) | Event::Worked(_) => {}
         }
         Ok(())
     }
@@ -176,7 +176,15 @@ impl Requester {
             return;
         }
         self.is_answered = true;
-        let effect = Some(effect.unwrap_or(Effect::Unverified));
+        // Of a state and an effect that contradict each other, neither is believed.
+        let (state, effect) = match (state, *effect) {
+            (State::Rejected, None | Some(Effect::Unavailable)) => (state, Some(Effect::Unavailable)),
+            (State::Rejected, _) => (State::Failed, Some(Effect::Unverified)),
+            (State::Failed | State::Canceled, Some(Effect::Ok)) | (_, None) => {
+                (state, Some(Effect::Unverified))
+            }
+            told => told,
+        };
         if step.facts.state.is_final() {
             // A state that was shown as final stays. What has become known is added.
             step.facts.effect = effect;

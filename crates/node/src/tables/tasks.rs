@@ -110,7 +110,7 @@ pub fn insert(
             head.run.map(|run| run.to_string()),
             task.state().as_str(),
             task.updated.as_microsecond(),
-            stage(&task),
+            stage(&head, &task),
             to_json(&task)?,
         ],
     )?;
@@ -122,7 +122,13 @@ pub fn save(tx: &Tx, Snapshot { head, task }: &Snapshot) -> Result<()> {
     let update = "UPDATE tasks SET state = ?, updated = ?, stage = ?, machine = ? WHERE number = ?";
     tx.execute(
         update,
-        (task.state().as_str(), task.updated.as_microsecond(), stage(task), to_json(task)?, head.number),
+        (
+            task.state().as_str(),
+            task.updated.as_microsecond(),
+            stage(head, task),
+            to_json(task)?,
+            head.number,
+        ),
     )
     .map(drop)
 }
@@ -259,10 +265,10 @@ pub fn count_open(
     skill: Option<&str>,
 ) -> Result<(Caller, Load)> {
     let query =
-        "SELECT count(*) FILTER (WHERE peer = ?2), count(*) FILTER (WHERE peer = ?2 AND stage = 'held'),
+        "SELECT count(*) FILTER (WHERE peer = ?2), count(*) FILTER (WHERE peer = ?2 AND stage IN ('held', 'shunned')),
             count(*) FILTER (WHERE skill = ?3 AND stage = 'busy'), count(*) FILTER (WHERE stage = 'held'),
             count(*) FILTER (WHERE is_stranger)
-        FROM tasks INDEXED BY active_tasks WHERE identity = ?1 AND role = 'provider' AND stage != 'ending'";
+        FROM tasks INDEXED BY active_tasks WHERE identity = ?1 AND role = 'provider' AND stage NOT NULL";
     let read = |row: &Row| {
         let caller = Caller { open: row.get(0)?, held: row.get(1)?, ..Caller::default() };
         Ok((
@@ -278,10 +284,11 @@ pub fn count_open(
     Ok(one(sql, query, (agent.name(), peer.to_string(), skill), read)?.unwrap_or_default())
 }
 
-fn stage(task: &Task) -> Option<&'static str> {
+fn stage(head: &Head, task: &Task) -> Option<&'static str> {
     Some(match task.provider().map(|provider| provider.phase) {
         _ if task.is_at_rest() => return None,
         _ if task.facts.state.is_final() => "ending",
+        Some(Phase::Held(_)) if head.approval.is_none() => "shunned",
         Some(Phase::Held(_)) => "held",
         Some(Phase::Ready | Phase::Running) => "busy",
         Some(Phase::Idle) | None => "idle",

@@ -186,3 +186,14 @@ fn a_replayed_question_is_answered_once() {
     });
     assert_eq!(answers, [true, false]);
 }
+
+#[test]
+fn a_state_and_an_effect_that_contradict_each_other_are_not_believed() {
+    for (told, shown) in
+        [(State::Rejected, State::Failed), (State::Failed, State::Failed), (State::Canceled, State::Canceled)]
+    {
+        let mut bench = Bench::requester();
+        bench.hear(1, [Body::status(told, Some(Effect::Ok), None)]);
+        assert_eq!((bench.task.facts.state, bench.task.facts.effect), (shown, Some(Effect::Unverified)));
+    }
+}
