@@ -2,22 +2,32 @@
 //!
 //! `cargo bench` runs everything; `cargo bench -- NAME` runs the groups whose name contains NAME.
 
+mod a2a;
 mod journal;
 mod load;
 mod models;
+mod network;
 mod provider;
 mod report;
 mod rig;
 mod startup;
+mod tasks;
 mod tunnel;
+mod wrk;
 
 use std::process::ExitCode;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Result);
 
-const GROUPS: [Group; 3] =
-    [("startup", startup::measure), ("tunnel", tunnel::measure), ("models", models::measure)];
+const GROUPS: [Group; 6] = [
+    ("startup", startup::measure),
+    ("tunnel", tunnel::measure),
+    ("models", models::measure),
+    ("tasks", tasks::measure),
+    ("stored", tasks::measure_stored),
+    ("a2a", a2a::measure),
+];
 
 fn main() -> Result<ExitCode> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

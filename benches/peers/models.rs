@@ -9,16 +9,12 @@ use std::time::{Duration, Instant};
 
 use crate::report::{Goal, figure, medians, verdict};
 use crate::rig::{Daemon, Rig, free_address, output_of};
+use crate::wrk::{self, MEDIAN, RATE, REPORT};
 use crate::{Result, provider};
 
 const ROUNDS: usize = 3;
 const REQUEST: &str =
     r#"{"model":"small","max_tokens":64,"messages":[{"role":"user","content":"Say hello."}]"#;
-/// Prints calls a second, the median in milliseconds, and the number of failures.
-const REPORT: &str = "function done(all, latency)
-  local e = all.errors
-  print(all.requests / all.duration * 1e6, latency:percentile(50) / 1e3, e.connect + e.read + e.write + e.status)
-end";
 /// What one hold adds to the write-ahead log.
 const COMMIT_BYTES: usize = 12 << 10;
 
@@ -36,32 +32,19 @@ pub fn measure() -> Result {
     let ((_nginx, nginx), (_litellm, litellm)) =
         (start_nginx(&rig, provider)?, start_litellm(&rig, provider)?);
 
-    // `column` picks from wrk's report.
     let load = |connections: usize, column: usize, through: Option<SocketAddr>| {
         let script = format!(
             "wrk -t1 -c{connections} -d5s --timeout 10s -s call.lua $OPENAI_BASE_URL/chat/completions"
         );
-        let report = output_of(&mut shell(&rig, through, &script))?;
-        let figures = report
-            .lines()
-            .last()
-            .unwrap_or_default()
-            .split('\t')
-            .map(str::parse)
-            .collect::<std::result::Result<Vec<f64>, _>>()?;
-        if figures.get(2) == Some(&0.0) {
-            Ok(figures[column])
-        } else {
-            Err(format!("calls failed:\n{report}").into())
-        }
+        wrk::figure(&output_of(&mut shell(&rig, through, &script))?, column)
     };
     let [direct, nginxs, litellms, ours] = medians(
         ROUNDS,
         [
-            &mut || load(32, 0, Some(provider)),
-            &mut || load(32, 0, Some(nginx)),
-            &mut || load(32, 0, Some(litellm)),
-            &mut || load(32, 0, None),
+            &mut || load(32, RATE, Some(provider)),
+            &mut || load(32, RATE, Some(nginx)),
+            &mut || load(32, RATE, Some(litellm)),
+            &mut || load(32, RATE, None),
         ],
     )?;
     figure("32 connections, direct", direct, "calls/s");
@@ -72,7 +55,7 @@ pub fn measure() -> Result {
 
     let [direct, ours, sync] = medians(
         ROUNDS,
-        [&mut || load(1, 1, Some(provider)), &mut || load(1, 1, None), &mut || disk_sync(&rig)],
+        [&mut || load(1, MEDIAN, Some(provider)), &mut || load(1, MEDIAN, None), &mut || disk_sync(&rig)],
     )?;
     figure("one connection, direct", direct, "ms");
     figure("one connection, Proxenos", ours, "ms");
