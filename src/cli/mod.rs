@@ -75,6 +75,16 @@ pub enum Command {
     Identity(Identity),
     #[command(flatten)]
     Network(tasks::Network),
+    /// Add `proxenos mcp` to a coding agent's settings
+    Wire {
+        /// claude, codex, cursor, gemini or opencode
+        agent: proxenos_wiring::Agent,
+    },
+    /// Take `proxenos mcp` out of a coding agent's settings
+    Unwire {
+        /// claude, codex, cursor, gemini or opencode
+        agent: proxenos_wiring::Agent,
+    },
     /// Serve or operate a hub, through which agents reach each other
     Hub(hub::Hub),
 }

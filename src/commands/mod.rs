@@ -16,6 +16,7 @@ mod spend;
 #[cfg(target_os = "linux")]
 mod summary;
 mod validate;
+mod wire;
 
 #[cfg(target_os = "linux")]
 pub use self::validate::confirm::confirm;
@@ -46,6 +47,8 @@ impl Command {
             Command::Approver(action) => approver::approver(context, action)?,
             Command::Audit(arguments) => audit::audit(context, arguments)?,
             Command::Identity(action) => identity::identity(context, action)?,
+            Command::Wire { agent } => wire::wire(context, agent)?,
+            Command::Unwire { agent } => wire::unwire(context, agent)?,
             Command::Hub(arguments) => hub::hub(context, arguments)?,
         }
         Ok(0)

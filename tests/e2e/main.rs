@@ -33,3 +33,4 @@ mod terminal;
 mod tools;
 mod tools_clients;
 mod tools_money;
+mod wiring;

@@ -89,6 +89,9 @@ reasons! {
     FormatTooNew "format_too_new"
         "The data was written by a newer Proxenos."
         "Upgrade Proxenos."
+    SettingsInvalid "settings_invalid"
+        "A coding agent's settings cannot be edited, and were left as they were."
+        "Correct the file at the place shown, then try again."
 
     AgentfileInvalid "agentfile_invalid"
         "The Agentfile has an error."
