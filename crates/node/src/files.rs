@@ -148,6 +148,16 @@ impl Blob {
         stored.because(Reason::StoreUnavailable, CANNOT_STORE)
     }
 
+    /// Whether it is as long as it should be.
+    pub fn is_whole(&self) -> bool {
+        let length = self
+            .file
+            .chunks()
+            .checked_sub(1)
+            .map_or(0, |last| offset(last) + self.file.sealed_length(last) as u64);
+        fs::metadata(&self.path).is_ok_and(|found| found.len() == length)
+    }
+
     pub fn remove(&self) {
         let _ = fs::remove_file(&self.path);
     }

@@ -93,7 +93,8 @@ fn hear_stranger(
     let pinned =
         (read == 0).then(|| Cost { rows: (sender.events().len() * MAX_EVENT_BYTES) as u64, files: 0 });
     for cost in costs.into_iter().take((task.task.exchange.read - read) as usize).chain(pinned) {
-        locked(&node.meter).count_stored(task.head.number, cost);
+        // Its files count once they are being fetched, since anyone can declare a size.
+        locked(&node.meter).count_stored(task.head.number, Cost { files: 0, ..cost });
     }
     Ok(task)
 }

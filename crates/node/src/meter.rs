@@ -93,10 +93,24 @@ impl Meter {
         }
     }
 
-    /// Gives the room of a task's files back, unless they are kept.
+    /// Counts a stranger's files, if there is room for them.
+    pub fn reserve(&mut self, now: Timestamp, task: i64, files: u64) -> bool {
+        let has_room = self.load(now, Load::default()).has_room(files);
+        self.count_stored(task, Cost { rows: 0, files: if has_room { files } else { 0 } });
+        has_room
+    }
+
+    /// Gives back the room of some of a task's files.
+    pub fn give_back(&mut self, task: i64, bytes: u64) {
+        let Some(counted) = self.files.get_mut(&task) else { return };
+        self.strangers_bytes.1 = self.strangers_bytes.1.saturating_sub(bytes.min(*counted));
+        *counted = counted.saturating_sub(bytes);
+    }
+
+    /// Gives back the room of all of them, unless they are kept.
     pub fn release_files(&mut self, task: i64, are_kept: bool) {
-        let bytes = self.files.remove(&task).filter(|_| !are_kept).unwrap_or(0);
-        self.strangers_bytes.1 = self.strangers_bytes.1.saturating_sub(bytes);
+        self.give_back(task, if are_kept { 0 } else { u64::MAX });
+        self.files.remove(&task);
     }
 
     pub fn count(&mut self, now: Timestamp, key: Key, is_stranger: bool) {

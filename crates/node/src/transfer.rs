@@ -4,6 +4,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use proxenos_proto::wire::{CHUNK, Effect, Role};
 use proxenos_proto::{Because, Reason, Result};
 
@@ -22,6 +23,19 @@ use crate::{Node, locked};
 const CHUNKS_PER_TASK: usize = 4;
 /// How often every hub may deny having a file, or alter it, before it counts as lost.
 const ATTEMPTS: usize = 4;
+
+/// Room in the strangers' share, which is given back unless the files arrive.
+struct Reserved<'a> {
+    node: &'a Node,
+    head: &'a Head,
+    bytes: u64,
+}
+
+impl Drop for Reserved<'_> {
+    fn drop(&mut self) {
+        locked(&self.node.meter).give_back(self.head.number, self.bytes);
+    }
+}
 
 impl Node {
     /// Puts the files of our next entries on a hub that the peer uses.
@@ -61,13 +75,21 @@ impl Node {
         let waiting = live.until_some(|task| task.exchange.to_fetch().filter(|_| !is_shunned(task))).await;
         let (head, last) = (&live.head, *waiting.end());
         let blobs = self.blobs(head, head.role.other(), waiting)?;
+        let files = blobs.iter().map(|blob| blob.file.size).sum();
+        if head.is_stranger && !locked(&self.meter).reserve(Timestamp::now(), head.number, files) {
+            return self.apply(live, Event::Abort(Reason::StorageFull)).await;
+        }
+        let mut reserved = Reserved { node: self, head, bytes: if head.is_stranger { files } else { 0 } };
         let fetched = tokio::select! {
             fetched = Box::pin(self.fetch_blobs(live, &blobs)) => fetched,
             _ = live.until(|task| task.exchange.to_fetch().is_none()) => return Ok(()),
         };
         live.tell(|update| update.progress = None);
         match fetched {
-            Ok(()) => self.apply(live, Event::Fetched(last)).await?,
+            Ok(()) => {
+                self.apply(live, Event::Fetched(last)).await?;
+                reserved.bytes = 0;
+            }
             Err(error) if error.reason == Reason::FileUnavailable => {
                 self.apply(live, Event::FilesLost(last)).await?
             }
@@ -96,6 +118,8 @@ impl Node {
             }
             _ => {}
         }
+        let theirs = self.blobs(head, head.role.other(), 1..=task.exchange.read).unwrap_or_default();
+        theirs.iter().filter(|blob| !blob.is_whole()).for_each(Blob::remove);
         ours.iter().filter(|blob| blob.file.chunks() > 1).for_each(Blob::remove);
     }
 

@@ -81,7 +81,9 @@ impl Provider {
             Event::Said(body) => self.say(step, body)?,
             Event::Heard(letter) => self.hear(step, &letter),
             Event::Handed(letter) => step.exchange.handed(&letter),
-            Event::Undeliverable if step.facts.state.is_final() => step.exchange.stop_sending(),
+            Event::Undeliverable if step.facts.state.is_final() && step.exchange.to_upload().is_none() => {
+                step.exchange.stop_sending()
+            }
             Event::Uploaded(count) => step.exchange.uploaded(count, step.now),
             Event::Fetched(count) => step.exchange.fetched(count),
             Event::FilesLost(_) => self.abort(step, Reason::FileUnavailable),
