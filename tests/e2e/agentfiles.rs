@@ -117,7 +117,8 @@ fn validate_describes_skills_and_names_what_keeps_them_from_being_served() {
     for (fields, cause) in [
         ("run: [wc], credentials: [{ name: ABSENT }]", "the skill `a`: the variable ABSENT"),
         ("run: [wc], sandbox: { filesystem: { read: [absent] } }", "path_refused"),
-        ("service: 'unix:///run/a.sock'", "skills[a].service"),
+        ("service: 'unix:///run/a.sock', secret_ref: ABSENT", "the skill `a`: the variable ABSENT"),
+        ("device: { modbus: '127.0.0.1:502', register: 1 }", "skills[a].device"),
     ] {
         let report = report(&format!("skills: [{{ id: a, {fields} }}]"));
         assert_eq!([&report["runnable"], &report["servable"]], [true, false]);

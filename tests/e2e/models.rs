@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cmd, Running, World, assert_has, assert_lacks, have, require, scenario};
 
-const KEY: &str = "sk-real-7f3a9c1e5b2d8046";
+pub const KEY: &str = "sk-real-7f3a9c1e5b2d8046";
 pub const PROGRAMS: &[&str] = &["python3", "curl"];
 /// Defines `chat JSON [CURL FLAGS]` for a script.
 const CHAT: &str = r#"chat() { body=$1; shift; curl -sSN "$OPENAI_BASE_URL/chat/completions" --data-binary "$body" "$@"; echo; }"#;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{Method, Request, Response};
 use proxenos_action::{Actions, Attempt, Estimate, ModelCall, Settlement};
@@ -34,7 +34,7 @@ const DISCARD_PATIENCE: Duration = Duration::from_secs(5);
 /// The gate to one model API, for one run.
 pub struct ModelGate {
     actions: Arc<Actions>,
-    api: Model,
+    pub(crate) api: Model,
     credential: Option<(HeaderName, HeaderValue)>,
     redactor: Redactor,
     upstream: Upstream,
@@ -98,7 +98,19 @@ impl ModelGate {
         self.calls.finish(FINISH_PATIENCE).await;
     }
 
-    async fn receive(&self, route: Result<Route>, incoming: &mut Incoming) -> Result<Received> {
+    /// Takes a request of the host's own down the same path as an agent's.
+    pub(crate) async fn pass(&self, request: Request<Body>) -> Result<Response<Body>> {
+        let (head, mut body) = request.into_parts();
+        match self.receive(Route::of(&self.api, &head), &mut body).await {
+            Ok(received) => self.forward(received).await,
+            Err(error) => Err(self.refuse(None, error).await),
+        }
+    }
+
+    async fn receive<B>(&self, route: Result<Route>, incoming: &mut B) -> Result<Received>
+    where
+        B: hyper::body::Body<Data = Bytes, Error: std::fmt::Display> + Unpin,
+    {
         let route = route?;
         let length = incoming.size_hint().exact().unwrap_or(MAX_REQUEST_BYTES as u64);
         let length = u32::try_from(length).ok().filter(|&length| length as usize <= MAX_REQUEST_BYTES);

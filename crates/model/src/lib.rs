@@ -4,6 +4,7 @@
 //! A call passes `route` (which API call is it), `request` (what can it cost), `gate` (admit and send),
 //! `relay` (pass the answer on) and `usage` (what did it cost).
 
+mod chat;
 mod gate;
 mod json;
 mod prices;
@@ -14,6 +15,7 @@ mod request;
 mod route;
 mod usage;
 
+pub use chat::{Dialogue, Exchange};
 pub use gate::ModelGate;
 pub use provider::variables;
 

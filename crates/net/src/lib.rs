@@ -5,9 +5,12 @@ pub mod body;
 mod dial;
 mod drain;
 mod hub;
+#[cfg(target_os = "linux")]
+pub mod local;
 mod proxy;
 mod redact;
 pub mod sse;
+mod tap;
 mod tls;
 mod upstream;
 

@@ -10,7 +10,6 @@ use proxenos_proto::host::Host;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -18,9 +17,12 @@ use tokio_rustls::client::TlsStream;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A TLS stream that may end without `close_notify`, as many servers' do. HTTP's own framing shows a cut.
-pub(crate) struct Stream(TlsStream<TcpStream>);
+pub(crate) struct Stream<S>(TlsStream<S>);
 
-pub(crate) async fn connect(stream: TcpStream, host: &Host) -> io::Result<Stream> {
+pub(crate) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    host: &Host,
+) -> io::Result<Stream<S>> {
     let name = match host {
         Host::Name(name) => ServerName::try_from(name.to_string()).map_err(io::Error::other)?,
         Host::Ip(address) => (*address).into(),
@@ -57,7 +59,7 @@ async fn connector() -> io::Result<&'static TlsConnector> {
     CONNECTOR.get_or_try_init(load).await
 }
 
-impl AsyncRead for Stream {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Stream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -70,7 +72,7 @@ impl AsyncRead for Stream {
     }
 }
 
-impl AsyncWrite for Stream {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Stream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

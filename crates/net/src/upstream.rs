@@ -1,5 +1,8 @@
 //! An HTTP/1.1 client for one server that the operator has named. It never retries what may have been sent.
 
+use std::future::pending;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -14,6 +17,7 @@ use proxenos_proto::host::Target;
 use proxenos_proto::{Because, Error, Reason, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::tap::Tap;
 use crate::{Dialer, tls};
 
 /// A request that meets a connection just as the server closes it has an unknown outcome, and costs
@@ -36,51 +40,102 @@ pub struct Unanswered {
 }
 
 struct Server {
-    dialer: Arc<Dialer>,
+    way: Way,
     is_tls: bool,
     /// As the URL names it, for `Host` and the certificate.
     named: Target,
-    dialled: Target,
     idle: Mutex<Vec<(Connection, Instant)>>,
+    is_touched: AtomicBool,
 }
 
-type Connection = SendRequest<Full<Bytes>>;
+enum Way {
+    Dialled(Arc<Dialer>, Target),
+    #[cfg(target_os = "linux")]
+    Checked(crate::local::Listener),
+}
+
+struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    tap: Tap,
+}
 
 impl Upstream {
     /// The server `named` in a URL, reached at `dialled`. It may be internal.
     pub fn new(dialer: Arc<Dialer>, is_tls: bool, named: Target, dialled: Target) -> Upstream {
-        Upstream(Arc::new(Server { dialer, is_tls, named, dialled, idle: Mutex::default() }))
+        Upstream::by(Way::Dialled(dialer, dialled), is_tls, named)
+    }
+
+    /// A server that is sent nothing on a connection until it has been seen to be `listener`.
+    #[cfg(target_os = "linux")]
+    pub fn checked(listener: crate::local::Listener, is_tls: bool, named: Target) -> Upstream {
+        Upstream::by(Way::Checked(listener), is_tls, named)
     }
 
     /// Sends `request` to this server, whatever host it names, and with a true `Host` and length.
     /// Dropping the future or the response's body closes the connection.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Unanswered> {
-        let mut request = self.0.address(request);
+        self.send_until(request, pending()).await
+    }
+
+    /// The same, but gives up with the error of `stop` if that comes before the response's head.
+    pub async fn send_until(
+        &self,
+        request: Request<Bytes>,
+        stop: impl Future<Output = Error>,
+    ) -> Result<Response<Incoming>, Unanswered> {
+        let (request, mut stop) = (self.0.address(request), pin!(stop));
         loop {
             let reused = self.0.take_idle();
             let is_fresh = reused.is_none();
-            let mut connection = match reused {
-                Some(connection) => connection,
-                None => self.0.connect().await.map_err(|error| Unanswered { error, was_sent: false })?,
+            let opened =
+                async { if let Some(reused) = reused { Ok(reused) } else { self.0.connect().await } };
+            let opened = tokio::select! {
+                biased;
+                error = &mut stop => Err(error),
+                opened = opened => opened,
             };
-            let mut failure = match connection.try_send_request(request).await {
-                Ok(response) => {
-                    tokio::spawn(self.0.clone().keep(connection));
-                    return Ok(response);
-                }
-                Err(failure) => failure,
+            let mut connection = opened.map_err(Unanswered::unsent)?;
+            connection.tap.reset();
+            self.0.is_touched.store(true, Ordering::SeqCst);
+            let failure = tokio::select! {
+                biased;
+                answer = connection.sender.send_request(request.clone()) => match answer {
+                    Ok(response) => {
+                        tokio::spawn(self.0.clone().keep(connection));
+                        return Ok(response);
+                    }
+                    Err(failure) => failure,
+                },
+                error = &mut stop => return Err(Unanswered { error, was_sent: connection.tap.shut() }),
             };
-            match failure.take_message() {
-                Some(unsent) if !is_fresh => request = unsent,
-                unsent => {
-                    let message = format!("no answer from {}: {}", self.0.named, failure.error());
-                    return Err(Unanswered {
-                        error: Reason::UpstreamUnreachable.error(message),
-                        was_sent: unsent.is_none(),
-                    });
-                }
+            let was_sent = connection.tap.shut();
+            if was_sent || is_fresh {
+                let error =
+                    Reason::UpstreamUnreachable.error(format!("no answer from {}: {failure}", self.0.named));
+                return Err(Unanswered { error, was_sent });
             }
         }
+    }
+
+    /// Whether no request so far has come as far as a connection.
+    pub fn is_untouched(&self) -> bool {
+        !self.0.is_touched.load(Ordering::SeqCst)
+    }
+
+    fn by(way: Way, is_tls: bool, named: Target) -> Upstream {
+        Upstream(Arc::new(Server { way, is_tls, named, idle: Mutex::default(), is_touched: false.into() }))
+    }
+}
+
+impl Unanswered {
+    /// The server has certainly heard nothing.
+    pub fn unsent(error: Error) -> Unanswered {
+        Unanswered { error, was_sent: false }
+    }
+
+    /// The server may have acted on the request.
+    pub fn sent(error: Error) -> Unanswered {
+        Unanswered { error, was_sent: true }
     }
 }
 
@@ -101,7 +156,18 @@ impl Server {
     }
 
     async fn connect(&self) -> Result<Connection> {
-        let stream = self.dialer.locate(&self.dialled).await?.connect().await?;
+        match &self.way {
+            Way::Dialled(dialer, target) => self.open(dialer.locate(target).await?.connect().await?).await,
+            #[cfg(target_os = "linux")]
+            Way::Checked(listener) => match listener.connect().await? {
+                crate::local::Stream::Unix(stream) => self.open(stream).await,
+                crate::local::Stream::Tcp(stream) => self.open(stream).await,
+            },
+        }
+    }
+
+    async fn open(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Connection> {
+        let (stream, tap) = Tap::on(stream);
         let opened = async {
             if self.is_tls {
                 speak_http(tls::connect(stream, &self.named.host).await?).await
@@ -109,19 +175,22 @@ impl Server {
                 speak_http(stream).await
             }
         };
-        opened.await.because(Reason::UpstreamUnreachable, format_args!("cannot talk to {}", self.named))
+        let sender = opened
+            .await
+            .because(Reason::UpstreamUnreachable, format_args!("cannot talk to {}", self.named))?;
+        Ok(Connection { sender, tap })
     }
 
     /// Once the response has been read, keeps the connection for the next request.
     async fn keep(self: Arc<Self>, mut connection: Connection) {
-        if connection.ready().await.is_ok() && self.idle().len() < MAX_IDLE {
+        if connection.sender.ready().await.is_ok() && self.idle().len() < MAX_IDLE {
             self.idle().push((connection, Instant::now()));
         }
     }
 
     fn take_idle(&self) -> Option<Connection> {
         let (mut idle, limit) = (self.idle(), if self.is_tls { TLS_IDLE } else { PLAIN_IDLE });
-        idle.retain(|(connection, since)| connection.is_ready() && since.elapsed() < limit);
+        idle.retain(|(connection, since)| connection.sender.is_ready() && since.elapsed() < limit);
         idle.pop().map(|(connection, _)| connection)
     }
 
@@ -134,7 +203,7 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 async fn speak_http(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> Result<Connection, Cause> {
+) -> Result<SendRequest<Full<Bytes>>, Cause> {
     let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(driver);
     Ok(connection)

@@ -4,19 +4,19 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use proxenos_policy::{InboundPolicy, Origin, Policy, Skill};
+use proxenos_policy::{Backend, InboundPolicy, Origin, Policy, Skill};
 use proxenos_proto::hub::{Card, CardSkill};
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_run::Caller;
-use proxenos_run::skill::Job;
+use proxenos_run::skill::Server;
 use proxenos_store::Tx;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use crate::Agent;
 use crate::events::Record;
 use crate::tables::{from_json, one, to_json};
+use crate::{Agent, check_skill};
 
 /// An Agentfile, and where it came from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +39,8 @@ pub struct Service {
     pub(crate) caller: Caller,
     /// The places for each skill's tasks.
     pub(crate) places: HashMap<String, Arc<Semaphore>>,
+    /// The server of each skill that has one, or why it cannot be used.
+    servers: HashMap<String, Result<Server>>,
 }
 
 impl Setup {
@@ -63,7 +65,14 @@ impl Service {
         }
         let places =
             |skill: &Skill| (skill.id.clone(), Semaphore::new(skill.quota.max_in_flight as usize).into());
-        Ok(Service { places: policy.skills.iter().map(places).collect(), policy, setup, caller })
+        let server = |skill: &Skill| match &skill.backend {
+            Backend::Service(endpoint) | Backend::A2a(endpoint) => {
+                Some((skill.id.clone(), Server::new(endpoint, &caller)))
+            }
+            _ => None,
+        };
+        let servers = policy.skills.iter().filter_map(server).collect();
+        Ok(Service { places: policy.skills.iter().map(places).collect(), servers, policy, setup, caller })
     }
 
     /// Fails unless all that the file declares can be served here. Returns the warnings.
@@ -76,9 +85,9 @@ impl Service {
         let mut warnings = self.policy.warnings.clone();
         for skill in &self.policy.skills {
             let about = |text| format!("the skill `{}`: {text}", skill.id);
-            let found = skill.policy().map(|policy| Job::check(policy, &self.caller)).transpose();
+            let found = check_skill(skill, &self.caller);
             let found = found.map_err(|error| Error { message: about(error.message), ..error })?;
-            warnings.extend(found.into_iter().flatten().map(about));
+            warnings.extend(found.into_iter().map(about));
         }
         Ok(warnings)
     }
@@ -89,6 +98,10 @@ impl Service {
             let same = earlier.policy.skill_for(Some(&skill.id)).filter(|old| old.quota == skill.quota);
             self.places.extend(same.map(|old| (old.id.clone(), earlier.places[&old.id].clone())));
         }
+    }
+
+    pub(crate) fn server(&self, skill: &Skill) -> Result<&Server> {
+        self.servers.get(&skill.id).ok_or(Reason::SkillNotFound)?.as_ref().map_err(Error::clone)
     }
 
     pub(crate) fn card(&self) -> Option<Card> {

@@ -28,7 +28,7 @@ pub use policy::{Dialect, Identity, Policy};
 pub use problem::{Problem, Problems};
 pub use proxenos_proto::url::Url;
 pub use sandbox::{Filesystem, Isolation, Sandbox};
-pub use skill::{Address, Backend, Delegation, Endpoint, InboundPolicy, Quota, Skill};
+pub use skill::{Address, Backend, Chat, Delegation, Endpoint, InboundPolicy, Quota, Skill};
 
 /// The size of the largest Agentfile.
 pub const MAX_BYTES: usize = 1 << 20;

@@ -60,14 +60,22 @@ pub enum Backend {
     /// A local A2A agent that is handed the task.
     A2a(Endpoint),
     /// A model that answers the task.
-    Model {
-        /// Its name.
-        model: String,
-        /// Its instructions.
-        prompt: Option<String>,
-    },
+    Model(Chat),
     /// A device's register.
     Device,
+}
+
+/// A model behind a skill.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Chat {
+    /// Its name.
+    pub model: String,
+    /// Its instructions.
+    pub prompt: Option<String>,
+    /// The most that one answer may have.
+    pub max_output_tokens: u32,
+    /// The policy of its calls: the one API that has the model, the caps, and the time limit.
+    pub policy: Arc<Policy>,
 }
 
 /// A local server behind a skill.
@@ -77,10 +85,12 @@ pub struct Endpoint {
     pub address: Address,
     /// The host's variable that holds a bearer token.
     pub secret_ref: Option<String>,
-    /// The user that it must run as. Only for a Unix socket.
+    /// The user that it must run as, by name or number.
     pub expected_user: Option<String>,
     /// The group that may share its socket. Only for a Unix socket.
     pub socket_group: Option<String>,
+    /// How long it may take over one turn of a task.
+    pub time_limit: Duration,
 }
 
 /// Where a local server listens.
@@ -142,9 +152,7 @@ impl Policy {
         let of_skills = self.skills.iter().flat_map(|skill| {
             let mut fields = match &skill.backend {
                 Backend::Run(policy) => policy.unenforced(),
-                Backend::Service(_) => vec!["service"],
-                Backend::A2a(_) => vec!["a2a"],
-                Backend::Model { .. } => vec!["model"],
+                Backend::Service(_) | Backend::A2a(_) | Backend::Model(_) => Vec::new(),
                 Backend::Device => vec!["device"],
             };
             fields.extend(skill.price.map(|_| "price_usd"));

@@ -35,11 +35,11 @@ impl Report {
         let caller = context.caller(file.directory.clone(), file.path.clone());
         for skill in &file.policy.skills {
             // One with a field that nothing enforces has been named as unserved.
-            let Some(policy) = skill.policy().filter(|policy| policy.unenforced().is_empty()) else {
+            if skill.policy().is_some_and(|policy| !policy.unenforced().is_empty()) {
                 continue;
-            };
+            }
             let within = |text: &str| format!("the skill `{}`: {text}", skill.id);
-            match proxenos_run::skill::Job::check(policy, &caller) {
+            match proxenos_node::check_skill(skill, &caller) {
                 Ok(warnings) => self.warnings.extend(warnings.iter().map(|warning| within(warning))),
                 Err(error) => self.refuse_to_serve(Error { message: within(&error.message), ..error }),
             }
@@ -86,7 +86,10 @@ fn backend(backend: &Backend) -> Vec<String> {
         Backend::Run(policy) => policy,
         Backend::Service(endpoint) => return vec![format!("the service at {}", endpoint.address)],
         Backend::A2a(endpoint) => return vec![format!("the A2A agent at {}", endpoint.address)],
-        Backend::Model { model, .. } => return vec![format!("the model {model}")],
+        Backend::Model(chat) => {
+            let model = format!("the model {}, up to {} tokens", chat.model, chat.max_output_tokens);
+            return [model].into_iter().chain(caps(chat.policy.spending)).collect();
+        }
         Backend::Device => return vec!["a device".into()],
     };
     let mut parts = vec![format!("a fresh sandbox {}", grants(&policy.sandbox, &policy.credentials))];

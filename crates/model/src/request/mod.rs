@@ -5,7 +5,7 @@
 
 mod anthropic;
 mod gemini;
-mod openai;
+pub(crate) mod openai;
 mod output;
 #[cfg(test)]
 mod tests;

@@ -32,10 +32,7 @@ pub(super) fn chat(demand: &mut Demand, model: &str, request: &Json) -> Result<(
     demand.prompted_by(request, &["functions", "response_format"])?;
     demand.choices(request, "n")?;
 
-    // OpenAI's newer models refuse `max_tokens`, and some other servers ignore its successor.
-    let is_openais =
-        ["gpt-", "chat", "codex-", "ft:", "o1", "o3", "o4"].iter().any(|it| model.starts_with(it))
-            && !model.starts_with("gpt-oss");
+    let is_openais = is_openais(model);
     let (has_old, has_new) = (request.has("max_tokens")?, request.has("max_completion_tokens")?);
     if has_old || !is_openais {
         demand.limit(request, &["max_tokens"])?;
@@ -175,4 +172,10 @@ fn content(demand: &mut Demand, parts: &[Json]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// OpenAI's newer models refuse `max_tokens`, and some other servers ignore its successor.
+pub(crate) fn is_openais(model: &str) -> bool {
+    ["gpt-", "chat", "codex-", "ft:", "o1", "o3", "o4"].iter().any(|it| model.starts_with(it))
+        && !model.starts_with("gpt-oss")
 }

@@ -1,6 +1,9 @@
 //! What a task gathers besides its entries, encrypted under its secret.
 
+use std::collections::HashMap;
+
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::merkle::Hash;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::wire::{Receipt, Sandboxed, SealingKey};
 use proxenos_proto::{Reason, Result};
@@ -25,6 +28,25 @@ pub struct Papers {
     pub sandbox: Option<Sandboxed>,
     /// Why the work failed, for our operator alone.
     pub trouble: Option<String>,
+    pub remote: Option<Remote>,
+}
+
+/// The task that a skill's A2A agent has made of ours.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Remote {
+    /// The agent's name for it.
+    pub task: String,
+    /// The agent's name for its conversation.
+    pub context: String,
+    /// Whether it may still work, or wait.
+    pub is_open: bool,
+    /// The requester's latest message that the agent has answered by asking for more.
+    pub answered: u32,
+    /// The artifacts that were passed on, by id, each with its hash unless it came in chunks.
+    pub artifacts: HashMap<String, Option<Hash>>,
+    /// The size of what was passed on: its files, and the rest.
+    pub file_bytes: u64,
+    pub log_bytes: u64,
 }
 
 pub fn read(sql: &Connection, head: &Head) -> Result<Papers> {

@@ -1,5 +1,6 @@
 //! From a well-formed file to a policy: defaults, ranges, and the rules between fields.
 
+mod backends;
 mod constle;
 mod gates;
 mod sandbox;

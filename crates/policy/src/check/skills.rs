@@ -1,7 +1,6 @@
 //! Checks of skills, and of whom an agent may hire.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::Name;
@@ -13,13 +12,11 @@ use crate::file::scalar::Integer;
 use crate::file::shape::At;
 use crate::problem::Place;
 use crate::skill::{MAX_FILE_MB, NO_RESPONSE_AFTER};
-use crate::{Address, Backend, Delegation, Endpoint, Policy, Quota, Skill};
+use crate::{Address, Backend, Delegation, Policy, Quota, Skill};
 
 const MAX_SKILLS: usize = 256;
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 const MAX_IN_FLIGHT: u64 = 65_535;
-const MEMORY_MB: u64 = 512;
-const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 impl Check<'_> {
     pub(super) fn delegation(&mut self, file: file::Delegation) -> Delegation {
@@ -49,7 +46,7 @@ impl Check<'_> {
         for flag in defaults.skip(1) {
             self.fail(flag.place, "another skill is already the default", "Keep one `default: true`.");
         }
-        let mut skills: Vec<_> = skills.into_iter().filter_map(|skill| self.skill(skill)).collect();
+        let mut skills: Vec<_> = skills.into_iter().filter_map(|skill| self.skill(skill, agent)).collect();
 
         // A file that only offers skills has no agent to write in its directory.
         let is_written = |path: &_| !agent.sandbox.command.is_empty() || *path != self.origin.dir;
@@ -67,16 +64,23 @@ impl Check<'_> {
                 let warnings = shared.chain(policy.network_warnings());
                 self.warnings.extend(warnings.map(|warning| format!("the skill `{}`: {warning}", skill.id)));
             }
+            if let Backend::Service(endpoint) | Backend::A2a(endpoint) = &skill.backend
+                && let Address::Unix { socket, .. } = &endpoint.address
+                && written.iter().any(|path| socket.starts_with(path))
+            {
+                let risk = "its socket is where a sandbox can write, and so replace it";
+                self.warnings.push(format!("the skill `{}`: {risk}", skill.id));
+            }
         }
         skills
     }
 
-    fn skill(&mut self, mut skill: file::Skill) -> Option<Skill> {
+    fn skill(&mut self, mut skill: file::Skill, agent: &Policy) -> Option<Skill> {
         if let Some(text) = skill.description.as_ref().filter(|text| text.len() > MAX_DESCRIPTION_BYTES) {
             let message = format!("the description is longer than {MAX_DESCRIPTION_BYTES} bytes");
             self.fail(text.place, message, "Shorten it.");
         }
-        let (quota, backend) = (self.quota(&skill.quota), self.backend(&mut skill)?);
+        let (quota, backend) = (self.quota(&skill.quota), self.backend(&mut skill, agent)?);
         Some(Skill {
             id: skill.id.value.0,
             description: skill.description.map(|text| text.value).unwrap_or_default(),
@@ -102,101 +106,7 @@ impl Check<'_> {
     }
 
     /// A number from 1 to `max`. Whoever writes a quota of zero does not mean the default.
-    fn positive<T: TryFrom<i64>>(&mut self, number: Option<&At<Integer>>, max: u64) -> Option<T> {
+    pub(super) fn positive<T: TryFrom<i64>>(&mut self, number: Option<&At<Integer>>, max: u64) -> Option<T> {
         number.and_then(|number| self.in_range(number, max))
     }
-
-    /// Takes the backend's keys out of `skill`, and reports those of other backends.
-    fn backend(&mut self, skill: &mut file::Skill) -> Option<Backend> {
-        let keys = (skill.run.take(), skill.service.take(), skill.a2a.take(), skill.model.take());
-        let (key, backend) = match (keys, skill.device.take()) {
-            ((Some(command), None, None, None), None) => {
-                ("run", Backend::Run(self.program(command, skill).into()))
-            }
-            ((None, Some(address), None, None), None) => {
-                ("service", Backend::Service(self.endpoint(address, skill)))
-            }
-            ((None, None, Some(address), None), None) => ("a2a", Backend::A2a(self.endpoint(address, skill))),
-            ((None, None, None, Some(model)), None) => {
-                ("model", Backend::Model { model, prompt: skill.prompt.take().map(|prompt| prompt.value) })
-            }
-            ((None, None, None, None), Some(_)) => ("device", Backend::Device),
-            _ => {
-                let message = format!("the skill `{}` needs exactly one backend", skill.id.0);
-                self.fail(
-                    skill.id.place,
-                    message,
-                    "Give one of `run`, `service`, `a2a`, `model` and `device`.",
-                );
-                return None;
-            }
-        };
-        let (program, server) = ("`run`", "`service` or `a2a`");
-        let left = [
-            ("sandbox", place(&skill.sandbox), program),
-            ("credentials", place(&skill.credentials), program),
-            ("models", place(&skill.models), program),
-            ("spending", place(&skill.spending), program),
-            ("limits", place(&skill.limits), program),
-            ("allow_tcp", place(&skill.allow_tcp), server),
-            ("secret_ref", place(&skill.secret_ref), server),
-            ("expected_user", place(&skill.expected_user), server),
-            ("socket_group", place(&skill.socket_group), server),
-            ("prompt", place(&skill.prompt), "`model`"),
-        ];
-        for (stray, place, owner) in left {
-            if let Some(place) = place {
-                let message = format!("the skill `{}` has `{key}`, so it takes no `{stray}`", skill.id.0);
-                self.fail(place, message, format!("Remove it: it goes with {owner}."));
-            }
-        }
-        Some(backend)
-    }
-
-    fn program(&mut self, command: At<Vec<String>>, skill: &mut file::Skill) -> Policy {
-        if command.is_empty() {
-            self.fail(command.place, "`run` names no program", "Write it like [python3, skill.py].");
-        }
-        let has_rules = skill.sandbox.as_ref().is_some_and(|sandbox| sandbox.network.rules.0);
-        let mut sandbox = self.child_sandbox("the skill already has `run`", command, skill.sandbox.take());
-        sandbox.memory_mb.get_or_insert(MEMORY_MB);
-        let seconds = skill.limits.take().and_then(|limits| limits.value.max_duration_seconds);
-        Policy {
-            sandbox,
-            credentials: skill
-                .credentials
-                .take()
-                .map(|list| self.credentials(list.value))
-                .unwrap_or_default(),
-            models: skill.models.take().map(|list| self.models(list.value)).unwrap_or_default(),
-            spending: skill.spending.take().map(|caps| self.spending(caps.value)).unwrap_or_default(),
-            time_limit: self.seconds(seconds).or(Some(TIME_LIMIT)),
-            is_skill: true,
-            shape_only: has_rules.then_some("sandbox.network.rules").into_iter().collect(),
-            ..Policy::default()
-        }
-    }
-
-    fn endpoint(&mut self, address: At<Address>, skill: &mut file::Skill) -> Endpoint {
-        let allows_tcp = skill.allow_tcp.take().is_some_and(|flag| flag.value);
-        if matches!(*address, Address::Tcp(_)) {
-            if !allows_tcp {
-                let hint = "Use a unix:// socket, or add `allow_tcp: true`.";
-                self.fail(address.place, "any user of the host could be listening on a TCP port", hint);
-            }
-            if let Some(place) = place(&skill.expected_user).or(place(&skill.socket_group)) {
-                self.fail(place, "only a Unix socket has a user and a group", "Remove it, or use unix://.");
-            }
-        }
-        Endpoint {
-            address: address.value,
-            secret_ref: skill.secret_ref.take().map(|name| name.to_string()),
-            expected_user: skill.expected_user.take().map(|user| user.value),
-            socket_group: skill.socket_group.take().map(|group| group.value),
-        }
-    }
-}
-
-fn place<T>(key: &Option<At<T>>) -> Option<Place> {
-    key.as_ref().map(|key| key.place)
 }

@@ -74,22 +74,24 @@ sections! {
         spending: Option<At<Spending>>,
         /// Its limits. Default: 600 seconds.
         limits: Option<At<Limits>>,
-        /// A local service to post the arguments to: unix:// or http://. Not served yet, so `up` refuses.
+        /// A local service to post the arguments to: unix:// or http://.
         service: Option<At<Address>>,
-        /// A local A2A agent to hand the task to. Not served yet, so `up` refuses.
+        /// A local A2A agent to hand the task to.
         a2a: Option<At<Address>>,
         /// Whether the service or agent may be reached over TCP.
         allow_tcp: Option<At<bool>>,
         /// The host's variable that holds its bearer token.
         secret_ref: Option<At<VariableName>>,
-        /// The user that it must run as.
+        /// The user that it must run as, by name or number.
         expected_user: Option<At<String>>,
         /// The group that may share its socket.
         socket_group: Option<At<String>>,
-        /// A model that answers the task. Not served yet, so `up` refuses.
-        model: Option<String>,
+        /// A model that answers the task.
+        model: Option<At<String>>,
         /// That model's instructions.
         prompt: Option<At<String>>,
+        /// The most tokens in that model's answer. Default: 4096.
+        max_output_tokens: Option<At<Integer>>,
         /// A device that answers the task. Not served yet, so `up` refuses.
         device: Option<Device>,
     }

@@ -67,6 +67,29 @@ fn each_run_knows_what_the_others_can_write() {
 }
 
 #[test]
+fn a_model_skill_gets_the_one_api_that_names_its_model_and_the_lower_caps() {
+    let agent = valid(ours(
+        "models: [{ provider: openai }, { provider: gemini, allow: ['g-*'] }]\n\
+         spending: { max_per_run_usd: 1, max_per_day_usd: 5 }\n\
+         skills: [{ id: a, model: g-1, spending: { max_per_run_usd: 2, max_per_day_usd: 3 } }]",
+    ));
+    let Backend::Model(chat) = &agent.skills[0].backend else { panic!("not a model") };
+    assert_eq!(chat.policy.models, agent.models[1..]);
+    let caps = chat.policy.spending;
+    assert_eq!((caps.per_run, caps.per_day, caps.per_month), (Some(value("1")), Some(value("3")), None));
+}
+
+#[test]
+fn an_uncapped_public_model_and_a_socket_in_a_sandboxs_reach_are_warned_of() {
+    let agent = valid(ours(
+        "sandbox: { command: [a] }\nmodels: [{ provider: openai }]\n\
+         skills: [{ id: a, model: m, public: true }, { id: b, service: 'unix:///project/b.sock' }]",
+    ));
+    let [model, socket] = &agent.warnings[..] else { panic!("{:?}", agent.warnings) };
+    assert!(model.contains("no cap for the day") && socket.contains("a sandbox can write"));
+}
+
+#[test]
 fn a_task_goes_to_the_named_skill_the_default_or_the_only_one() {
     let chosen = |skills: &str, named| {
         valid(ours(&format!("skills: [{skills}]"))).skill_for(named).map(|skill| skill.id.clone())
@@ -82,7 +105,7 @@ fn a_task_goes_to_the_named_skill_the_default_or_the_only_one() {
 #[test]
 fn what_no_node_serves_is_named() {
     let policy = valid(ours(
-        "delegation: { auto_pay_up_to_usd: 1 }\nskills:\n\
+        "delegation: { auto_pay_up_to_usd: 1 }\nmodels: [{ provider: openai }]\nskills:\n\
          - { id: a, service: 'unix:///run/a.sock:/v1/ask', expected_user: ada }\n\
          - { id: b, a2a: 'http://127.0.0.1:9', allow_tcp: true }\n\
          - { id: c, model: small, prompt: Answer, price_usd: 0 }\n\
@@ -91,8 +114,8 @@ fn what_no_node_serves_is_named() {
     ));
     assert_eq!(
         policy.unserved().join(" "),
-        "skills[a].service skills[b].a2a skills[c].model skills[d].device skills[e].sandbox.image \
-         skills[e].sandbox.network.rules skills[e].price_usd delegation.auto_pay_up_to_usd"
+        "skills[d].device skills[e].sandbox.image skills[e].sandbox.network.rules \
+         skills[e].price_usd delegation.auto_pay_up_to_usd"
     );
     assert!(policy.unenforced().is_empty());
     let Backend::Service(service) = &policy.skills[0].backend else { panic!("not a service") };
@@ -129,7 +152,11 @@ fn mistakes_are_named() {
         ("{ id: a, run: [] }", "names no program"),
         ("{ id: a, run: [x], prompt: p }", "takes no `prompt`"),
         ("{ id: a, run: [x], secret_ref: T }", "takes no `secret_ref`"),
-        ("{ id: a, model: m, sandbox: {} }", "takes no `sandbox`"),
+        ("{ id: a, model: m, models: [{ provider: openai }], sandbox: {} }", "takes no `sandbox`"),
+        ("{ id: a, model: m }", "no entry of `models`"),
+        ("{ id: a, model: m, models: [{ provider: openai, allow: [n] }] }", "no entry of `models`"),
+        ("{ id: a, model: m, models: [{ provider: openai }, { provider: gemini }] }", "more than one entry"),
+        ("{ id: a, service: 'http://a.test', allow_tcp: true, expected_user: ada }", "only on loopback"),
         ("{ id: a, run: [x], sandbox: { command: [y] } }", "already has `run`"),
         ("{ id: a, run: [x] }, { id: a, run: [y] }", "twice"),
         ("{ id: a, run: [x], default: true }, { id: b, run: [y], default: true }", "already the default"),

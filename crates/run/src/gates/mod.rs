@@ -136,12 +136,12 @@ pub(crate) fn webhooks(policy: &Policy, caller: &Caller, dialer: &Arc<Dialer>) -
     names.filter(|name| caller.variable(name).is_some()).map(webhook).collect()
 }
 
-fn upstream(url: &Url, network: &Network, dialer: &Arc<Dialer>) -> Upstream {
+pub(crate) fn upstream(url: &Url, network: &Network, dialer: &Arc<Dialer>) -> Upstream {
     Upstream::new(dialer.clone(), url.is_tls(), url.target.clone(), network.dialled_for(&url.target))
 }
 
 /// A server of one's own may need no key, unless the policy names one.
-fn key_of(model: &Model, caller: &Caller) -> Result<Option<String>> {
+pub(crate) fn key_of(model: &Model, caller: &Caller) -> Result<Option<String>> {
     let usual = Model::usual(model.provider);
     let is_optional = model.url.target != usual.url.target && model.secret_ref == usual.secret_ref;
     if is_optional && caller.variable(&model.secret_ref).is_none() {
@@ -151,7 +151,7 @@ fn key_of(model: &Model, caller: &Caller) -> Result<Option<String>> {
 }
 
 /// A variable that is to be sent in a header. Space around it is a slip of copying.
-fn secret(name: &str, caller: &Caller) -> Result<String> {
+pub(crate) fn secret(name: &str, caller: &Caller) -> Result<String> {
     let value = caller.required(name)?.to_str().map(str::trim);
     let is_token =
         |value: &&str| !value.is_empty() && value.bytes().all(|byte| (b' '..=b'~').contains(&byte));

@@ -1,8 +1,10 @@
-//! One task of a `run` skill, in a fresh sandbox.
+//! One task of a skill: in a fresh sandbox for `run`, else by way of a model or a local server.
 //!
 //! A node hosts many of these on one thread, so whatever can take long is awaited or done on another.
 
+mod chat;
 mod names;
+mod server;
 mod stdout;
 mod tree;
 mod workspace;
@@ -13,11 +15,13 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub use chat::{Answer, Question};
 pub use names::create_unique;
 use proxenos_policy::Policy;
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_sandbox::{Mount, Source};
 use proxenos_store::{Identity, Store};
+pub use server::Server;
 pub use stdout::Stdout;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
@@ -29,6 +33,7 @@ use crate::{Caller, Control, Outcome, Plan, Prepared};
 
 const INPUTS: &str = "/proxenos/in";
 const OUTPUTS: &str = "/proxenos/out";
+const CONVERSATION: &str = "/proxenos/conversation.jsonl";
 const MEASURE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A task for a skill's program.
@@ -39,6 +44,8 @@ pub struct Job {
     pub caller: Caller,
     /// What the program can read on its standard input.
     pub stdin: Vec<u8>,
+    /// What it can read in the file that `PROXENOS_CONVERSATION` names.
+    pub conversation: Vec<u8>,
     /// More variables for the program.
     pub variables: Vec<(String, String)>,
     /// The size of its files and its standard output together.
@@ -81,12 +88,18 @@ impl Job {
 
     /// Checks all that can be checked, and sets the sandbox building in the background.
     pub fn prepare(self, workspace: &Workspace) -> Result<PreparedJob> {
-        let Job { policy, caller, stdin, mut variables, max_output_bytes } = self;
+        let Job { policy, caller, stdin, conversation, mut variables, max_output_bytes } = self;
         let policy = child::with_named_files(Arc::unwrap_or_clone(policy), &caller.directory);
         let mount =
             |at: &str, path, writable| Mount { at: at.into(), source: Source::Host { path, writable } };
-        let mounts = vec![mount(INPUTS, workspace.inputs(), false), mount(OUTPUTS, workspace.out(), true)];
-        variables.extend([("PROXENOS_IN".into(), INPUTS.into()), ("PROXENOS_OUT".into(), OUTPUTS.into())]);
+        let mounts = vec![
+            mount(INPUTS, workspace.inputs(), false),
+            mount(OUTPUTS, workspace.out(), true),
+            mount(CONVERSATION, workspace.write_conversation(&conversation)?, false),
+        ];
+        let paths =
+            [("PROXENOS_IN", INPUTS), ("PROXENOS_OUT", OUTPUTS), ("PROXENOS_CONVERSATION", CONVERSATION)];
+        variables.extend(paths.map(|(name, path)| (name.into(), path.into())));
 
         let (pipes, stdio) = Pipes::new().because(Reason::SandboxFailed, "cannot make a skill's pipes")?;
         let prepared = Prepared::with(policy.into(), caller, stdio, Additions { mounts, variables })?;

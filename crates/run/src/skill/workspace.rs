@@ -15,6 +15,7 @@ use super::{create_unique, tree};
 
 const IN: &str = "in";
 const OUT: &str = "out";
+const CONVERSATION: &str = "conversation";
 const MAX_FILES: usize = 256;
 /// Files, directories and all else. It bounds the work of measuring.
 const MAX_ENTRIES: usize = 1024;
@@ -104,6 +105,13 @@ impl Workspace {
         self.0.root.0.join(OUT)
     }
 
+    pub(super) fn write_conversation(&self, content: &[u8]) -> Result<PathBuf> {
+        let path = self.0.root.0.join(CONVERSATION);
+        fs::write(&path, content)
+            .map(|()| path)
+            .because(Reason::StoreUnavailable, "cannot write the conversation")
+    }
+
     /// A file out of the program's sight.
     pub(super) fn create_unnamed(&self) -> io::Result<File> {
         let path = self.0.root.0.join("stdout");
@@ -181,6 +189,7 @@ impl Listing {
 impl Drop for Removed {
     fn drop(&mut self) {
         let root = std::mem::take(&mut self.0);
+        let _ = fs::remove_file(root.join(CONVERSATION));
         // Most tasks have no files.
         if [&root.join(IN), &root.join(OUT), &root].into_iter().try_for_each(fs::remove_dir).is_ok() {
             return;

@@ -90,6 +90,7 @@ impl World {
                 .clone(),
             caller: self.caller.clone(),
             stdin: stdin.into(),
+            conversation: Vec::new(),
             variables: vec![("PROXENOS_TASK".into(), "t1".into())],
             max_output_bytes: LIMIT,
         }
