@@ -14,6 +14,7 @@ mod backends_a2a;
 mod backends_model;
 mod budget;
 mod clients;
+mod constle_peers;
 mod demo;
 mod denied;
 mod egress;

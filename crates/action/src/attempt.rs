@@ -6,6 +6,8 @@ use proxenos_policy::Provider;
 use proxenos_proto::host::Target;
 use serde::Serialize;
 
+use crate::PeerAttempt;
+
 /// No longer name of a model or tool is allowed, or recorded in full.
 pub(crate) const MAX_NAME_BYTES: usize = 256;
 
@@ -39,6 +41,8 @@ pub enum Attempt {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },
+    /// To call a declared peer, or to be called.
+    Peer(Box<PeerAttempt>),
 }
 
 /// How a program tried to reach a host.
@@ -88,6 +92,7 @@ impl fmt::Display for Attempt {
             Attempt::Model { provider, model: Some(model) } => write!(f, "{provider}/{model}"),
             Attempt::Tool { server, tool: None } => f.write_str(server),
             Attempt::Tool { server, tool: Some(tool) } => write!(f, "{server}/{tool}"),
+            Attempt::Peer(attempt) => attempt.fmt(f),
         }
     }
 }

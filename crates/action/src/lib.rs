@@ -9,6 +9,7 @@ mod budget;
 mod calls;
 mod lifecycle;
 mod network;
+mod peers;
 mod refusals;
 mod session;
 
@@ -21,11 +22,12 @@ pub use budget::{Cost, Estimate, Line, Price, Settlement, Statement};
 pub use calls::{ModelCall, ToolCall};
 pub use lifecycle::{Ending, STOP, Start, record_abandoned_runs};
 pub use network::{Connect, Inbound, Lookup};
+pub use peers::{Direction, Leg, MessageId, PeerAttempt, PeerReceive, PeerSend};
 use proxenos_approval::{Question, Queue, Rules};
 use proxenos_policy::{OnTimeout, Policy};
 use proxenos_proto::journal::Event;
 use proxenos_proto::{Error, Reason, Result};
-use proxenos_store::Durability;
+use proxenos_store::{Durability, Tx};
 use refusals::Refusals;
 pub use refusals::Refused;
 use session::Session;
@@ -33,6 +35,9 @@ pub use session::{Notice, Setting};
 
 /// Something that a run wants to do. As an [`Event`] it is the record that it was allowed.
 pub trait Action: Event + Send + Sync + 'static {
+    /// What its record must survive before it happens, if it has no price.
+    const DURABILITY: Durability = Durability::Committed;
+
     /// What to call the action if it is refused.
     fn attempt(&self) -> Attempt;
 
@@ -48,6 +53,11 @@ pub trait Action: Event + Send + Sync + 'static {
     /// happens. A connection has none, and its record is committed first and synced soon after.
     fn price(&self, _: &Policy) -> Option<Price> {
         None
+    }
+
+    /// Takes what it uses up, if it has no price, in the transaction of its record. An error refuses it.
+    fn claim(&self, _: &Tx) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -125,7 +135,13 @@ impl Actions {
         }
         match action.price(self.policy()) {
             Some(price) => budget::hold(&self.session, action, price).await.map(Some),
-            None => self.session.record(Durability::Committed, action).await.map(|()| None),
+            None => {
+                let recorded = self.session.write(A::DURABILITY, move |tx, session| {
+                    action.claim(tx)?;
+                    session.append(tx, &*action)
+                });
+                recorded.await.map(|_| None)
+            }
         }
     }
 

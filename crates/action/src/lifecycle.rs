@@ -46,6 +46,9 @@ pub struct Start {
     pub models: Vec<proxenos_policy::Provider>,
     /// The MCP servers that it can call.
     pub servers: Vec<String>,
+    /// The declared peers that it can call.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<String>,
     /// Its own cap.
     pub max_per_run_usd: Option<Usd>,
     /// The cap on its identity's day.

@@ -1,4 +1,4 @@
-//! The places and secrets that a program may use only through a model or tool gate.
+//! The places and secrets that a program may use only through a gate.
 
 use proxenos_proto::host::Target;
 
@@ -35,6 +35,7 @@ impl Policy {
         let named = providers
             .chain(models.map(|model| model.url.target.clone()))
             .chain(servers)
+            .chain(self.a2a.peers.iter().map(|peer| peer.endpoint.target.clone()))
             .chain(self.gated_for_parent.clone());
         let with_alias = |target: Target| {
             let alias =

@@ -1,5 +1,6 @@
 //! The Agentfile, and the decisions that follow from it. No I/O, no clock.
 
+mod a2a;
 mod address;
 mod bypass;
 mod check;
@@ -16,6 +17,7 @@ mod yaml;
 
 use std::path::PathBuf;
 
+pub use a2a::{A2a, Listen, Peer};
 pub use address::{HostRule, Publish, Redirect};
 pub use credential::{Credential, VariableName};
 pub use flags::Flags;

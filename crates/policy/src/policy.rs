@@ -8,6 +8,7 @@ use proxenos_proto::key::DidKey;
 use proxenos_proto::name::Name;
 use proxenos_proto::words;
 
+use crate::a2a::A2a;
 use crate::address::Redirect;
 use crate::credential::Credential;
 use crate::gates::{HumanGates, McpServer, Model, Spending, Transport};
@@ -34,6 +35,8 @@ pub struct Policy {
     pub models: Vec<Model>,
     /// The tool servers.
     pub mcp_servers: Vec<McpServer>,
+    /// The peers that the agent calls, and is called by, as under Constle.
+    pub a2a: A2a,
     /// The approvals, unless there are none or they are turned off.
     pub human_gates: Option<HumanGates>,
     /// The caps on spending.
@@ -126,7 +129,8 @@ impl Policy {
             Transport::Http { url, .. } => Some(url),
             Transport::Stdio { .. } => None,
         });
-        let gated: Vec<_> = self.models.iter().map(|model| &model.url).chain(servers).collect();
+        let peers = self.a2a.peers.iter().map(|peer| &peer.endpoint);
+        let gated: Vec<_> = self.models.iter().map(|model| &model.url).chain(servers).chain(peers).collect();
         let is_used = |redirect: &&Redirect| {
             network.route(&redirect.from).is_ok() || gated.iter().any(|url| redirect.applies_to(&url.target))
         };

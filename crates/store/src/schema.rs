@@ -16,6 +16,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0002_budget.sql"),
     include_str!("../migrations/0003_approvals.sql"),
     include_str!("../migrations/0004_tasks.sql"),
+    include_str!("../migrations/0005_peer_calls.sql"),
 ];
 
 /// Brings the database up to date. One that already is costs one read and no lock.

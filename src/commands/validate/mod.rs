@@ -112,6 +112,15 @@ impl Report {
                 }
             }),
         );
+        let peers = policy.a2a.peers.iter();
+        self.list(
+            "peers",
+            peers.map(|peer| format!("{} ({}) at {}", peer.name, peer.did, peer.endpoint.target)),
+        );
+        self.list(
+            "listen",
+            policy.a2a.listen.iter().map(|listen| format!("{listen}, for signed calls from those peers")),
+        );
         self.list("secrets", policy.gate_secrets().map(|name| format!("{name} (stays outside)")));
         self.list("caps", caps(policy.spending));
         self.list(

@@ -9,7 +9,7 @@ use crate::file::shape::At;
 
 /// The names by which a container reaches its host, where Constle's gates listen.
 const GATE_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "host.docker.internal"];
-const ADD_DID: &str = "Add `identity.did`, with the `did_key` from `proxenos identity show`.";
+pub(super) const ADD_DID: &str = "Add `identity.did`, with the `did_key` from `proxenos identity show`.";
 
 impl Check<'_> {
     pub(super) fn constle_rules(&mut self, file: &At<Agentfile>) {
@@ -38,37 +38,7 @@ impl Check<'_> {
                 "Write `abort` or `proceed`.",
             );
         }
-        self.peers(file);
         self.ways_around_gates(file);
-    }
-
-    fn peers(&mut self, file: &Agentfile) {
-        let (a2a, own) = (&file.a2a, file.identity.did.as_ref());
-        if own.is_none() && (a2a.listen.is_some() || !a2a.peers.is_empty()) {
-            self.fail(a2a.place, "`a2a` needs `identity.did`", ADD_DID);
-        }
-        if let Some(listen) = &a2a.listen {
-            let splits = |(host, _): (&str, &str)| !host.contains(':') || host.ends_with(']');
-            if !listen.rsplit_once(':').is_some_and(splits) {
-                self.fail(
-                    listen.place,
-                    format!("`{}` has no port", listen.value),
-                    "Write HOST:PORT or :PORT.",
-                );
-            }
-            if a2a.peers.is_empty() {
-                self.fail(
-                    listen.place,
-                    "`a2a.listen` needs at least one peer",
-                    "List the callers in `a2a.peers`.",
-                );
-            }
-        }
-        self.unique("peer", a2a.peers.iter().map(|peer| (peer.name.place, &peer.name.0)));
-        self.unique("peer", a2a.peers.iter().map(|peer| (peer.did.place, peer.did.value)));
-        for peer in a2a.peers.iter().filter(|peer| own.is_some_and(|own| own.value == peer.did.to_string())) {
-            self.fail(peer.did.place, "this is the agent's own DID", "Give the peer's DID.");
-        }
     }
 
     /// A server or peer that the agent could reach directly would escape its gate.

@@ -1,5 +1,6 @@
 //! From a well-formed file to a policy: defaults, ranges, and the rules between fields.
 
+mod a2a;
 mod backends;
 mod constle;
 mod gates;
@@ -33,6 +34,7 @@ pub(crate) fn policy(dialect: Dialect, file: At<Agentfile>, origin: &Origin) -> 
     let approver = check.approver(&file.human_gates);
     let mut policy = Policy {
         dialect,
+        a2a: check.a2a(file.a2a, file.identity.did.as_ref()),
         identity: check.identity(file.identity.value),
         sandbox: check.sandbox(file.sandbox, &file.capabilities),
         credentials: check.credentials(file.credentials),
@@ -113,7 +115,6 @@ impl Check<'_> {
         let fields = [
             ("sandbox.network.rules", file.sandbox.network.rules.0),
             ("mcp.servers[].sandbox.network.rules", servers.any(|sandbox| sandbox.network.rules.0)),
-            ("a2a", file.a2a.listen.is_some() || !file.a2a.peers.is_empty()),
             ("delegation.to", file.delegation.as_ref().is_some_and(|delegation| !delegation.to.is_empty())),
             ("compliance.geo_restrictions", file.compliance.geo_restrictions.0 && !self.is_constle()),
         ];

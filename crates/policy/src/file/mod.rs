@@ -12,7 +12,8 @@ use proxenos_proto::words;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use self::gates::{HumanGates, Mcp, Model, Spending};
-use self::peers::{A2a, Delegation, Inbound, Skill};
+pub(crate) use self::peers::A2a;
+use self::peers::{Delegation, Inbound, Skill};
 use self::scalar::Integer;
 use self::section::sections;
 use self::shape::{At, Declared, Listed, Map, Reader, Shape};
@@ -65,7 +66,7 @@ sections! {
         human_gates: HumanGates,
         /// Caps in USD.
         spending: Spending,
-        /// Constle's peers. Not enforced yet, so `run` refuses.
+        /// The peers that the agent calls, and is called by, as under Constle.
         a2a: At<A2a>,
         /// Whom the agent may hire. `to` is not enforced in a run yet, so `run` refuses it.
         delegation in Proxenos: Option<Delegation>,

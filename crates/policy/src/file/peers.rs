@@ -9,13 +9,13 @@ use super::scalar::{Id, Integer, Period};
 use super::section::sections;
 use super::shape::At;
 use super::{Credential, Limits, Sandbox};
-use crate::{Address, InboundPolicy, Url, VariableName};
+use crate::{Address, InboundPolicy, Listen, Url, VariableName};
 
 sections! {
     /// Constle's agent-to-agent calls.
     struct A2a {
         /// Where to accept calls: HOST:PORT or :PORT.
-        listen: Option<At<String>>,
+        listen: Option<At<Listen>>,
         /// The agents on the other side.
         peers: Vec<Peer>,
     }

@@ -17,7 +17,8 @@ use super::{Capability, Kind};
 use crate::address::WEB_PORTS;
 use crate::yaml::{Node, Value};
 use crate::{
-    Address, Dialect, HostRule, InboundPolicy, Isolation, OnTimeout, Provider, Publish, Url, VariableName,
+    Address, Dialect, HostRule, InboundPolicy, Isolation, Listen, OnTimeout, Provider, Publish, Url,
+    VariableName,
 };
 
 /// A whole number. Its range depends on the field and the dialect, so it is checked later.
@@ -54,6 +55,7 @@ scalars! {
     DidKey: "string", "Copy the whole key from its owner.";
     VariableName: "string", "Write the variable's name, such as GITHUB_TOKEN, with no `$`.";
     Target: "string", "Write HOST:PORT, such as 127.0.0.1:8443.";
+    Listen: "string", "Write HOST:PORT, or :PORT for every address.";
     Publish: ["integer", "string"], "Write PORT or HOST_PORT:PORT.";
     Address: "string", "Write it like unix:///run/app.sock or http://127.0.0.1:8080/path.";
     Url: "string", "Write it like https://example.com/path.";

@@ -102,7 +102,6 @@ fn what_is_declared_but_not_built_is_named() {
         ("sandbox: { image: alpine }", "sandbox.image"),
         ("sandbox: { network: { rules: [{ host: a.test, methods: [GET] }] } }", "sandbox.network.rules"),
         ("credentials: [{ name: A, hosts: [a.test] }]", "credentials[].hosts"),
-        ("a2a: { listen: ':1' }", "a2a"),
         ("delegation: { to: ['*'], no_response_after: 15m }", "delegation.to"),
         ("compliance: { geo_restrictions: { denied_regions: [x] } }", "compliance.geo_restrictions"),
     ] {

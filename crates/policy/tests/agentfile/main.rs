@@ -1,5 +1,6 @@
 //! The crate as its callers see it: text in, a policy or problems out.
 
+mod a2a;
 mod constle;
 mod docs;
 mod fields;

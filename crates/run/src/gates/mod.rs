@@ -1,6 +1,7 @@
 //! The model and tool gates of one run: their addresses inside, their secrets outside, and their tasks.
 
 mod checks;
+mod peers;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -27,17 +28,18 @@ const FIRST_PORT: u16 = 28_400;
 pub(crate) struct Gates {
     models: Vec<Arc<ModelGate>>,
     tools: Vec<Arc<ToolGate>>,
+    peers: Option<Arc<proxenos_peer::PeerGate>>,
     fronts: JoinSet<()>,
 }
 
-/// An address for each model API and then each server. Some clients take plain HTTP only at 127.0.0.1.
+/// An address for the peers, each model API and each server. Some clients take plain HTTP only at 127.0.0.1.
 pub(crate) fn addresses(policy: &Policy, captured: &[SocketAddr]) -> Vec<SocketAddr> {
     let is_taken = |port: &u16| {
         captured.iter().any(|address| address.port() == *port)
             || policy.sandbox.network.publish.iter().any(|ports| ports.inside == *port)
     };
     let free = (FIRST_PORT..=u16::MAX).filter(|port| !is_taken(port));
-    free.take(policy.models.len() + policy.mcp_servers.len())
+    free.take(peers::fronts(policy) + policy.models.len() + policy.mcp_servers.len())
         .map(|port| (Ipv4Addr::LOCALHOST, port).into())
         .collect()
 }
@@ -45,7 +47,7 @@ pub(crate) fn addresses(policy: &Policy, captured: &[SocketAddr]) -> Vec<SocketA
 /// The variables that lead clients to the gates at `addresses`.
 pub(crate) fn variables(policy: &Policy, addresses: &[SocketAddr]) -> Vec<(String, String)> {
     let mut addresses = addresses.iter().copied();
-    let mut variables = Vec::new();
+    let mut variables = Vec::from_iter(peers::variable(policy, &mut addresses));
     for (model, address) in policy.models.iter().zip(&mut addresses) {
         variables.extend(
             proxenos_model::variables(model.provider, address)
@@ -77,6 +79,7 @@ impl Gates {
         const ATTEMPT: &str = "cannot start a gate";
         let (policy, mut listeners) = (actions.policy(), listeners.into_iter());
         let upstream = |url| upstream(url, &policy.sandbox.network, dialer);
+        self.open_peers(actions, dialer, &mut listeners)?;
         for (model, listener) in policy.models.iter().zip(&mut listeners) {
             let gate = Arc::new(ModelGate::new(
                 actions.clone(),
@@ -115,6 +118,9 @@ impl Gates {
     /// Takes no more requests, and waits for the paid calls that are under way.
     pub async fn finish(mut self) {
         self.fronts.shutdown().await;
+        if let Some(gate) = &self.peers {
+            gate.finish().await;
+        }
         for gate in &self.tools {
             gate.finish().await;
         }
