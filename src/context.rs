@@ -12,6 +12,7 @@ use proxenos_store::{Identity, IdentityInfo, Store};
 
 use crate::{agentfile, output};
 
+#[derive(Clone)]
 pub struct Context {
     /// Whether to print JSON.
     pub json: bool,

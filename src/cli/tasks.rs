@@ -48,6 +48,8 @@ pub enum Network {
     /// Name, allow and deny other agents
     #[command(subcommand)]
     Peers(Peers),
+    /// Serve the tools for hiring other agents to an MCP client, over stdio
+    Mcp,
     /// Be the node that a command has started in the background
     #[command(hide = true)]
     Node,

@@ -11,7 +11,7 @@ use proxenos_run::{Operator, Prepared};
 use proxenos_sandbox::without_terminal_stops;
 use rustix::process::Signal;
 
-use super::{signals, summary};
+use super::{network, signals, summary};
 use crate::agentfile::{self, Agentfile};
 use crate::cli::{Backend, Run};
 use crate::context::{Context, absolute};
@@ -41,9 +41,14 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     let policy = Arc::new(policy);
     let outcome = block_on(async {
         let controls = signals::listen().because(Reason::SandboxFailed, "cannot listen for signals")?;
-        let prepared = Prepared::new(policy.clone(), context.caller(directory, path), standard_streams()?)?;
+        let mut prepared =
+            Prepared::new(policy.clone(), context.caller(directory, path), standard_streams()?)?;
         // The store opens while the sandbox is being built.
         let (store, identity) = (context.store()?.clone(), context.identity_for(&policy)?);
+        if !policy.hires().is_empty() {
+            prepared =
+                prepared.hiring_through(network::node_of_run(context, identity.clone(), policy.clone())?);
+        }
         prepared
             .run(
                 store,

@@ -81,7 +81,6 @@ fn a_field_that_nothing_enforces_is_refused_by_name() {
             "network.rules",
             "mcp: { servers: [{ id: a, command: [cat], sandbox: { network: { rules: [{ host: a.test }] } } }] }",
         ),
-        ("delegation", "delegation: { to: [translator] }"),
     ];
     for (field, body) in cases {
         world.policy(body);

@@ -15,6 +15,8 @@ mod backends_model;
 mod budget;
 mod clients;
 mod constle_peers;
+mod delegation;
+mod delegation_inside;
 mod demo;
 mod denied;
 mod egress;

@@ -12,11 +12,11 @@ const FIXTURE_TOOLS: &str =
     "tools: ['slow*', 'test_t*', test_sampling, test_elicitation, test_custom_headers]";
 const EVERYTHING_TOOLS: &str = "tools: [echo, 'trigger-*', 'simulate-*']";
 /// How the client is told to pick a revision, and what it then agrees on with a server of both.
-const MODES: [(&str, &str); 2] = [("legacy", "2025-11-25"), ("auto", "2026-07-28")];
+pub const MODES: [(&str, &str); 2] = [("legacy", "2025-11-25"), ("auto", "2026-07-28")];
 
 /// An interpreter, and the directories that it needs.
-struct Runtime {
-    program: String,
+pub struct Runtime {
+    pub program: String,
     directories: [String; 2],
 }
 
@@ -27,7 +27,7 @@ fn named_by(variable: &str) -> Option<PathBuf> {
 }
 
 impl Runtime {
-    fn python() -> Option<Runtime> {
+    pub fn python() -> Option<Runtime> {
         let environment = named_by("PROXENOS_TEST_PYTHON_ENV")?;
         Some(Runtime::new(environment.join("bin/python"), environment))
     }
@@ -47,7 +47,7 @@ impl Runtime {
         format!("{}/@modelcontextprotocol/{name}/dist/index.js", self.directories[0])
     }
 
-    fn as_agent(&self, world: &World, words: &str) -> Cmd {
+    pub fn as_agent(&self, world: &World, words: &str) -> Cmd {
         let [packages, installation] = &self.directories;
         world.proxenos(&format!("run policy.yaml --read {packages} --read {installation} -- {words}"))
     }

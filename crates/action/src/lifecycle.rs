@@ -49,6 +49,9 @@ pub struct Start {
     /// The declared peers that it can call.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<String>,
+    /// Whom it may hire, as its policy names them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub delegation_to: Vec<String>,
     /// Its own cap.
     pub max_per_run_usd: Option<Usd>,
     /// The cap on its identity's day.

@@ -17,10 +17,11 @@ use proxenos_net::{Body, body};
 use proxenos_node::control::Listener;
 use proxenos_node::{Node, Session};
 use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_run::RUN_HEADER;
 use serde_json::json;
 
-/// Set by a run's supervisor on all that it forwards. Without it, the caller is outside any sandbox.
-pub const RUN_HEADER: &str = "proxenos-run";
+pub use self::mcp::bridge;
+
 /// This bounds a request's headers too.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 

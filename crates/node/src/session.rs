@@ -8,7 +8,7 @@ use proxenos_proto::bytes::Id;
 use proxenos_proto::hub::Contact;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::name::RunId;
-use proxenos_proto::wire::{Body, Role, State};
+use proxenos_proto::wire::{Body, Kind, Role, State};
 use proxenos_proto::{Because, Reason, Result};
 
 use crate::driver::Live;
@@ -85,7 +85,7 @@ impl Node {
     /// The session of a run, or with `None` that of a caller outside any sandbox.
     pub fn session(self: &Arc<Self>, run: Option<RunId>) -> Result<Session> {
         let to = match run {
-            None => self.service().policy.delegation.as_ref().map(|delegation| delegation.to.clone()),
+            None => self.service().policy.delegation.as_ref().and_then(|delegation| delegation.to.clone()),
             Some(run) => {
                 let (select, store) =
                     ("SELECT peers FROM grants WHERE run = ? AND identity = ?", &self.agent.store);
@@ -121,6 +121,19 @@ impl Session {
             Some(allowed) => id.ok().filter(|id| allowed.contains(id)).ok_or_else(|| not_allowed(peer)),
             None => id,
         }
+    }
+
+    /// The same for a peer that is about to be hired, so a refusal is recorded.
+    pub async fn hire(&self, peer: &str) -> Result<AgentId> {
+        match (self.resolve(peer), self.agent().resolve(peer)) {
+            (Err(error), Ok(known)) => Err(self.refuse(known, error).await),
+            (resolved, _) => resolved,
+        }
+    }
+
+    /// The same for a peer whose tasks are only looked at. Outside a sandbox, that may be anyone.
+    pub fn resolve_to_look(&self, peer: &str) -> Result<AgentId> {
+        if self.run.is_some() { self.resolve(peer) } else { self.agent().resolve(peer) }
     }
 
     /// The agents that it may hire and that have each word of `query`.
@@ -159,8 +172,15 @@ impl Session {
     /// Adds a message, a status or a cancel to one of its tasks. Dropping the future does not stop that.
     pub async fn say(&self, task: &Followed, body: Body) -> Result<()> {
         let (node, id, role) = (self.node.clone(), task.id, task.role);
-        if role == Role::Requester {
-            self.resolve(&task.peer().to_string())?;
+        // A cancel with nothing in it only takes back what was asked.
+        let is_bare_cancel =
+            body.kind == Kind::Cancel && body.parts().next().is_none() && body.metadata.is_none();
+        if role == Role::Requester
+            && !is_bare_cancel
+            && let Err(error) = self.resolve(&task.peer().to_string())
+        {
+            node.agent.files.unstage(body.files());
+            return Err(self.refuse(task.peer(), error).await);
         }
         detached(async move { node.say(id, role, body).await }).await
     }
@@ -215,6 +235,11 @@ impl Followed {
     /// The other side.
     pub fn peer(&self) -> AgentId {
         self.live.head.peer
+    }
+
+    /// Where it is.
+    pub fn state(&self) -> State {
+        self.live.task().state()
     }
 
     /// The task as it is now.

@@ -1,5 +1,7 @@
 //! Reading tasks. It needs no node, since both sides keep all that was said.
 
+mod page;
+
 use std::io::Write;
 
 use jiff::Timestamp;

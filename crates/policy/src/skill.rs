@@ -124,8 +124,8 @@ words! {
 /// Whom an agent may hire.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delegation {
-    /// Local names, ids, or `*`.
-    pub to: Vec<String>,
+    /// Local names, ids, or `*`. With no list a run hires nobody, and a caller outside any sandbox anyone.
+    pub to: Option<Vec<String>>,
     /// The price of a task above which a person decides.
     pub auto_pay_up_to: Usd,
     /// How long a peer may stay silent. `None` is for ever.
@@ -140,6 +140,11 @@ impl Policy {
             (None, [only]) => Some(only),
             (None, skills) => skills.iter().find(|skill| skill.is_default),
         }
+    }
+
+    /// Whom a run of it may hire: local names, ids, or `*`.
+    pub fn hires(&self) -> &[String] {
+        self.delegation.as_ref().and_then(|delegation| delegation.to.as_deref()).unwrap_or_default()
     }
 
     /// How long a peer may stay silent. `None` is for ever.

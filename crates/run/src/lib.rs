@@ -17,6 +17,7 @@ mod supervise;
 mod watch;
 
 pub use caller::Caller;
+pub use gates::{NodeSocket, RUN_HEADER};
 pub use layout::Access;
 pub use plan::{Plan, probe};
 pub use supervise::{Outcome, Prepared};

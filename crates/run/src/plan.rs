@@ -125,6 +125,7 @@ impl Plan {
             models: policy.models.iter().map(|model| model.provider).collect(),
             servers: policy.mcp_servers.iter().map(|server| server.id.clone()).collect(),
             peers: policy.a2a.peers.iter().map(|peer| peer.name.clone()).collect(),
+            delegation_to: policy.hires().into(),
             max_per_run_usd: policy.spending.per_run,
             max_per_day_usd: policy.spending.per_day,
             max_per_month_usd: policy.spending.per_month,

@@ -16,7 +16,7 @@ use proxenos_store::{Identity, Store};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, timeout};
 
-use crate::gates::{self, Gates};
+use crate::gates::{self, Gates, NodeSocket};
 use crate::guard::Guard;
 use crate::servers::Servers;
 use crate::watch::{Control, Inbox, Message, Operator, Watch};
@@ -34,6 +34,7 @@ pub struct Prepared {
     plan: Plan,
     sandbox: Preparing,
     published: Vec<Published>,
+    node: Option<NodeSocket>,
 }
 
 /// What a sandbox gets besides what its policy gives it.
@@ -84,12 +85,18 @@ impl Prepared {
         let sandbox = launched.prepare(spec, stdio)?;
         let published =
             policy.sandbox.network.publish.iter().copied().map(Published::bind).collect::<Result<_>>()?;
-        Ok(Prepared { policy, caller: Arc::new(caller), plan, sandbox, published })
+        Ok(Prepared { policy, caller: Arc::new(caller), plan, sandbox, published, node: None })
+    }
+
+    /// Gives it the way to its identity's node, which a policy that hires needs.
+    #[must_use]
+    pub fn hiring_through(self, node: NodeSocket) -> Prepared {
+        Prepared { node: Some(node), ..self }
     }
 
     /// Records the run and sees it through. An error means that it was neither recorded nor started.
     pub async fn run(self, store: Store, identity: Identity, operator: Operator) -> Result<Outcome> {
-        let Prepared { policy, caller, plan, sandbox, published } = self;
+        let Prepared { policy, caller, plan, sandbox, published, node } = self;
         store.warm_up(&identity);
         let liveness = store.claim_run()?;
         let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
@@ -119,7 +126,7 @@ impl Prepared {
         let mut gates = Gates::default();
         let watched = async {
             let fronts = sockets.captured.split_off(sockets.captured.len() - plan.fronts.len());
-            gates.open(&actions, &caller, &dialer, &servers, fronts)?;
+            gates.open(&actions, &caller, &dialer, &servers, (run, node), fronts)?;
             let egress = EgressGate::start(actions.clone(), dialer.clone(), plan.capture, sockets, published)
                 .because(Reason::SandboxFailed, "cannot start the egress gate")?;
             start_program(permit, &mut sandbox, &guard).await?;

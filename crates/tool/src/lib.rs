@@ -7,6 +7,7 @@
 mod answer;
 mod bill;
 mod catalog;
+pub mod endpoint;
 mod exchange;
 mod http;
 mod json;
@@ -39,6 +40,7 @@ use proxenos_proto::{Reason, Result};
 use refusal::Refusal;
 use reply::{Cleared, Failure, Reply};
 use request::Screened;
+pub use request::check_origin;
 use stdio::StdioServer;
 pub use stdio::{Launcher, Process};
 use tokio::sync::{oneshot, watch};

@@ -79,14 +79,18 @@ fn check_target(head: &Parts) -> Result<(), Refusal> {
         Some(_) => return refuse(StatusCode::BAD_REQUEST, "the endpoint takes no further path and no query"),
         None => return refuse(StatusCode::NOT_FOUND, "there is nothing at this path"),
     }
-    // A page in a browser that the agent drives must not reach its tools.
+    check_origin(&head.headers).map_err(|foreign| Refusal::new(StatusCode::FORBIDDEN, foreign))
+}
+
+/// Fails unless `Host` and `Origin` are the loopback. A page in a browser that the agent drives must not
+/// reach its tools.
+pub fn check_origin(headers: &HeaderMap) -> Result<()> {
     let is_local = |value: &HeaderValue| {
         let uri = Uri::try_from(value.as_bytes()).unwrap_or_default();
         matches!(uri.host(), Some("127.0.0.1" | "localhost" | "[::1]"))
     };
-    if ![HOST, ORIGIN].iter().flat_map(|name| head.headers.get_all(name)).all(is_local) {
-        let foreign = Reason::RequestMalformed.error("`Host` or `Origin` is not the loopback");
-        return Err(Refusal::new(StatusCode::FORBIDDEN, foreign));
+    if ![HOST, ORIGIN].iter().flat_map(|name| headers.get_all(name)).all(is_local) {
+        return Err(Reason::RequestMalformed.error("`Host` or `Origin` is not the loopback"));
     }
     Ok(())
 }

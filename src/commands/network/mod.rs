@@ -3,6 +3,7 @@
 mod demo;
 mod directory;
 mod launch;
+mod mcp;
 mod node;
 mod peers;
 mod progress;
@@ -11,6 +12,7 @@ mod send;
 mod task;
 
 pub use launch::refresh;
+pub use mcp::node_of_run;
 pub use task::held_request;
 
 use crate::cli::tasks::Network;
@@ -31,6 +33,7 @@ pub fn execute(context: &Context, command: Network) -> Result<u8, Failure> {
         Network::Card { peer } => directory::card(context, &peer)?,
         Network::Send(arguments) => return Ok(send::send(context, *arguments)?),
         Network::Task(action) => return Ok(task::task(context, action)?),
+        Network::Mcp => mcp::mcp(context)?,
         Network::Receipt(action) => receipt::receipt(context, action)?,
         Network::Peers(action) => peers::peers(context, action)?,
     }

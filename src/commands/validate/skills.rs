@@ -9,8 +9,12 @@ use crate::context::Context;
 
 impl Report {
     pub(super) fn describe_tasks(&mut self, policy: &Policy) {
-        let peers = policy.delegation.as_ref().map(|delegation| delegation.to.join(", "));
-        self.list("may hire", peers.map(|peers| if peers.is_empty() { "nobody".into() } else { peers }));
+        let peers = policy.delegation.as_ref().map(|delegation| match delegation.to.as_deref() {
+            None => "nobody from inside a run, and anyone from outside".into(),
+            Some([]) => "nobody".into(),
+            Some(peers) => peers.join(", "),
+        });
+        self.list("may hire", peers);
         if !policy.skills.is_empty() || policy.inbound != InboundPolicy::Closed {
             let strangers = match policy.inbound {
                 InboundPolicy::Closed => "a stranger may use only public skills",

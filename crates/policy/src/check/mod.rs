@@ -115,7 +115,6 @@ impl Check<'_> {
         let fields = [
             ("sandbox.network.rules", file.sandbox.network.rules.0),
             ("mcp.servers[].sandbox.network.rules", servers.any(|sandbox| sandbox.network.rules.0)),
-            ("delegation.to", file.delegation.as_ref().is_some_and(|delegation| !delegation.to.is_empty())),
             ("compliance.geo_restrictions", file.compliance.geo_restrictions.0 && !self.is_constle()),
         ];
         fields.into_iter().filter_map(|(field, is_declared)| is_declared.then_some(field)).collect()

@@ -20,7 +20,7 @@ const MAX_IN_FLIGHT: u64 = 65_535;
 
 impl Check<'_> {
     pub(super) fn delegation(&mut self, file: file::Delegation) -> Delegation {
-        for peer in file.to.iter().filter(|peer| peer.value != "*") {
+        for peer in file.to.0.iter().flatten().filter(|peer| peer.value != "*") {
             if peer.starts_with("did:") {
                 self.did(peer);
             } else if let Err(Invalid(why)) = peer.parse::<Name>() {
@@ -29,7 +29,7 @@ impl Check<'_> {
         }
         let silence = file.no_response_after.map_or(NO_RESPONSE_AFTER, |period| period.0);
         Delegation {
-            to: values(file.to),
+            to: file.to.0.map(values),
             auto_pay_up_to: file.auto_pay_up_to_usd.unwrap_or(Usd::ZERO),
             no_response_after: (!silence.is_zero()).then_some(silence),
         }

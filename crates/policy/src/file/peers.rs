@@ -7,7 +7,7 @@ use proxenos_proto::money::Usd;
 use super::gates::{Model, Spending};
 use super::scalar::{Id, Integer, Period};
 use super::section::sections;
-use super::shape::At;
+use super::shape::{At, Listed};
 use super::{Credential, Limits, Sandbox};
 use crate::{Address, InboundPolicy, Listen, Url, VariableName};
 
@@ -32,8 +32,8 @@ sections! {
 
     /// Whom an agent may hire.
     struct Delegation {
-        /// Local names, ids, or "*".
-        to: Vec<At<String>>,
+        /// Local names, ids, or "*". Default: nobody for a run, and anyone for callers outside a sandbox.
+        to: Listed<At<String>>,
         /// The price of a task above which a person decides. Not served yet, so `up` refuses.
         auto_pay_up_to_usd: Option<Usd>,
         /// How long a peer may stay silent, or 0 for ever. Default: 15m.

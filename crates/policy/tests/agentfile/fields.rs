@@ -102,7 +102,6 @@ fn what_is_declared_but_not_built_is_named() {
         ("sandbox: { image: alpine }", "sandbox.image"),
         ("sandbox: { network: { rules: [{ host: a.test, methods: [GET] }] } }", "sandbox.network.rules"),
         ("credentials: [{ name: A, hosts: [a.test] }]", "credentials[].hosts"),
-        ("delegation: { to: ['*'], no_response_after: 15m }", "delegation.to"),
         ("compliance: { geo_restrictions: { denied_regions: [x] } }", "compliance.geo_restrictions"),
     ] {
         assert_eq!(valid(ours(body)).unenforced(), [field]);

@@ -124,6 +124,20 @@ fn what_no_node_serves_is_named() {
 }
 
 #[test]
+fn a_run_hires_only_whom_its_file_names_and_a_missing_list_is_not_an_empty_one() {
+    assert_eq!(valid(ours("delegation: { to: [a, '*'] }")).hires(), ["a", "*"]);
+    for (body, to) in [
+        ("delegation: { no_response_after: 2h }", None),
+        ("delegation: { to: [] }", Some(vec![])),
+        ("delegation:\n  to:\n    # - translator", Some(vec![])),
+    ] {
+        let policy = valid(ours(body));
+        assert!(policy.hires().is_empty());
+        assert_eq!(policy.delegation.unwrap().to, to, "{body}");
+    }
+}
+
+#[test]
 fn inbound_and_delegation_get_their_defaults() {
     let silence = |body| valid(ours(body)).no_response_after().map(|period| period.as_secs());
     assert_eq!(silence(""), Some(900));

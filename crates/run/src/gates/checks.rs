@@ -56,6 +56,10 @@ pub(crate) fn warnings(policy: &Policy, caller: &Caller) -> Vec<String> {
     if policy.human_gates.as_ref().is_some_and(is_for_tools) && policy.mcp_servers.is_empty() {
         warnings.push("`human_gates` covers MCP tool calls, and no server is declared".into());
     }
+    if policy.human_gates.as_ref().is_some_and(|gates| !gates.rules.is_empty()) && !policy.hires().is_empty()
+    {
+        warnings.push("`human_gates` does not hold tasks: only `delegation.to` limits hiring".into());
+    }
     if policy.spending.is_capped() && policy.dialect == Dialect::Constle {
         let unbounded = unbounded_servers(policy);
         warnings.extend(unbounded.map(|id| {

@@ -1,18 +1,21 @@
-//! The model and tool gates of one run: their addresses inside, their secrets outside, and their tasks.
+//! The gates of one run but egress: their addresses inside, their secrets outside, and their tasks.
 
 mod checks;
+mod delegation;
 mod peers;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 pub(crate) use checks::{obstacles, warnings};
+pub use delegation::{NodeSocket, RUN_HEADER};
 use proxenos_action::Actions;
 use proxenos_approval::Webhook;
 use proxenos_gate::front;
 use proxenos_model::ModelGate;
 use proxenos_net::{Dialer, Upstream};
 use proxenos_policy::{Model, Network, Policy, Transport, Url};
+use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_tool::{Backend, ToolGate};
 use tokio::task::JoinSet;
@@ -32,14 +35,16 @@ pub(crate) struct Gates {
     fronts: JoinSet<()>,
 }
 
-/// An address for the peers, each model API and each server. Some clients take plain HTTP only at 127.0.0.1.
+/// An address for the peers, each model API, each server and the node. Some clients take plain HTTP only at
+/// 127.0.0.1.
 pub(crate) fn addresses(policy: &Policy, captured: &[SocketAddr]) -> Vec<SocketAddr> {
     let is_taken = |port: &u16| {
         captured.iter().any(|address| address.port() == *port)
             || policy.sandbox.network.publish.iter().any(|ports| ports.inside == *port)
     };
     let free = (FIRST_PORT..=u16::MAX).filter(|port| !is_taken(port));
-    free.take(peers::fronts(policy) + policy.models.len() + policy.mcp_servers.len())
+    let node = usize::from(!policy.hires().is_empty());
+    free.take(peers::fronts(policy) + policy.models.len() + policy.mcp_servers.len() + node)
         .map(|port| (Ipv4Addr::LOCALHOST, port).into())
         .collect()
 }
@@ -55,7 +60,7 @@ pub(crate) fn variables(policy: &Policy, addresses: &[SocketAddr]) -> Vec<(Strin
                 .map(|(name, value)| (name.into(), value)),
         );
     }
-    for (server, address) in policy.mcp_servers.iter().zip(addresses) {
+    for (server, address) in policy.mcp_servers.iter().zip(&mut addresses) {
         let (id, url) = (
             server.id.to_ascii_uppercase().replace('-', "_"),
             format!("http://{address}{}", proxenos_tool::PATH),
@@ -63,6 +68,7 @@ pub(crate) fn variables(policy: &Policy, addresses: &[SocketAddr]) -> Vec<(Strin
         variables
             .extend(["PROXENOS", "CONSTLE"].map(|prefix| (format!("{prefix}_MCP_{id}_URL"), url.clone())));
     }
+    variables.extend(addresses.flat_map(delegation::variables));
     variables
 }
 
@@ -74,6 +80,7 @@ impl Gates {
         caller: &Caller,
         dialer: &Arc<Dialer>,
         servers: &Servers,
+        (run, node): (RunId, Option<NodeSocket>),
         listeners: Vec<TcpListener>,
     ) -> Result<()> {
         const ATTEMPT: &str = "cannot start a gate";
@@ -93,7 +100,7 @@ impl Gates {
                     .because(Reason::SandboxFailed, ATTEMPT)?,
             );
         }
-        for (server, listener) in policy.mcp_servers.iter().zip(listeners) {
+        for (server, listener) in policy.mcp_servers.iter().zip(&mut listeners) {
             let backend = match &server.transport {
                 Transport::Http { url, secret_ref } => Backend::Http {
                     upstream: upstream(url),
@@ -105,6 +112,14 @@ impl Gates {
             self.tools.push(gate.clone());
             self.fronts.spawn(
                 front::serve(listener, move |request| gate.clone().handle(request))
+                    .because(Reason::SandboxFailed, ATTEMPT)?,
+            );
+        }
+        if let Some(listener) = listeners.next() {
+            let node =
+                node.ok_or_else(|| Reason::NotEnforceable.error("this run has no node to hire through"))?;
+            self.fronts.spawn(
+                front::serve(listener, move |request| delegation::handle(node.clone(), run, request))
                     .because(Reason::SandboxFailed, ATTEMPT)?,
             );
         }

@@ -114,6 +114,7 @@ fn start(chat: &Chat, api: &Model) -> Start {
         models: vec![api.provider],
         servers: Vec::new(),
         peers: Vec::new(),
+        delegation_to: Vec::new(),
         max_per_run_usd: policy.spending.per_run,
         max_per_day_usd: policy.spending.per_day,
         max_per_month_usd: policy.spending.per_month,
