@@ -1,6 +1,7 @@
 //! What all tests share: a world to act in, processes to drive, and servers to reach.
 
 pub mod agent;
+pub mod meddler;
 pub mod network;
 mod postgres;
 mod process;

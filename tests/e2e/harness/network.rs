@@ -1,5 +1,8 @@
 //! A hub and the people who use it, each with a home of their own.
 
+use std::fs::File;
+use std::path::PathBuf;
+
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -20,10 +23,25 @@ pub struct Party<'a> {
     node: Option<Running>,
 }
 
+/// Holds a skill's work up until it is opened, and counts what has begun.
+pub struct Gate {
+    directory: PathBuf,
+    lock: File,
+}
+
 impl<'a> Hub<'a> {
     pub fn open(world: &'a World) -> Hub<'a> {
         let mut hub = Hub { url: "http://127.0.0.1:0".into(), world, process: None };
         hub.start();
+        hub
+    }
+
+    /// One whose operator admits each member.
+    pub fn closed(world: &'a World) -> Hub<'a> {
+        let mut hub = Hub { url: String::new(), world, process: None };
+        let mut process = hub.proxenos("serve --listen 127.0.0.1:0").start();
+        process.expect("listening on ");
+        (hub.url, hub.process) = (process.expect("\n"), Some(process));
         hub
     }
 
@@ -111,6 +129,21 @@ impl<'a> Party<'a> {
         self.proxenos(&format!("task wait {task} --json")).exits(code).json()
     }
 
+    /// The task as it is now.
+    #[track_caller]
+    pub fn show(&self, task: &str) -> Value {
+        self.proxenos(&format!("task show {task} --json")).json()
+    }
+
+    /// `peers allow`, `deny` or `remove`.
+    pub fn peers(&self, verb: &str, peer: &Party) {
+        self.proxenos(&format!("peers {verb} {}", peer.id)).ok();
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.world.root.join(self.name)
+    }
+
     /// The task, once its `key` is `value`. It need not have arrived yet.
     #[track_caller]
     pub fn sees(&self, task: &str, key: &str, value: &str) -> Value {
@@ -140,6 +173,61 @@ impl Drop for Party<'_> {
             self.proxenos("down").ok();
         }
     }
+}
+
+impl Gate {
+    pub fn shut(world: &World) -> Gate {
+        ["gate/lock", "gate/begun"].iter().for_each(|path| world.write(path, ""));
+        let lock = File::open(world.path("gate/lock")).unwrap();
+        lock.lock().unwrap();
+        Gate { directory: world.path("gate"), lock }
+    }
+
+    /// A skill with these further `fields`. It waits at the gate, and then answers `did` and what it was asked.
+    pub fn skill(&self, fields: &str) -> String {
+        let gate = self.directory.display();
+        let script =
+            format!("asked=$(cat); echo $asked >> {gate}/begun; flock -s {gate}/lock echo did $asked");
+        format!("{{{fields}, run: [sh, -c, '{script}'], sandbox: {{filesystem: {{write: [{gate}]}}}}}}")
+    }
+
+    /// What each run so far was asked, sorted.
+    pub fn begun(&self) -> Vec<String> {
+        let text = std::fs::read_to_string(self.directory.join("begun")).unwrap();
+        let mut asked: Vec<_> = text.lines().map(String::from).collect();
+        asked.sort();
+        asked
+    }
+
+    /// Waits until `count` runs have begun.
+    #[track_caller]
+    pub fn reached_by(&self, count: usize) {
+        assert!(comes_true(|| self.begun().len() >= count), "only these began: {:?}", self.begun());
+    }
+
+    pub fn open(&self) {
+        self.lock.unlock().unwrap();
+    }
+}
+
+/// The [`facts`] of the task that a command prints as it exits with `code`.
+#[track_caller]
+pub fn ending(command: Cmd, code: i32) -> String {
+    facts(&command.exits(code).json())
+}
+
+/// The reason for which a command with `--json` did nothing.
+#[track_caller]
+pub fn refusal(command: Cmd) -> String {
+    let answer = command.exits(1).json();
+    answer["error"]["reason"].as_str().unwrap_or_else(|| panic!("this is no error: {answer}")).into()
+}
+
+/// `length` bytes in which no two chunks are alike.
+pub fn filler(length: usize) -> Vec<u8> {
+    let mut bytes = Vec::from_iter(0..251).repeat(length / 251 + 1);
+    bytes.truncate(length);
+    bytes
 }
 
 /// `STATE EFFECT RECEIPT`, and the reason if there is one.

@@ -1,0 +1,178 @@
+//! Whose tasks a node takes, and how many.
+
+use std::collections::BTreeMap;
+
+use proxenos_node::Request;
+use proxenos_node::control::{Client, Place};
+use proxenos_proto::wire::{Message, Part};
+use serde_json::{Value, json};
+
+use crate::harness::network::{Gate, Hub, Party, ending, facts, refusal};
+use crate::harness::{World, assert_has, comes_true};
+
+const DONE: &str = "completed OK verified";
+const NOT_ACCEPTING: &str = "rejected UNAVAILABLE none not_accepting";
+
+#[test]
+fn a_closed_node_answers_a_denied_peer_as_it_does_a_stranger() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    let skills = "skills: [{id: private, run: [cat]}, {id: public, public: true, run: [cat]}]";
+    bob.serve(skills);
+    let ask = |skill: &str, code| ending(alice.send(&bob, &format!("x --skill {skill}")), code);
+    assert_eq!(
+        alice.proxenos(&format!("card {} --json", bob.id)).json()["skills"].as_array().unwrap().len(),
+        1
+    );
+    bob.proxenos(&format!("peers add {} --name al", alice.id)).ok();
+    assert_eq!([ask("public", 0), ask("private", 1), ask("absent", 1)], [DONE, NOT_ACCEPTING, NOT_ACCEPTING]);
+    bob.proxenos("peers allow al").ok();
+    assert_eq!(ask("private", 0), DONE);
+    bob.proxenos("peers deny al").ok();
+    assert_eq!(
+        bob.proxenos("peers list --json").json(),
+        json!({"id": alice.id, "name": "al", "standing": "denied"})
+    );
+    assert_eq!([ask("public", 1), ask("private", 1), ask("absent", 1)], [NOT_ACCEPTING; 3]);
+    assert_eq!(refusal(bob.send(&alice, "x")), "peer_denied");
+
+    bob.serve(&format!("inbound: {{policy: open}}\n{skills}"));
+    assert_eq!(ending(alice.send(&bob, "--skill private"), 1), NOT_ACCEPTING);
+    bob.proxenos("peers remove al").ok();
+    assert_eq!(bob.proxenos("peers list --json").ok(), "");
+    assert_eq!(ending(alice.send(&bob, "--skill private"), 0), DONE);
+    assert_eq!((bob.recorded("task_refused").len(), bob.recorded("task_received").len()), (6, 3));
+}
+
+#[test]
+fn denying_a_peer_ends_its_open_tasks_and_its_next_one_waits_unasked() {
+    let world = &World::new();
+    let (hub, gate) = (Hub::open(world), Gate::shut(world));
+    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    let skills = [gate.skill("id: public, public: true"), gate.skill("id: private")].join(", ");
+    bob.serve(&format!("inbound: {{policy: approve}}\nskills: [{skills}]"));
+    alice.peers("allow", &bob);
+    let (running, held) = (&alice.post(&bob, "running --skill public"), &alice.post(&bob, "--skill private"));
+    let ours = &bob.post(&alice, "hello");
+    gate.reached_by(1);
+    let as_stranger = alice.sees(held, "reason", "approval_pending");
+    alice.sees(ours, "message", "hello");
+
+    bob.peers("deny", &alice);
+    assert_eq!(facts(&alice.wait(running, 1)), "canceled UNVERIFIED verified task_canceled");
+    assert_eq!(facts(&alice.wait(held, 1)), "canceled UNAVAILABLE verified task_canceled");
+    assert_eq!(bob.wait(ours, 1)["reason"], "peer_denied");
+    alice.sees(ours, "state", "canceled");
+    let next = &alice.post(&bob, "--skill private");
+    assert_eq!(facts(&alice.sees(next, "reason", "approval_pending")), facts(&as_stranger));
+    assert_eq!((bob.proxenos("approvals --json").ok().as_str(), gate.begun().len()), ("", 1));
+}
+
+#[test]
+fn a_held_task_keeps_its_files_across_a_restart_and_runs_only_once_approved() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    let policy = "inbound: {policy: approve}\nskills: [{id: read, run: [sh, -c, 'cat $PROXENOS_IN/*']}]";
+    bob.serve(policy);
+    world.write("a.txt", "content");
+    let hold = |bob: &Party| {
+        let task = alice.post(bob, "please --file a.txt");
+        alice.sees(&task, "reason", "approval_pending");
+        let waiting = bob.proxenos("approvals --json").json_lines();
+        let approval = waiting.iter().find(|approval| approval["arguments"]["task"] == task).unwrap();
+        assert_eq!((&approval["kind"], &approval["task"]["request"]), (&json!("task"), &json!("please")));
+        (task, approval["id"].as_str().unwrap().to_owned())
+    };
+    let [approved, denied, withdrawn] = [(); 3].map(|()| hold(&bob));
+    assert_has(&bob.proxenos("approvals").ok(), "file of 7 bytes: a.txt");
+    bob.proxenos(&format!("task reply {} x", approved.0)).fails(1, "approval_pending");
+    alice.proxenos(&format!("task cancel {}", withdrawn.0)).ok();
+    assert_eq!(facts(&alice.wait(&withdrawn.0, 1)), "canceled UNAVAILABLE verified task_canceled");
+    bob.proxenos(&format!("approve {}", withdrawn.1)).exits(1);
+    bob.kill();
+    bob.proxenos(&format!("deny {}", denied.1)).ok();
+    bob.up();
+    assert_eq!(facts(&alice.wait(&denied.0, 1)), "rejected UNAVAILABLE verified operator_refused");
+    assert_eq!(bob.proxenos("ps --json").ok(), "");
+    bob.proxenos(&format!("approve {}", approved.1)).ok();
+    let done = alice.wait(&approved.0, 0);
+    assert_eq!((facts(&done).as_str(), &done["result"]), (DONE, &json!("content")));
+
+    let key = bob.proxenos("approver keygen").ok();
+    bob.proxenos("approver keygen other").ok();
+    bob.serve(&format!("{policy}\nhuman_gates: {{approver_pubkey: '{key}'}}"));
+    let (task, approval) = hold(&bob);
+    for flags in ["", "--key other"] {
+        bob.proxenos(&format!("approve {approval} {flags}")).fails(1, "signature_required");
+    }
+    bob.proxenos(&format!("approve {approval} --key default")).ok();
+    assert_eq!(facts(&alice.wait(&task, 0)), DONE);
+    assert_eq!(bob.proxenos("ps --json").json_lines().len(), 2);
+}
+
+#[test]
+fn quotas_hold_for_each_caller_and_for_the_skill() {
+    let world = &World::new();
+    let (hub, gate) = (Hub::open(world), Gate::shut(world));
+    let (alice, mut bob, carol) = (hub.member("alice"), hub.member("bob"), hub.member("carol"));
+    let skill = gate.skill("id: work, public: true, quota: {per_caller_per_minute: 2, max_in_flight: 1}");
+    bob.serve(&format!("skills: [{skill}]"));
+    let first = &alice.post(&bob, "first");
+    gate.reached_by(1);
+    assert_eq!(ending(carol.send(&bob, "early"), 1), "rejected UNAVAILABLE none provider_busy");
+    gate.open();
+    alice.wait(first, 0);
+    alice.send(&bob, "second").ok();
+    assert_eq!(ending(alice.send(&bob, "third"), 1), "rejected UNAVAILABLE none quota_exceeded");
+    carol.send(&bob, "other").ok();
+    assert_eq!(gate.begun(), ["first", "other", "second"]);
+}
+
+#[test]
+fn of_300_tasks_at_once_each_ends_or_is_refused_with_a_reason() {
+    let world = &World::new();
+    let (hub, gate) = (Hub::open(world), Gate::shut(world));
+    let (mut stranger, mut friend, mut bob) = (hub.member("alice"), hub.member("carol"), hub.member("bob"));
+    bob.peers("allow", &friend);
+    bob.serve(&format!("skills: [{}]", gate.skill("id: work, public: true")));
+    stranger.up();
+    friend.up();
+    flood(&stranger, &bob);
+    gate.reached_by(16);
+    let busy = ("rejected UNAVAILABLE none provider_busy".to_owned(), 284);
+    assert_eq!(tally(&stranger, 16), [busy.clone(), ("working none".into(), 16)]);
+    flood(&friend, &bob);
+    assert!(comes_true(|| bob.proxenos("status --json").json()["open_tasks"] == 316));
+    assert_eq!(gate.begun().len(), 16);
+    gate.open();
+    assert_eq!(tally(&friend, 0), [(DONE.into(), 300)]);
+    assert_eq!(tally(&stranger, 0), [(DONE.into(), 16), busy]);
+    assert_eq!(gate.begun().len(), 316);
+}
+
+/// Asks the node itself, since 300 commands would not be at once.
+fn flood(from: &Party, to: &Party) {
+    let (place, peer) = (&Place::new(&from.home(), from.id.parse().unwrap()), to.id.parse().unwrap());
+    let send = move || {
+        let mut client = Client::connect(place).unwrap().unwrap();
+        for _ in 0..10 {
+            let message = Message::of(vec![Part::text("job".to_owned())]);
+            client.send(Request { peer, skill: None, context: None, message, key: None }).unwrap();
+        }
+    };
+    std::thread::scope(|threads| (0..30).for_each(|_| drop(threads.spawn(send))));
+}
+
+/// How many of its tasks have which facts, once all but `open` have ended and the rest are under way.
+fn tally(party: &Party, open: u32) -> Vec<(String, u32)> {
+    let (mut tasks, mut counts) = (Vec::<Value>::new(), BTreeMap::new());
+    comes_true(|| party.proxenos("status --json").json()["open_tasks"] == open);
+    comes_true(|| {
+        tasks = party.proxenos("task list --json").json_lines();
+        tasks.iter().all(|task| task["state"] != "submitted")
+    });
+    tasks.iter().for_each(|task| *counts.entry(facts(task)).or_default() += 1);
+    counts.into_iter().collect()
+}
