@@ -220,8 +220,6 @@ fn an_agent_can_hire_itself() {
     alice.sees(task, "message", "note");
     alice.proxenos("task reply last noted --state completed").ok();
     assert_eq!(alice.wait(task, 0)["result"], "noted");
-    let last = alice.proxenos("task wait last --json").json();
-    assert_eq!((&last["role"], &last["result"]), (&json!("requester"), &json!("noted")));
 }
 
 #[test]

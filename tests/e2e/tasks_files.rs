@@ -34,12 +34,12 @@ fn files_of_any_size_and_name_come_back_and_overwrite_nothing() {
             send = send.arg("--file").arg(name);
         }
         let sent = send.exits(0);
-        assert_eq!((sent.json()["files"].as_array().unwrap().len(), sent.stderr.as_str()), (files.len(), ""));
+        assert_eq!(sent.json()["files"].as_array().unwrap().len(), files.len());
         for (_, name, content) in &files {
             assert!(fs::read(world.path("out").join(name)).unwrap() == *content, "{name} differs");
         }
         assert_eq!(world.read("out/taken"), "old");
-        assert!(comes_true(|| hub.proxenos("status --json").json()["files_bytes"] == 0));
+        assert!(comes_true(|| hub.proxenos("status --json").json()["file_bytes"] == 0));
 
         let script = "cd $PROXENOS_OUT; mkdir d; echo x > d/.profile; ln -s /etc/passwd link; mkfifo pipe; printf '\\377'";
         let unsaved = alice.proxenos(&format!("send {} --skill shell", bob.id)).arg(script).exits(0);
@@ -74,7 +74,7 @@ fn people_exchange_files_and_a_skill_takes_no_more_than_its_quota() {
     assert_eq!(refusal(alice.send(&bob, "x --out draft")), "file_unwritable");
     assert_eq!(alice.proxenos("task list --json").json_lines().len(), 2);
     assert_eq!(world.host("find ../alice/files -path '*/new/*'").ok(), "");
-    assert!(comes_true(|| hub.proxenos("status --json").json()["files_bytes"] == 0));
+    assert!(comes_true(|| hub.proxenos("status --json").json()["file_bytes"] == 0));
 }
 
 #[test]
@@ -93,6 +93,6 @@ fn progress_is_drawn_only_on_a_terminal() {
         .iter()
         .for_each(|part| assert_has(&screen, part));
     let piped = send().exits(0);
-    assert_eq!(piped.stderr, "Saved out/large-2\n");
-    assert_lacks(&piped.stdout, "MiB");
+    assert_has(&piped.stderr, "Saved out/large-2\n");
+    assert_lacks(&(piped.stdout + &piped.stderr), "MiB");
 }

@@ -70,11 +70,11 @@ fn denying_a_peer_ends_its_open_tasks_and_its_next_one_waits_unasked() {
 }
 
 #[test]
-fn a_held_task_keeps_its_files_across_a_restart_and_runs_only_once_approved() {
+fn a_held_task_keeps_its_files_across_a_restart_and_runs_only_what_was_approved() {
     let world = &World::new();
     let hub = Hub::open(world);
     let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
-    let policy = "inbound: {policy: approve}\nskills: [{id: read, run: [sh, -c, 'cat $PROXENOS_IN/*']}]";
+    let policy = "inbound: {policy: approve}\nskills: [{id: read, run: [sh, -c, 'cat - $PROXENOS_IN/*']}]";
     bob.serve(policy);
     world.write("a.txt", "content");
     let hold = |bob: &Party| {
@@ -87,6 +87,9 @@ fn a_held_task_keeps_its_files_across_a_restart_and_runs_only_once_approved() {
     };
     let [approved, denied, withdrawn] = [(); 3].map(|()| hold(&bob));
     assert_has(&bob.proxenos("approvals").ok(), "file of 7 bytes: a.txt");
+    world.write("b.txt", "smuggled");
+    alice.proxenos(&format!("task reply {} smuggled --file b.txt", approved.0)).ok();
+    alice.sees(&approved.0, "delivery", "delivered");
     bob.proxenos(&format!("task reply {} x", approved.0)).fails(1, "approval_pending");
     alice.proxenos(&format!("task cancel {}", withdrawn.0)).ok();
     assert_eq!(facts(&alice.wait(&withdrawn.0, 1)), "canceled UNAVAILABLE verified task_canceled");
@@ -98,7 +101,8 @@ fn a_held_task_keeps_its_files_across_a_restart_and_runs_only_once_approved() {
     assert_eq!(bob.proxenos("ps --json").ok(), "");
     bob.proxenos(&format!("approve {}", approved.1)).ok();
     let done = alice.wait(&approved.0, 0);
-    assert_eq!((facts(&done).as_str(), &done["result"]), (DONE, &json!("content")));
+    assert_eq!((facts(&done).as_str(), &done["result"]), (DONE, &json!("pleasecontent")));
+    assert_eq!(done["unseen"], json!([2]));
 
     let key = bob.proxenos("approver keygen").ok();
     bob.proxenos("approver keygen other").ok();

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::network::{Gate, Hub, Party, ending, facts, refusal};
-use crate::harness::{World, assert_has, comes_true, scenario};
+use crate::harness::{World, assert_has, comes_true, have, scenario};
 
 pub const ECHO: &str = "skills: [{id: echo, public: true, run: [cat]}]";
 
@@ -24,7 +24,7 @@ fn a_file_that_cannot_be_served_changes_nothing_and_a_good_one_is_reloaded() {
             assert_eq!(refusal(bob.proxenos("up policy.yaml --detach --json")), reason);
         }
         world.write("found/agent.yaml", "apiVersion: proxenos/v1\ninbound: {policy: open}");
-        assert_eq!(refusal(bob.proxenos("up --detach --json").dir("found")), "agentfile_untrusted");
+        assert_eq!(refusal(bob.proxenos("up --detach --json").dir("found")), "agentfile_unconfirmed");
         assert_eq!(status(bob), before);
     };
     refuse_all(&bob);
@@ -71,6 +71,30 @@ fn a_node_stops_on_down_and_starts_on_demand_with_the_file_that_it_had() {
 }
 
 #[test]
+fn a_command_that_brings_skills_back_says_so_and_what_they_lack() {
+    if !have(&["setsid"]) {
+        return;
+    }
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let (alice, bob) = (hub.member("alice"), hub.member("bob"));
+    world.policy("skills: [{id: paid, run: [cat], credentials: [{name: TOKEN}]}]");
+    let up = || bob.proxenos("up policy.yaml --detach").env("TOKEN", "t").exits(0).stderr;
+    assert_eq!(up(), "");
+    bob.proxenos("down").ok();
+    let told = bob.send(&alice, "hello --no-wait").exits(0).stderr;
+    ["serves paid again", "TOKEN"].iter().for_each(|part| assert_has(&told, part));
+    assert_has(&bob.proxenos("status").ok(), "[credential_missing]");
+    up();
+    assert_eq!(bob.proxenos("status --json").json()["fault"], json!(null));
+
+    let mut waiting = bob.proxenos("task wait last").start_on_terminal();
+    waiting.expect("The task is submitted (queued_at_hub). Ctrl-C leaves it running: proxenos task wait ");
+    bob.proxenos("down").ok();
+    assert_has(&waiting.ends(1).stdout, "[node_unavailable]");
+}
+
+#[test]
 fn a_closed_hub_serves_only_those_whom_its_operator_admits() {
     let world = &World::new();
     let hub = Hub::closed(world);
@@ -82,7 +106,7 @@ fn a_closed_hub_serves_only_those_whom_its_operator_admits() {
     }
     hub.proxenos(&format!("admit {}", bob.id)).ok();
     bob.serve(ECHO);
-    assert_eq!(refusal(alice.send(&bob, "x")), "admission_pending");
+    assert_eq!(refusal(alice.send(&bob, "x")), "not_member");
     hub.proxenos(&format!("admit {}", alice.id)).ok();
     assert_eq!(alice.send(&bob, "x").json()["result"], "x");
 

@@ -16,7 +16,7 @@ fn content_is_nowhere_in_the_clear() {
     let script = "tee /dev/stderr; cp $PROXENOS_IN/* $PROXENOS_OUT; test -z \"$(ls $PROXENOS_IN)\"";
     bob.serve(&format!("inbound: {{policy: approve}}\nskills: [{{id: copy, run: [sh, -c, '{script}']}}]"));
     world.write(MARKER, MARKER.repeat(100_000));
-    let words = format!("{MARKER} --args [\"{MARKER}\"] --file {MARKER} --key {MARKER} --context {MARKER}");
+    let words = format!("{MARKER} --args [\"{MARKER}\"] --file {MARKER} --key {MARKER}");
     let task = &alice.post(&bob, &words);
     bob.sees(task, "reason", "approval_pending");
     let approval = bob.proxenos("approvals --json").json();

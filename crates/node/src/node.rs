@@ -59,6 +59,8 @@ pub struct Status {
     pub inbound: InboundPolicy,
     /// The skills that it serves.
     pub skills: Vec<String>,
+    /// Why it cannot run one of them, such as a credential that it was started without.
+    pub fault: Option<proxenos_proto::Error>,
     /// Its hubs.
     pub hubs: Vec<HubStatus>,
     /// The tasks that have not ended.
@@ -145,6 +147,7 @@ impl Node {
             pid: std::process::id(),
             inbound: service.policy.inbound,
             skills: service.policy.skills.iter().map(|skill| skill.id.clone()).collect(),
+            fault: service.check().err(),
             hubs: self.links().iter().map(|link| link.status(&service)).collect(),
             open_tasks: count(|task| !task.facts.state.is_final()),
             outbox: count(|task| !task.is_at_rest() && task.delivery() == crate::Delivery::Pending),

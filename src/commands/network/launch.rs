@@ -8,6 +8,8 @@ use proxenos_node::Agent;
 use proxenos_node::control::{Client, Place, Seat};
 use proxenos_proto::{Because, Reason, Result};
 
+use crate::output;
+
 /// Longer than a node takes to start, or to end.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
@@ -21,11 +23,29 @@ pub fn running(agent: &Agent) -> Result<Option<Client>> {
     Client::connect(&place(agent))
 }
 
-/// The node, started in the background if need be.
+/// The node, started in the background if need be. If that brings skills back, the user is told.
 pub fn started(agent: &Agent) -> Result<Client> {
     if let Some(client) = running(agent)? {
         return Ok(client);
     }
+    let mut client = start(agent)?;
+    let status = client.status(false)?;
+    if !status.skills.is_empty() {
+        let skills = status.skills.join(", ");
+        output::note(format_args!(
+            "Started the node, which serves {skills} again. To serve nothing: proxenos up --no-file --detach"
+        ));
+    }
+    if let Some(error) = status.fault {
+        output::warn(&format!(
+            "{error}. Its tasks are rejected until that is mended and `proxenos up` is run"
+        ));
+    }
+    Ok(client)
+}
+
+/// Starts the node in the background.
+pub fn start(agent: &Agent) -> Result<Client> {
     let mut log = place(agent).log()?;
     let (start, mut child) = log
         .seek(SeekFrom::End(0))

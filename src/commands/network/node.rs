@@ -38,7 +38,7 @@ pub fn up(context: &Context, arguments: &Up) -> Result<(), Failure> {
             None => {}
         }
     }
-    let mut client = running.map_or_else(|| launch::started(&agent), Ok)?;
+    let mut client = running.map_or_else(|| launch::start(&agent), Ok)?;
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     client.configure(setup, variables.collect())?;
@@ -87,6 +87,8 @@ pub fn status(context: &Context) -> Result<()> {
             ("tasks", format!("{} open, {} waiting for a hub", status.open_tasks, status.outbox)),
         ]),
     }
+    let fault = status.as_ref().and_then(|status| status.fault.as_ref());
+    rows.extend(fault.map(|error| ("fault", format!("{error} [{}]", error.reason))));
     for hub in hubs(&agent, status.as_ref())? {
         let state = match hub.error {
             Some(error) => format!(": {error} [{}]", error.reason),

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use proxenos_node::control::Client;
@@ -18,6 +18,8 @@ use crate::context::Context;
 use crate::{input, output};
 
 const EXIT_NEEDS_INPUT: u8 = 3;
+/// After this long, whoever waits is told which task it is, so that they do not give up and send it again.
+const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 pub fn send(context: &Context, arguments: Send) -> Result<u8> {
     let Send { peer, content, skill, context: conversation, key, no_wait, waiting } = arguments;
@@ -86,7 +88,33 @@ pub fn wait(
     waiting: &Waiting,
 ) -> Result<u8> {
     let deadline = waiting.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let (mut bar, mut obstacle): (Option<(bool, ProgressBar)>, Option<Error>) = (None, None);
+    let (mut obstacle, quiet_until) = (None, Instant::now() + QUIET_WAIT);
+    let go_on = format!("proxenos task wait {id}");
+    let mut follow = |client: Result<Client>, deadline| {
+        let followed = client.and_then(|client| follow(client, id, role, deadline, &mut obstacle));
+        followed.map_err(|error| error.hint(format!("The task is kept. To go on: {go_on}")))?;
+        agent.task(&id.to_string())
+    };
+    let mut task = follow(Ok(client), Some(deadline.map_or(quiet_until, |end| end.min(quiet_until))))?;
+    if !task.is_settled() && deadline.is_none_or(|end| end > quiet_until) {
+        let TaskView { state, delivery, reason, .. } = task.view();
+        let why = reason.map_or_else(|| delivery.to_string(), |code| code.to_string());
+        output::note(format_args!("The task is {state} ({why}). Ctrl-C leaves it running: {go_on}"));
+        let ended = || Reason::NodeUnavailable.error("the node has ended");
+        task = follow(launch::running(agent).and_then(|client| client.ok_or_else(ended)), deadline)?;
+    }
+    conclude(context, &task, waiting, obstacle)
+}
+
+/// Shows the task's progress, and each new `obstacle`, until it is settled or `deadline` has come.
+fn follow(
+    client: Client,
+    id: Id,
+    role: Role,
+    deadline: Option<Instant>,
+    obstacle: &mut Option<Error>,
+) -> Result<()> {
+    let mut bar: Option<(bool, ProgressBar)> = None;
     let show = |update: Update| {
         bar = update.progress.map(|files| {
             let same = bar.take().filter(|(is_upload, _)| *is_upload == files.is_upload).map(|(_, bar)| bar);
@@ -99,12 +127,10 @@ pub fn wait(
             update.obstacle.filter(|new| obstacle.as_ref().is_none_or(|old| old.reason != new.reason))
         {
             output::warn(&format!("task {id} waits: {error} [{}]", error.reason));
-            obstacle = Some(error);
+            *obstacle = Some(error);
         }
     };
-    client.wait(id, role, false, deadline, show)?;
-    drop(bar);
-    conclude(context, &agent.task(&id.to_string())?, waiting, obstacle)
+    client.wait(id, role, false, deadline, show)
 }
 
 /// Saves the task's files, prints its result, and returns the exit code.

@@ -231,6 +231,11 @@ impl Task {
             && self.exchange.to_fetch().is_none()
     }
 
+    /// How many of the requester's entries the work should begin with, if it is ready.
+    pub fn input(&self) -> Option<u32> {
+        self.provider().filter(|_| self.is_ready()).map(|provider| provider.may_see(self.exchange.read))
+    }
+
     /// When a [`Event::Tick`] is due.
     pub fn alarm(&self) -> Option<Timestamp> {
         let sooner = match &self.side {

@@ -23,6 +23,9 @@ pub struct Provider {
     pub given: u32,
     /// The number of the requester's latest message. Other kinds of entry give the work nothing to do.
     last_message: u32,
+    /// Whether the work may see the request alone, as that is all that an approval shows and covers.
+    /// It holds until the work itself asks for more.
+    is_request_only: bool,
     /// How many turns of work have begun. While it is 0, certainly nothing has happened.
     turns: u32,
     /// How many of them were interrupted.
@@ -59,12 +62,26 @@ impl Provider {
     /// A provider that has heard nothing yet. With `held_until`, the task needs approval by then.
     pub fn new(handler: Handler, held_until: Option<Timestamp>) -> Provider {
         let phase = held_until.map_or(Phase::Idle, Phase::Held);
-        Provider { handler, phase, stop: None, given: 0, last_message: 0, turns: 0, interruptions: 0 }
+        Provider {
+            handler,
+            phase,
+            stop: None,
+            given: 0,
+            last_message: 0,
+            is_request_only: held_until.is_some(),
+            turns: 0,
+            interruptions: 0,
+        }
     }
 
     /// Whether it waits for approval.
     pub fn is_held(&self) -> bool {
         matches!(self.phase, Phase::Held(_))
+    }
+
+    /// How many of the `read` entries the work may be given.
+    pub(super) fn may_see(&self, read: u32) -> u32 {
+        if self.is_request_only { 1 } else { read }
     }
 
     pub(super) fn awaits_operator(&self) -> bool {
@@ -232,7 +249,7 @@ impl Provider {
             let covered = if self.has_news() { self.given } else { step.exchange.read };
             step.effects.push(Store::IssueReceipt(covered));
         } else if state.is_interrupted() && self.phase == Phase::Running {
-            self.phase = Phase::Idle;
+            (self.phase, self.is_request_only) = (Phase::Idle, false);
             if let Some(reason) = self.stop.take() {
                 self.abort(step, reason);
             }

@@ -74,7 +74,7 @@ impl Node {
 
     /// After an error the work has not begun. It is `TaskEnded` if the task was no longer ready.
     async fn take_turn(self: &Arc<Self>, live: &Live, service: &Service, skill: &Skill) -> Result<Report> {
-        let given = Some(live.task()).filter(Task::is_ready).ok_or(Reason::TaskEnded)?.exchange.read;
+        let given = live.task().input().ok_or(Reason::TaskEnded)?;
         let asked = self
             .agent
             .store

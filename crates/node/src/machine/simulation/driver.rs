@@ -30,7 +30,7 @@ impl World {
     pub fn start_jobs(&mut self, role: Role) {
         let Some(task) = self.task(role).filter(|_| self.node(role).down_until.is_none()) else { return };
         let (upload, fetch) = (task.exchange.to_upload(), task.exchange.to_fetch());
-        let given = task.is_ready().then_some(task.exchange.read);
+        let given = task.input();
         let needs_person = needs_person(task);
         if let Some(waiting) = upload.filter(|_| self.claim(role, Job::Upload)) {
             let has_no_route = role == Role::Requester && *waiting.start() == 1 && self.fault(5);

@@ -102,6 +102,8 @@ impl World {
         );
         assert!(disk.receipt.is_none() && disk.refusal.is_none(), "a refused task never starts");
         let input = messages(&disk.theirs[..given as usize]);
+        let has_asked = disk.ours.iter().any(|entry| entry.body.state.is_some_and(State::is_interrupted));
+        assert!(!self.truth.is_approved || has_asked || given == 1, "an approval covers only the request");
         let handler = self.task(Role::Provider).and_then(Task::provider).unwrap().handler;
         let most = if handler == Handler::IdempotentSkill { 3 } else { 1 };
         let earlier = self.truth.runs.iter().filter(|&&run| run >= input).count();
