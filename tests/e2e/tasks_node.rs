@@ -111,7 +111,8 @@ fn a_closed_hub_serves_only_those_whom_its_operator_admits() {
     assert_eq!(alice.send(&bob, "x").json()["result"], "x");
 
     hub.proxenos(&format!("revoke {}", alice.id)).ok();
-    assert_eq!(refusal(alice.send(&bob, "y --timeout 20")), "not_member");
+    assert!(comes_true(|| alice.proxenos("status").ok().contains("[not_member]")));
+    assert_eq!(refusal(alice.send(&bob, "y")), "not_member");
     assert_eq!(refusal(bob.send(&alice, "y")), "peer_unknown");
     assert_eq!(bob.proxenos("task list --json").json_lines().len(), 1);
 }

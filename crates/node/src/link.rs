@@ -15,6 +15,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
+use crate::directory::is_passing;
 use crate::{Hub, HubStatus, Node, Service, locked};
 
 const LETTERS_IN_FLIGHT: usize = 16;
@@ -47,6 +48,8 @@ struct State {
     is_listening: bool,
     /// Why mail cannot be collected.
     error: Option<Error>,
+    /// Whether that is a refusal which is being tried again, as the hub's operator may have lifted it.
+    is_in_doubt: bool,
     /// When the mailbox was last found empty.
     drained: Option<Timestamp>,
     /// The service whose card the hub has, and the day on which it was sent.
@@ -57,6 +60,8 @@ struct State {
 impl Link {
     /// Has whatever waits to try the hub again do so now.
     pub fn nudge(&self) {
+        let mut state = locked(&self.state);
+        state.is_in_doubt = state.error.as_ref().is_some_and(|error| !is_passing(error.reason));
         self.nudged.notify_waiters();
     }
 
@@ -124,7 +129,10 @@ impl Node {
 
     /// Returns once the mail that waited while we were away has been read, since a cancel may be among it.
     pub(crate) async fn caught_up(&self) {
-        let is_settled = |link: &Arc<Link>| link.error().is_some() || locked(&link.state).is_listening;
+        let is_settled = |link: &Arc<Link>| {
+            let state = locked(&link.state);
+            state.is_listening || (state.error.is_some() && !state.is_in_doubt)
+        };
         let _ = timeout(CATCHING_UP, self.until_links(|| self.links().iter().all(is_settled))).await;
     }
 
@@ -225,7 +233,9 @@ impl Node {
                     if link.error().is_none_or(|earlier| earlier.reason != error.reason) {
                         (self.log)(&error.message);
                     }
-                    self.change(link, |state| (state.is_listening, state.error) = (false, Some(error)));
+                    self.change(link, |state| {
+                        (state.is_listening, state.is_in_doubt, state.error) = (false, false, Some(error))
+                    });
                     // Another hub may answer at this address next, with other numbers.
                     collect = Collect::default();
                     link.pause(&mut backoff).await;
