@@ -1,14 +1,16 @@
 //! Whose tasks a node takes, and how many.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use proxenos_node::Request;
 use proxenos_node::control::{Client, Place};
-use proxenos_proto::wire::{Message, Part};
-use serde_json::{Value, json};
+use proxenos_proto::bytes::Id;
+use proxenos_proto::wire::{Message, Part, Role};
+use serde_json::json;
 
 use crate::harness::network::{Gate, Hub, Party, ending, facts, refusal};
-use crate::harness::{World, assert_has, comes_true};
+use crate::harness::{PATIENCE, World, assert_has, comes_true};
 
 const DONE: &str = "completed OK verified";
 const NOT_ACCEPTING: &str = "rejected UNAVAILABLE none not_accepting";
@@ -143,40 +145,43 @@ fn of_300_tasks_at_once_each_ends_or_is_refused_with_a_reason() {
     bob.serve(&format!("skills: [{}]", gate.skill("id: work, public: true")));
     stranger.up();
     friend.up();
-    flood(&stranger, &bob);
+    let (strangers, busy) = (flood(&stranger, &bob), ("rejected UNAVAILABLE none provider_busy".into(), 284));
     gate.reached_by(16);
-    let busy = ("rejected UNAVAILABLE none provider_busy".to_owned(), 284);
-    assert_eq!(tally(&stranger, 16), [busy.clone(), ("working none".into(), 16)]);
-    flood(&friend, &bob);
-    assert!(comes_true(|| bob.proxenos("status --json").json()["open_tasks"] == 316));
+    let mut node = connect(&stranger);
+    assert!(comes_true(|| node.status(false).unwrap().open_tasks == 16));
+    let friends = flood(&friend, &bob);
     assert_eq!(gate.begun().len(), 16);
     gate.open();
-    assert_eq!(tally(&friend, 0), [(DONE.into(), 300)]);
-    assert_eq!(tally(&stranger, 0), [(DONE.into(), 16), busy]);
+    assert_eq!(tally(&friend, &friends), [(DONE.into(), 300)]);
+    assert_eq!(tally(&stranger, &strangers), [(DONE.into(), 16), busy]);
     assert_eq!(gate.begun().len(), 316);
 }
 
-/// Asks the node itself, since 300 commands would not be at once.
-fn flood(from: &Party, to: &Party) {
-    let (place, peer) = (&Place::new(&from.home(), from.id.parse().unwrap()), to.id.parse().unwrap());
-    let send = move || {
-        let mut client = Client::connect(place).unwrap().unwrap();
-        for _ in 0..10 {
-            let message = Message::of(vec![Part::text("job".to_owned())]);
-            client.send(Request { peer, skill: None, context: None, message, key: None }).unwrap();
-        }
-    };
-    std::thread::scope(|threads| (0..30).for_each(|_| drop(threads.spawn(send))));
+/// The node itself, since 300 commands would not be at once.
+fn connect(party: &Party) -> Client {
+    Client::connect(&Place::new(&party.home(), party.id.parse().unwrap())).unwrap().unwrap()
 }
 
-/// How many of its tasks have which facts, once all but `open` have ended and the rest are under way.
-fn tally(party: &Party, open: u32) -> Vec<(String, u32)> {
-    let (mut tasks, mut counts) = (Vec::<Value>::new(), BTreeMap::new());
-    comes_true(|| party.proxenos("status --json").json()["open_tasks"] == open);
-    comes_true(|| {
-        tasks = party.proxenos("task list --json").json_lines();
-        tasks.iter().all(|task| task["state"] != "submitted")
-    });
-    tasks.iter().for_each(|task| *counts.entry(facts(task)).or_default() += 1);
+fn flood(from: &Party, to: &Party) -> Vec<Id> {
+    let message = Message::of(vec![Part::text("job".to_owned())]);
+    let request = Request { peer: to.id.parse().unwrap(), skill: None, context: None, message, key: None };
+    let start = |()| {
+        let (mut node, request) = (connect(from), request.clone());
+        std::thread::spawn(move || [(); 10].map(|()| node.send(request.clone()).unwrap()))
+    };
+    [(); 30].map(start).into_iter().flat_map(|sender| sender.join().unwrap()).collect()
+}
+
+/// How many of the tasks end with which facts.
+fn tally(party: &Party, tasks: &[Id]) -> Vec<(String, u32)> {
+    for &task in tasks {
+        let deadline = Instant::now() + PATIENCE;
+        connect(party).wait(task, Role::Requester, true, Some(deadline), drop).unwrap();
+        assert!(Instant::now() < deadline, "task {task} hangs");
+    }
+    let mut counts = BTreeMap::new();
+    for task in party.proxenos("task list --json").json_lines() {
+        *counts.entry(facts(&task)).or_default() += 1;
+    }
     counts.into_iter().collect()
 }
