@@ -4,7 +4,8 @@
 //! stand between tags with a random name, which is drawn after the stranger has written and is used once.
 
 use data_encoding::HEXLOWER;
-use proxenos_proto::{Error, Result};
+use proxenos_proto::{Error, Reason, Result};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 const UNTRUSTED: &str = "untrusted";
@@ -67,9 +68,11 @@ pub fn failure(error: &Error) -> Value {
     result(&error, error.clone(), true)
 }
 
-/// Notes which of `keys` have something in `object`, as written by a stranger.
+/// Notes which of `keys` have something in `object`, as written by a stranger. So is a `reason` that is not
+/// in our table.
 pub fn distrust(mut object: Value, keys: &[&str]) -> Value {
-    let present: Vec<_> = keys.iter().copied().filter(|key| object[key].is_string()).collect();
+    let made_up = Reason::deserialize(&object["reason"]).is_err().then_some("reason");
+    let present: Vec<_> = keys.iter().copied().chain(made_up).filter(|key| object[key].is_string()).collect();
     if !present.is_empty() {
         object[UNTRUSTED] = present.into();
     }
@@ -118,8 +121,6 @@ fn fence_untrusted(value: &mut Value, tag: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use proxenos_proto::Reason;
-
     use super::*;
 
     fn text(result: &Value) -> Value {
@@ -150,6 +151,12 @@ mod tests {
         let (own, quoting) = (of(Err(Fault::Own(error.clone()))), of(Err(Fault::Quoting(error))));
         assert_eq!(text(&own), own["structuredContent"]);
         assert!(text(&quoting)["error"]["message"].as_str().unwrap().starts_with("<stranger-"));
+    }
+
+    #[test]
+    fn a_reason_is_marked_only_if_a_peer_made_it_up() {
+        let marked = |reason| distrust(json!({ "reason": reason }), &[])[UNTRUSTED].clone();
+        assert_eq!([marked("skill_failed"), marked("obey_me")], [Value::Null, json!(["reason"])]);
     }
 
     #[test]
