@@ -117,6 +117,10 @@ fn validate_describes_skills_and_names_what_keeps_them_from_being_served() {
         ("run: [wc], credentials: [{ name: ABSENT }]", "the skill `a`: the variable ABSENT"),
         ("run: [wc], sandbox: { filesystem: { read: [absent] } }", "path_refused"),
         ("service: 'unix:///run/a.sock', secret_ref: ABSENT", "the skill `a`: the variable ABSENT"),
+        (
+            "model: m, models: [{ provider: openai, url: 'http://127.0.0.1:9' }], spending: { max_per_run_usd: 1 }",
+            "price_unknown",
+        ),
         ("device: { modbus: '127.0.0.1:502', register: 1 }", "skills[a].device"),
     ] {
         let report = report(&format!("skills: [{{ id: a, {fields} }}]"));

@@ -2,11 +2,12 @@
 
 use hyper::Request;
 use proxenos_net::{Body, body};
-use proxenos_policy::{Chat, Provider};
+use proxenos_policy::{Chat, Model, Provider};
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::{Value, json};
 
 use crate::ModelGate;
+use crate::prices::Tariff;
 use crate::request::openai::is_openais;
 
 const MAX_ANSWER_BYTES: usize = 3 << 20;
@@ -30,6 +31,11 @@ pub struct Exchange {
 }
 
 impl ModelGate {
+    /// Fails if a call to `model` at `api` would be refused under a cap, for want of a price.
+    pub fn check_price(api: &Model, model: &str) -> Result<()> {
+        Tariff::of(api, model).map(drop)
+    }
+
     /// The model's answer. The error is `SkillFailed` if the server has said that there is none.
     pub async fn chat(&self, chat: &Chat, dialogue: &Dialogue) -> Result<String> {
         let (head, body) = self.pass(request(self.api.provider, chat, dialogue)?).await?.into_parts();

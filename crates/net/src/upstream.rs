@@ -231,3 +231,55 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
         headers.remove(name);
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::Shutdown;
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    use super::*;
+    use crate::local::{Listener, Trust};
+
+    const ANSWER: &[u8] = b"HTTP/1.1 204 No Content\r\n\r\n";
+
+    /// The path of the next request.
+    fn take(stream: &UnixStream) -> String {
+        let lines = BufReader::new(stream).lines().map(Result::unwrap);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        head[0].split(' ').nth(1).unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn a_request_moves_to_a_new_connection_only_if_no_byte_of_it_was_written() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("s");
+        let listener = UnixListener::bind(&path).unwrap();
+        let server = std::thread::spawn(move || {
+            // The first connection looks healthy, but fails the next write.
+            let mut first = listener.accept().unwrap().0;
+            let one = take(&first);
+            first.shutdown(Shutdown::Read).and_then(|()| first.write_all(ANSWER)).unwrap();
+            let mut second = listener.accept().unwrap().0;
+            let two = take(&second);
+            second.write_all(ANSWER).unwrap();
+            // With the listener gone, a repeat would be reported as never sent.
+            drop(listener);
+            [one, two, take(&second)]
+        });
+        let listener = Listener::Unix(path, Trust::new(None, None).unwrap());
+        let upstream = Upstream::checked(listener, false, "localhost:80".parse().unwrap());
+        let send = async |path| upstream.send(Request::post(path).body(Bytes::new()).unwrap()).await;
+        for path in ["/1", "/2"] {
+            send(path).await.unwrap();
+            while upstream.0.idle().is_empty() {
+                tokio::task::yield_now().await;
+            }
+            // However slow this machine is.
+            upstream.0.idle()[0].1 += TLS_IDLE;
+        }
+        assert!(send("/3").await.unwrap_err().was_sent);
+        assert_eq!(server.join().unwrap(), ["/1", "/2", "/3"]);
+        assert!(!send("/4").await.unwrap_err().was_sent);
+    }
+}

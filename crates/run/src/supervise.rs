@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout};
 use crate::gates::{self, Gates, NodeSocket};
 use crate::guard::Guard;
 use crate::servers::Servers;
-use crate::watch::{Control, Inbox, Message, Operator, Watch};
+use crate::watch::{Control, Inbox, Message, Operator, RemovedFiles, Watch};
 use crate::{Caller, Plan};
 
 pub(crate) const EXIT_LIMIT: i32 = 124;
@@ -35,6 +35,7 @@ pub struct Prepared {
     sandbox: Preparing,
     published: Vec<Published>,
     node: Option<NodeSocket>,
+    removed: Option<RemovedFiles>,
 }
 
 /// What a sandbox gets besides what its policy gives it.
@@ -42,6 +43,7 @@ pub struct Prepared {
 pub(crate) struct Additions {
     pub mounts: Vec<Mount>,
     pub variables: Vec<(String, String)>,
+    pub removed: Option<RemovedFiles>,
 }
 
 /// How a run went.
@@ -69,7 +71,7 @@ impl Prepared {
         policy: Arc<Policy>,
         caller: Caller,
         stdio: [OwnedFd; 3],
-        additions: Additions,
+        Additions { mounts, variables, removed }: Additions,
     ) -> Result<Prepared> {
         if let Some(obstacle) = Plan::obstacles(&policy, &caller).into_iter().next() {
             return Err(obstacle);
@@ -80,12 +82,12 @@ impl Prepared {
         let launched = Launched::new()?;
         let plan = Plan::new(&policy, &caller)?;
         let mut spec = plan.spec(&policy, &caller)?;
-        spec.mounts.extend(additions.mounts);
-        spec.environment.extend(additions.variables.into_iter().map(|(name, value)| (name, value.into())));
+        spec.mounts.extend(mounts);
+        spec.environment.extend(variables.into_iter().map(|(name, value)| (name, value.into())));
         let sandbox = launched.prepare(spec, stdio)?;
         let published =
             policy.sandbox.network.publish.iter().copied().map(Published::bind).collect::<Result<_>>()?;
-        Ok(Prepared { policy, caller: Arc::new(caller), plan, sandbox, published, node: None })
+        Ok(Prepared { policy, caller: Arc::new(caller), plan, sandbox, published, node: None, removed })
     }
 
     /// Gives it the way to its identity's node, which a policy that hires needs.
@@ -96,7 +98,7 @@ impl Prepared {
 
     /// Records the run and sees it through. An error means that it was neither recorded nor started.
     pub async fn run(self, store: Store, identity: Identity, operator: Operator) -> Result<Outcome> {
-        let Prepared { policy, caller, plan, sandbox, published, node } = self;
+        let Prepared { policy, caller, plan, sandbox, published, node, removed } = self;
         store.warm_up(&identity);
         let liveness = store.claim_run()?;
         let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
@@ -130,7 +132,7 @@ impl Prepared {
             let egress = EgressGate::start(actions.clone(), dialer.clone(), plan.capture, sockets, published)
                 .because(Reason::SandboxFailed, "cannot start the egress gate")?;
             start_program(permit, &mut sandbox, &guard).await?;
-            let watch = Watch::new(&sandbox, &guard, policy.time_limit.map(|limit| began + limit));
+            let watch = Watch::new(&sandbox, &guard, policy.time_limit.map(|limit| began + limit), removed);
             let end = watch.until_exit(&mut inbox, actions.questions()).await;
             egress.finish().await;
             Ok(end)

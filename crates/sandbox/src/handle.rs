@@ -210,6 +210,11 @@ impl Sandbox {
         self.meter.exceeded()
     }
 
+    /// The size of the files that its programs have removed from `directory`, a path inside, and hold open.
+    pub fn removed_bytes(&self, directory: &str) -> u64 {
+        self.meter.removed_bytes(directory)
+    }
+
     /// Signals the program's process group.
     pub fn signal(&self, signal: Signal) {
         if let (Signal::INT, Some(relay)) = (signal, &self.relay) {

@@ -10,7 +10,6 @@ use super::{Check, values};
 use crate::file::peers as file;
 use crate::file::scalar::Integer;
 use crate::file::shape::At;
-use crate::problem::Place;
 use crate::skill::{MAX_FILE_MB, NO_RESPONSE_AFTER};
 use crate::{Address, Backend, Delegation, Policy, Quota, Skill};
 

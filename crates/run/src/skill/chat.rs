@@ -40,7 +40,9 @@ pub struct Answer {
 impl Question<'_> {
     /// Fails if `chat` cannot be called from here.
     pub fn check(chat: &Chat, caller: &Caller) -> Result<()> {
-        gates::key_of(api(chat)?, caller).map(drop)
+        let api = api(chat)?;
+        gates::key_of(api, caller)?;
+        if chat.policy.spending.is_capped() { ModelGate::check_price(api, &chat.model) } else { Ok(()) }
     }
 
     /// Records the run and sees it through, or ends it on `stop`. After an error nothing was sent.

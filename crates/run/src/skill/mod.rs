@@ -29,6 +29,7 @@ pub use workspace::Workspace;
 
 use crate::child::{self, Pipes};
 use crate::supervise::{Additions, EXIT_LIMIT};
+use crate::watch::RemovedFiles;
 use crate::{Caller, Control, Outcome, Plan, Prepared};
 
 const INPUTS: &str = "/proxenos/in";
@@ -102,7 +103,9 @@ impl Job {
         variables.extend(paths.map(|(name, path)| (name.into(), path.into())));
 
         let (pipes, stdio) = Pipes::new().because(Reason::SandboxFailed, "cannot make a skill's pipes")?;
-        let prepared = Prepared::with(policy.into(), caller, stdio, Additions { mounts, variables })?;
+        let removed = Some(RemovedFiles { directory: OUTPUTS, max_bytes: max_output_bytes });
+        let prepared =
+            Prepared::with(policy.into(), caller, stdio, Additions { mounts, variables, removed })?;
         Ok(PreparedJob { prepared, pipes, stdin, workspace: workspace.lend(max_output_bytes) })
     }
 }

@@ -35,6 +35,7 @@ pub fn play_all() {
         unread_input_holds_nothing_up,
         only_regular_files_leave_whatever_their_modes,
         too_much_output_ends_the_run,
+        so_does_a_large_file_that_was_removed_while_open,
         a_stopped_program_is_killed_if_it_stays,
         a_program_that_did_not_start_is_told_from_one_that_failed,
         a_workspace_goes_whatever_was_left_in_it,
@@ -137,7 +138,10 @@ async fn a_skill_sees_its_script_and_nothing_else_of_the_host(world: &World) {
          touch skill.sh && echo script; touch $PROXENOS_IN/new && echo input; true",
         world.caller.state.display()
     );
-    assert_eq!(text(&world.shell(&script, &world.workspace()).await), "skill.sh\n[]\nin\nout\n");
+    assert_eq!(
+        text(&world.shell(&script, &world.workspace()).await),
+        "skill.sh\n[]\nconversation.jsonl\nin\nout\n"
+    );
 }
 
 async fn long_or_binary_output_becomes_a_file(world: &World) {
@@ -186,6 +190,13 @@ async fn too_much_output_ends_the_run(world: &World) {
         assert!(error.message.contains(cause), "{script}: {error}");
         assert_eq!(workspace.outputs().unwrap_err().reason, Reason::FilesTooLarge);
     }
+}
+
+async fn so_does_a_large_file_that_was_removed_while_open(world: &World) {
+    let script = "cd $PROXENOS_OUT; exec 3>x; rm x; head -c 5M /dev/urandom >&3; sleep 99";
+    let outcome = world.shell(script, &world.workspace()).await.outcome;
+    let [error] = &outcome.errors[..] else { panic!("{outcome:?}") };
+    assert_eq!((outcome.exit_code, error.reason), (124, Reason::FilesTooLarge));
 }
 
 async fn a_stopped_program_is_killed_if_it_stays(world: &World) {

@@ -55,6 +55,10 @@ impl Meter {
         }
     }
 
+    pub fn removed_bytes(&self, directory: &str) -> u64 {
+        self.usage.removed_bytes(directory)
+    }
+
     pub fn exceeded(&self) -> Option<Reason> {
         let Enforcement { memory, processes } = self.enforcement();
         let out_of_memory = match memory {

@@ -14,8 +14,8 @@ pub(super) struct Usage {
 impl Usage {
     /// Whether private memory, shared memory, scratch files and memfds together pass `limit`.
     pub fn memory_exceeds(&self, limit: u64) -> bool {
-        let processes: Vec<_> = self.processes().into_iter().map(|pid| self.live_thread_of(pid)).collect();
-        let files = self.scratch_bytes() + self.memfd_bytes(&processes);
+        let processes = self.live_threads();
+        let files = self.scratch_bytes() + self.nameless_bytes(&processes, "/memfd:");
         let total = |file: &str, private: [&str; 2], shared: &str| {
             let (mut private_kib, mut shared_kib) = (0, 0);
             for text in processes.iter().map(|pid| self.read(pid, file)) {
@@ -32,6 +32,16 @@ impl Usage {
 
     pub fn threads(&self) -> u64 {
         self.processes().iter().map(|pid| field(&self.read(pid, "status"), "Threads")).sum()
+    }
+
+    /// The size of the files that were removed from `directory`, and are still open.
+    pub fn removed_bytes(&self, directory: &str) -> u64 {
+        self.nameless_bytes(&self.live_threads(), &format!("{directory}/"))
+    }
+
+    /// One for each process.
+    fn live_threads(&self) -> Vec<String> {
+        self.processes().into_iter().map(|pid| self.live_thread_of(pid)).collect()
     }
 
     /// Every process but the init.
@@ -53,14 +63,16 @@ impl Usage {
         rustix::fs::fstatvfs(&self.scratch).map_or(0, |fs| (fs.f_blocks - fs.f_bfree) * fs.f_frsize)
     }
 
-    fn memfd_bytes(&self, processes: &[String]) -> u64 {
+    /// The size of the open files that no directory lists, and whose paths began with `prefix`.
+    fn nameless_bytes(&self, processes: &[String], prefix: &str) -> u64 {
         let mut by_inode = HashMap::new();
         for pid in processes {
             for fd in self.numbered_entries(&format!("{pid}/fd")) {
                 let link = format!("{pid}/fd/{fd}");
                 let target = rustix::fs::readlinkat(&self.proc, &link, Vec::new());
-                if target.is_ok_and(|target| target.as_bytes().starts_with(b"/memfd:"))
+                if target.is_ok_and(|target| target.as_bytes().starts_with(prefix.as_bytes()))
                     && let Ok(file) = rustix::fs::statat(&self.proc, &link, AtFlags::empty())
+                    && file.st_nlink == 0
                 {
                     by_inode.insert(file.st_ino, u64::try_from(file.st_blocks).unwrap_or(0) * 512);
                 }
