@@ -50,6 +50,9 @@ pub enum Network {
     Peers(Peers),
     /// Serve the tools for hiring other agents to an MCP client, over stdio
     Mcp,
+    /// Let an A2A client on this machine hire a peer
+    #[command(subcommand)]
+    A2a(A2a),
     /// Be the node that a command has started in the background
     #[command(hide = true)]
     Node,
@@ -193,6 +196,23 @@ pub enum Receipt {
         /// The provider's latest key history: its `card --json`, or its `audit export`
         #[arg(long, value_name = "FILE")]
         history: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum A2a {
+    /// Print the peer's base URL and its bearer token, which is made on first use
+    Url {
+        /// Its id or local name
+        peer: String,
+        /// Move the interface, for all peers, to this port of 127.0.0.1
+        #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+        port: Option<u16>,
+    },
+    /// Withdraw the peer's token, and end the calls and notifications that rest on it
+    Revoke {
+        /// Its id or local name
+        peer: String,
     },
 }
 

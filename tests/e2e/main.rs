@@ -5,6 +5,10 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
+mod a2a;
+mod a2a_guards;
+mod a2a_push;
+mod a2a_sdks;
 mod agentfiles;
 mod approvals;
 mod approvals_signed;

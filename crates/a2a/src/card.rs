@@ -75,12 +75,3 @@ pub struct Skill {
     #[serde(deserialize_with = "or_default")]
     pub tags: Vec<String>,
 }
-
-/// A JWS over a card, without its payload.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Signature {
-    /// Its header, in base64url.
-    pub protected: String,
-    /// The signature, in base64url.
-    pub signature: String,
-}

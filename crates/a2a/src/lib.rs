@@ -5,16 +5,18 @@
 
 mod card;
 mod error;
+pub mod legacy;
 mod message;
 pub mod metadata;
 mod protojson;
 mod request;
 pub mod rpc;
+pub mod signature;
 mod task;
 #[cfg(test)]
 mod tests;
 
-pub use card::{AgentCard, Capabilities, Interface, Signature, Skill};
+pub use card::{AgentCard, Capabilities, Interface, Skill};
 pub use error::{Error, ErrorKind};
 pub use message::{Artifact, Message, Part, Read, Role, Stage};
 pub use request::{

@@ -1,7 +1,7 @@
 //! The interfaces through which agents hire others. They act through a [`Session`], which grants nothing.
 #![cfg(target_os = "linux")]
 
-mod a2a;
+pub mod a2a;
 mod mcp;
 
 use std::convert::Infallible;
@@ -27,11 +27,14 @@ const MAX_BUFFER_BYTES: usize = 128 << 10;
 
 /// Serves the node's socket for agents, and the A2A interface, until it is dropped.
 pub async fn serve(node: Arc<Node>, agents: Listener) -> Infallible {
+    let a2a = a2a::Interface::start(node.clone());
     loop {
-        let (stream, node) = (agents.accept().await, node.clone());
+        let (stream, node, a2a) = (agents.accept().await, node.clone(), a2a.clone());
         let service = service_fn(move |request| {
-            let node = node.clone();
-            async move { Ok::<_, Infallible>(route(&node, request).await.unwrap_or_else(|error| refusal(&error))) }
+            let (node, a2a) = (node.clone(), a2a.clone());
+            async move {
+                Ok::<_, Infallible>(route(&node, &a2a, request).await.unwrap_or_else(|error| refusal(&error)))
+            }
         });
         tokio::spawn(
             http1::Builder::new()
@@ -41,7 +44,11 @@ pub async fn serve(node: Arc<Node>, agents: Listener) -> Infallible {
     }
 }
 
-async fn route(node: &Arc<Node>, request: Request<Incoming>) -> Result<Response<Body>> {
+async fn route(
+    node: &Arc<Node>,
+    a2a: &Arc<a2a::Interface>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>> {
     let header =
         |name: &str| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let run = header(RUN_HEADER)
@@ -51,9 +58,10 @@ async fn route(node: &Arc<Node>, request: Request<Incoming>) -> Result<Response<
     let session: Session = node.session(run)?;
     match request.uri().path() {
         "/mcp" => Ok(mcp::handle(session, request).await),
+        a2a::PORT_PATH if session.run().is_none() => a2a.tell_port().await,
         path if path.starts_with("/a2a/") => {
             let origin = format!("http://{}", header(HOST.as_str()).unwrap_or_default());
-            Ok(a2a::handle(session, &origin, request).await)
+            Ok(a2a.handle(session, &origin, request).await)
         }
         _ => Err(Reason::PathNotAllowed.into()),
     }

@@ -42,7 +42,7 @@ pub use request::{Request, Sent};
 pub use service::{Service, Setup};
 pub use session::{Filter, Followed, Listed, Session};
 pub use tables::hubs::Hub;
-pub use view::{Dossier, FileView, TaskView};
+pub use view::{Dossier, FileView, Outline, TaskView};
 pub use work::check_skill;
 
 fn random<const N: usize>() -> Result<[u8; N]> {

@@ -1,5 +1,6 @@
 //! Starting a task, and adding to one.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -89,7 +90,16 @@ impl Node {
 
     pub(crate) async fn send_from(self: &Arc<Self>, origin: Origin, request: Request) -> Result<Sent> {
         let Request { peer, skill, context, message, key } = request;
-        let body = Body { skill, context, ..Body::message(message) };
+        self.send_body(origin, peer, Body { skill, context, ..Body::message(message) }, key).await
+    }
+
+    pub(crate) async fn send_body(
+        self: &Arc<Self>,
+        origin: Origin,
+        peer: AgentId,
+        body: Body,
+        key: Option<String>,
+    ) -> Result<Sent> {
         let files: Vec<_> = body.files().cloned().collect();
         let scope = origin.run.map(|run| run.to_string()).unwrap_or_default();
         let key = key.map(|key| Hash::of(&[scope.as_bytes(), b"\n", key.as_bytes()]));
@@ -106,6 +116,27 @@ impl Node {
         let said = async { self.apply(&*self.attend(id, role)?, Event::Said(body)).await }.await;
         self.agent.files.unstage(&files);
         said
+    }
+
+    /// Adds a message to a task that we sent, unless it is there already: with the same id, or as the last
+    /// word of a caller that went away unanswered.
+    pub(crate) async fn follow_up(self: &Arc<Self>, head: Arc<Head>, body: Body) -> Result<Sent> {
+        let (node, files): (_, Vec<_>) = (self.clone(), body.files().cloned().collect());
+        let stored = self.agent.write(move |tx, agent| {
+            let digest = digest(agent, head.id, &body)?;
+            let mut task = tasks::reload(tx.sql(), head)?;
+            if !has_said(tx, &task, &body)? && node.orphan(tx, digest)?.is_none() {
+                task = commit::step(tx, agent, task, Event::Said(body))?;
+                tasks::set_unanswered(tx, task.head.number, Some(digest))?;
+            }
+            let sent = Sent::new(node, &task.head, true);
+            Ok((task, sent))
+        });
+        let stored = stored.await;
+        self.agent.files.unstage(&files);
+        let (task, sent) = stored?;
+        self.show(task);
+        Ok(sent)
     }
 
     /// Asks each hub in turn for the peer's key.
@@ -154,9 +185,7 @@ impl Node {
                     None => create(tx, agent, draft, digest, hub, patience)?,
                 },
             };
-            *locked(&node.callers).entry(task.head.number).or_default() += 1;
-            let sent =
-                Sent { id: task.head.id, number: task.head.number, may_be_rejoined: digest.is_some(), node };
+            let sent = Sent::new(node, &task.head, digest.is_some());
             Ok((task, sent))
         });
         stored.await
@@ -191,6 +220,11 @@ impl Node {
 }
 
 impl Sent {
+    fn new(node: Arc<Node>, head: &Head, may_be_rejoined: bool) -> Sent {
+        *locked(&node.callers).entry(head.number).or_default() += 1;
+        Sent { id: head.id, number: head.number, may_be_rejoined, node }
+    }
+
     /// Says that the caller now knows the task's id, so that the same request again is a new task.
     pub fn answered(self) {
         if self.may_be_rejoined {
@@ -219,14 +253,9 @@ impl Draft {
         Ok(self.key.map(|key| tasks::by_request_key(sql, agent, key)).transpose()?.flatten())
     }
 
-    /// What a retry would be known by. It is keyed, since it is stored in the clear.
     fn digest(&self, agent: &Agent) -> Result<Option<Id>> {
-        let digest = |meaning: String| {
-            let request =
-                Hash::of(&[format!("{:?} {} ", self.origin.run, self.peer).as_bytes(), meaning.as_bytes()]);
-            Secret::from(agent.identity.key().to_bytes()).name("request-digest", &request.0)
-        };
-        self.origin.may_rejoin.then(|| meaning(&self.body).map(digest)).transpose()
+        let scope = format_args!("{:?} {}", self.origin.run, self.peer);
+        self.origin.may_rejoin.then(|| digest(agent, scope, &self.body)).transpose()
     }
 }
 
@@ -266,6 +295,31 @@ fn check_same(tx: &Tx, earlier: &Head, draft: &Draft) -> Result<()> {
             .error(format!("that key belongs to task {}, which asks something else", earlier.id)));
     }
     Ok(())
+}
+
+/// Whether our log has a message with the id of `body`'s. It is an error if that says something else.
+fn has_said(tx: &Tx, Snapshot { head, task }: &Snapshot, body: &Body) -> Result<bool> {
+    let id = |body: &Body| body.message.as_ref().and_then(|message| message.message_id.clone());
+    let Some(wanted) = id(body) else { return Ok(false) };
+    for entry in entries::read(tx.sql(), head, Role::Requester, 1..=task.exchange.written).rev() {
+        let entry = entry?;
+        if id(&entry.body).as_ref() != Some(&wanted) {
+            continue;
+        }
+        if meaning(&entry.body)? != meaning(body)? {
+            return Err(
+                Reason::KeyReused.error("the task has a message with that id, which says something else")
+            );
+        }
+        return Ok(true);
+    }
+    Ok(false)
+}
+
+/// What a retry within `scope` would be known by. It is keyed, since it is stored in the clear.
+fn digest(agent: &Agent, scope: impl Display, body: &Body) -> Result<Id> {
+    let request = Hash::of(&[format!("{scope} ").as_bytes(), meaning(body)?.as_bytes()]);
+    Ok(Secret::from(agent.identity.key().to_bytes()).name("request-digest", &request.0))
 }
 
 /// What a request asks, without what differs each time that it is sent.

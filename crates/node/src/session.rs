@@ -1,6 +1,8 @@
 //! What an agent may do through the node: hire within its policy, and look at its own tasks. Nothing here
 //! grants anything.
 
+mod exchange;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;

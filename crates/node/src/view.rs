@@ -1,5 +1,6 @@
 //! Reading tasks. It needs no node, since both sides keep all that was said.
 
+mod outline;
 mod page;
 
 use std::io::Write;
@@ -15,6 +16,7 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::Connection;
 use serde::Serialize;
 
+pub use self::outline::Outline;
 use crate::machine::{Delivery, ReceiptCheck, Side, Task};
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::{self, Head, Snapshot};
@@ -26,6 +28,7 @@ const LISTED_BYTES: u64 = 64 << 10;
 const PAGE: u32 = 64;
 
 /// All that is stored of one task.
+#[derive(Clone)]
 pub struct Dossier {
     /// The requester's entries.
     pub asked: Vec<Entry>,
@@ -221,11 +224,16 @@ impl Dossier {
     pub fn artifacts(&self) -> Vec<Artifact> {
         let mut artifacts: Vec<Artifact> = Vec::new();
         let mut places = std::collections::HashMap::new();
-        for body in self.answered.iter().map(|entry| &entry.body) {
+        for body in self.answers().iter().map(|entry| &entry.body) {
             for new in &body.artifacts {
                 let place = *places.entry(&new.artifact_id).or_insert(artifacts.len());
                 match artifacts.get_mut(place) {
-                    Some(old) if body.append => old.parts.extend(new.parts.iter().cloned()),
+                    Some(old) if body.append => {
+                        old.parts.extend(new.parts.iter().cloned());
+                        if new.metadata.is_some() {
+                            old.metadata = proxenos_a2a::metadata::merged([&old.metadata, &new.metadata]);
+                        }
+                    }
                     Some(old) => *old = new.clone(),
                     None => artifacts.push(new.clone()),
                 }

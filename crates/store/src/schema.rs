@@ -17,6 +17,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0003_approvals.sql"),
     include_str!("../migrations/0004_tasks.sql"),
     include_str!("../migrations/0005_peer_calls.sql"),
+    include_str!("../migrations/0006_a2a.sql"),
 ];
 
 /// Brings the database up to date. One that already is costs one read and no lock.

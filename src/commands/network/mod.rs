@@ -1,5 +1,6 @@
 //! The commands that deal with other agents.
 
+mod a2a;
 mod demo;
 mod directory;
 mod launch;
@@ -35,6 +36,7 @@ pub fn execute(context: &Context, command: Network) -> Result<u8, Failure> {
         Network::Task(action) => return Ok(task::task(context, action)?),
         Network::Mcp => mcp::mcp(context)?,
         Network::Receipt(action) => receipt::receipt(context, action)?,
+        Network::A2a(action) => a2a::a2a(context, action)?,
         Network::Peers(action) => peers::peers(context, action)?,
     }
     Ok(0)

@@ -1,5 +1,6 @@
 //! What all tests share: a world to act in, processes to drive, and servers to reach.
 
+pub mod a2a;
 pub mod agent;
 pub mod meddler;
 pub mod network;

@@ -17,7 +17,7 @@ use crate::random;
 
 const PURPOSE: &str = "stored-papers";
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Papers {
     /// The hub through which the peer was last reached.
     pub hub: Option<AgentId>,

@@ -158,7 +158,10 @@ pub fn by_request_key(sql: &Connection, agent: &Agent, key: Hash) -> Result<Opti
 pub fn find(sql: &Connection, agent: &Agent, prefix: &str) -> Result<Snapshot> {
     let found = match prefix.to_ascii_lowercase().as_str() {
         "" => Vec::new(),
-        "last" => newest(sql, agent, i64::MAX, 1)?,
+        "last" => match newest(sql, agent, i64::MAX, 1)?.first() {
+            Some(last) => return find(sql, agent, &last.head.id.to_string()),
+            None => Vec::new(),
+        },
         // `g` sorts after every hex digit.
         prefix => select(
             sql,
