@@ -9,6 +9,7 @@ mod a2a;
 mod a2a_guards;
 mod a2a_push;
 mod a2a_sdks;
+mod a2a_through;
 mod agentfiles;
 mod approvals;
 mod approvals_signed;
