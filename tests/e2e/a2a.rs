@@ -75,6 +75,17 @@ fn data_keeps_its_exact_text_and_a_link_is_not_fetched() {
 }
 
 #[test]
+fn extensions_that_a_header_asks_for_travel_with_the_message() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let (alice, bob) = pair(&hub);
+    let request = at_once(saying("x", json!({ "extensions": ["urn:b"] }))).to_string();
+    let headers = ["A2A-Extensions: urn:a, urn:b", "X-A2A-Extensions: urn:c,"];
+    let answer = Door::open(&alice, &bob).http("POST", "/message:send", &headers, &request).json();
+    assert_eq!(answer["task"]["history"][0]["extensions"], json!(["urn:b", "urn:a", "urn:c"]));
+}
+
+#[test]
 fn a_failure_and_a_refusal_are_tasks_that_say_why() {
     let world = World::new();
     let hub = Hub::open(&world);

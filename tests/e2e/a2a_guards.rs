@@ -4,9 +4,9 @@ use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 
-use crate::harness::a2a::{Door, at_once, envelope, for_skill, pair, saying};
+use crate::harness::a2a::{Door, Webhook, at_once, envelope, for_skill, pair, saying, stated};
 use crate::harness::network::Hub;
-use crate::harness::{World, assert_has, comes_true, free_port};
+use crate::harness::{World, assert_has, comes_true, free_port, scenario};
 
 #[test]
 fn each_guard_answers_in_the_binding_of_the_request() {
@@ -137,4 +137,39 @@ fn a_port_that_is_taken_is_reported_and_kept_until_the_operator_moves_it() {
     let moved = Door::open(&alice, &bob);
     assert_eq!((moved.http("GET", "/tasks", &[], "").status, moved.host), (200, format!("127.0.0.1:{port}")));
     assert_has(&alice.kill(), &format!("cannot listen on {}", door.host));
+}
+
+#[test]
+fn a_sandbox_needs_no_token_and_has_no_webhooks_and_no_tasks_but_its_own() {
+    scenario(&["curl"], |world| {
+        let hub = Hub::open(world);
+        let (alice, bob) = pair(&hub);
+        alice.proxenos(&format!("peers add {} --name bob", bob.id)).ok();
+        let (webhook, mut pushed) = (Webhook::new(), for_skill("echo", "pushed"));
+        pushed["configuration"]["taskPushNotificationConfig"]["url"] = webhook.url.into();
+        world.write("pushed.json", pushed.to_string());
+        world.write("plain.json", for_skill("echo", "inside").to_string());
+        let outside = Door::open(&alice, &bob).send(&for_skill("echo", "outside"))["id"].take();
+        world.policy("delegation: { to: [bob] }");
+        let script = format!(
+            r#"ask() {{ path=$1; shift; curl -sS "$PROXENOS_A2A_URL/$path" "$@"; echo; }}
+            ask bob/message:stream --json @plain.json | grep data: | tail -n 1 | cut -c 7-
+            ask bob/message:send --json @pushed.json
+            ask {}/message:send --json @plain.json
+            ask bob/tasks/{outside}
+            ask bob/tasks
+            ask bob/.well-known/agent-card.json"#,
+            alice.id
+        );
+        let seen = alice.proxenos("run policy.yaml -- sh -c").arg(script).json_lines();
+        assert_eq!(stated(&seen[0]["statusUpdate"]), "completed OK verified");
+        let refusals: Vec<_> =
+            seen[1..4].iter().map(|answer| &answer["error"]["details"][0]["reason"]).collect();
+        assert_eq!(refusals, ["PUSH_NOTIFICATION_NOT_SUPPORTED", "INVALID_REQUEST", "TASK_NOT_FOUND"]);
+        assert_eq!((&seen[4]["totalSize"], &seen[5]["name"]), (&json!(1), &json!("bob")));
+        assert!(
+            seen[5].get("securitySchemes").is_none() && seen[5]["capabilities"]["pushNotifications"] != true
+        );
+        assert_eq!((alice.recorded("task_sent").len(), webhook.server.connections()), (2, 0));
+    });
 }

@@ -8,6 +8,9 @@ use crate::harness::a2a::{Door, at_once, saying};
 use crate::harness::network::Hub;
 use crate::harness::{World, comes_true};
 
+/// The one that both clients ask for in a header.
+const EXTENSION: &str = "urn:test:one";
+
 #[test]
 fn the_python_sdk_sees_the_same_both_ways() {
     compare(Sdk::Python);
@@ -42,7 +45,10 @@ fn converse(client: &mut Client) -> Vec<(&'static str, Value)> {
         seen.push((word, client.send(&rich(word))));
     }
     let asking = seen.last().unwrap().1["id"].clone();
-    seen.push(("answer", client.send(&saying("Ada", json!({ "taskId": asking })))));
+    seen.push((
+        "answer",
+        client.send(&saying("Ada", json!({ "taskId": asking, "extensions": [EXTENSION] }))),
+    ));
     seen.push(("get", client.call("GetTask", &json!({ "id": asking }))));
     seen.push((
         "what the agent got",
@@ -77,7 +83,8 @@ fn rich(word: &str) -> Value {
         { "url": "https://files.test/b.pdf", "filename": "b.pdf", "mediaType": "application/pdf" },
         { "raw": "AP8A/w==", "filename": "../c.bin", "mediaType": "image/png", "metadata": { "of": "file" } },
     ]);
-    let more = json!({ "parts": parts, "metadata": { "of": { "the": ["message"] } }, "extensions": ["urn:test:one"] });
+    let more =
+        json!({ "parts": parts, "metadata": { "of": { "the": ["message"] } }, "extensions": [EXTENSION] });
     let mut request = saying(word, more);
     request["metadata"] = json!({ "of": "request" });
     request

@@ -6,6 +6,7 @@ import * as a2a from "@a2a-js/sdk";
 import * as sdk from "@a2a-js/sdk/client";
 
 const BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
+const EXTENSION = "urn:test:one";
 const CALLS = {
   GetTask: ["getTask", a2a.Task],
   ListTasks: ["listTasks", a2a.ListTasksResponse],
@@ -23,6 +24,7 @@ console.debug = () => {};
 function fetchImpl(resource, options = {}) {
   const headers = new Headers(options.headers);
   headers.set("Authorization", `Bearer ${token}`);
+  headers.set("A2A-Extensions", EXTENSION);
   return fetch(resource, { ...options, headers });
 }
 

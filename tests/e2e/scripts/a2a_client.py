@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
+EXTENSION = "urn:test:one"
 CALLS = {
     "GetTask": "get_task",
     "ListTasks": "list_tasks",
@@ -66,7 +67,9 @@ async def perform(client, streaming, card, name, params):
 
 async def main(url, token, binding, version):
     http = httpx.AsyncClient(
-        headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
+        headers={"Authorization": f"Bearer {token}", "A2A-Extensions": EXTENSION},
+        timeout=60,
+        trust_env=False,
     )
     card = await A2ACardResolver(http, url).get_agent_card()
     chosen = types.AgentCard()

@@ -1,10 +1,10 @@
 //! Reading a request of any binding and version as one of the protocol's operations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
-use hyper::{Method as Verb, Request, StatusCode};
+use hyper::{HeaderMap, Method as Verb, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 use proxenos_a2a::rpc::{self, Method};
 use proxenos_a2a::{
@@ -82,7 +82,7 @@ impl Route {
         self.verb == Verb::POST && self.path.is_empty()
     }
 
-    /// The header is believed if there is one, though the specification reads its absence as 0.3.
+    /// A request that names no version is of the one that its shape shows. The specification would say 0.3.
     fn check_version(&self, of_shape: &str) -> Result<(), Refusal> {
         let Some(named) = self.version.as_ref().filter(|named| *named != of_shape) else { return Ok(()) };
         let why = format!(
@@ -122,7 +122,11 @@ impl Call {
             (call, learnt)
         })
         .await?;
-        Ok((call?, share))
+        let mut call = call?;
+        if let Call::Send { request, .. } = &mut call {
+            add_extensions(&head.headers, &mut request.message.extensions);
+        }
+        Ok((call, share))
     }
 
     fn of_rpc(route: &Route, body: &[u8], dialect: &mut Dialect) -> Result<Call, Refusal> {
@@ -197,6 +201,17 @@ impl Call {
             _ => return Err(unknown()),
         })
     }
+}
+
+/// No header crosses the network, so the extensions that one asks for join those of the message.
+fn add_extensions(headers: &HeaderMap, extensions: &mut Vec<String>) {
+    let values = ["a2a-extensions", "x-a2a-extensions"].into_iter().flat_map(|name| headers.get_all(name));
+    let uris = values.filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(',')).map(str::trim);
+    let mut asked: BTreeSet<_> = uris.filter(|uri| !uri.is_empty()).collect();
+    for listed in &*extensions {
+        asked.remove(listed.as_str());
+    }
+    extensions.extend(asked.into_iter().map(Into::into));
 }
 
 fn parse<T: DeserializeOwned>(params: &[u8]) -> Result<T, Refusal> {

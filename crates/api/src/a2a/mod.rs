@@ -95,6 +95,6 @@ impl Interface {
             _ => session.resolve(&route.peer)?,
         };
         let endpoint = Endpoint { interface: self.clone(), session, peer, dialect: dialect.clone() };
-        endpoint.perform(call, share, origin).await
+        Box::pin(endpoint.perform(call, share, origin)).await
     }
 }

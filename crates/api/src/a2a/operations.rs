@@ -43,8 +43,8 @@ impl Endpoint {
             Call::Subscribe(asked) => return self.subscribe(&asked),
             Call::Card { is_extended, may_be_legacy } => {
                 let url = format!("{origin}/a2a/{}", self.peer);
-                let mut card =
-                    card::signed(&self.session, &self.session.card(self.peer).await?, &url, is_extended);
+                let contact = Box::pin(self.session.card(self.peer)).await?;
+                let mut card = card::signed(&self.session, &contact, &url, is_extended);
                 if may_be_legacy {
                     card::add_legacy_members(&mut card, &url);
                 }
