@@ -1,11 +1,13 @@
 //! One module for each group of commands.
 
+#[cfg(target_os = "linux")]
 mod approvals;
 mod approver;
 mod audit;
 mod hub;
 mod identity;
 mod init;
+#[cfg(target_os = "linux")]
 mod network;
 #[cfg(target_os = "linux")]
 mod run;
@@ -16,6 +18,7 @@ mod spend;
 #[cfg(target_os = "linux")]
 mod summary;
 mod validate;
+#[cfg(target_os = "linux")]
 mod wire;
 
 #[cfg(target_os = "linux")]
@@ -30,10 +33,7 @@ impl Command {
         match self {
             #[cfg(target_os = "linux")]
             Command::Run(arguments) => return run::run(context, *arguments),
-            #[cfg(not(target_os = "linux"))]
-            Command::Run(_) => {
-                return Err(proxenos_proto::Error::from(proxenos_proto::Reason::SandboxUnavailable).into());
-            }
+            #[cfg(target_os = "linux")]
             Command::Network(command) => return network::execute(context, command),
             Command::Init => init::init(context)?,
             Command::Validate(arguments) => validate::validate(context, &arguments)?,
@@ -41,15 +41,22 @@ impl Command {
             Command::Ps { all } => runs::list(context, all)?,
             Command::Stop { run } => runs::stop(context, &run)?,
             Command::Spend => spend::spend(context)?,
+            #[cfg(target_os = "linux")]
             Command::Approvals { id } => approvals::list(context, id.as_deref())?,
+            #[cfg(target_os = "linux")]
             Command::Approve(arguments) => approvals::approve(context, &arguments)?,
+            #[cfg(target_os = "linux")]
             Command::Deny { id } => approvals::deny(context, &id)?,
             Command::Approver(action) => approver::approver(context, action)?,
             Command::Audit(arguments) => audit::audit(context, arguments)?,
             Command::Identity(action) => identity::identity(context, action)?,
+            #[cfg(target_os = "linux")]
             Command::Wire { agent } => wire::wire(context, agent)?,
+            #[cfg(target_os = "linux")]
             Command::Unwire { agent } => wire::unwire(context, agent)?,
             Command::Hub(arguments) => hub::hub(context, arguments)?,
+            #[cfg(not(target_os = "linux"))]
+            _ => return Err(proxenos_proto::Error::from(proxenos_proto::Reason::SandboxUnavailable).into()),
         }
         Ok(0)
     }

@@ -81,6 +81,10 @@ impl Live {
         }
     }
 
+    pub fn obstacle(&self) -> Option<Error> {
+        self.update.borrow().obstacle.clone()
+    }
+
     pub fn tell(&self, change: impl FnOnce(&mut Update)) {
         self.update.send_if_modified(|update| {
             let before = update.clone();
@@ -182,14 +186,16 @@ impl Node {
         live: &Live,
         round: impl Fn() -> F,
     ) -> Infallible {
-        let mut backoff = Backoff::up_to(RETRY);
+        let (mut backoff, mut was_stuck) = (Backoff::up_to(RETRY), false);
         loop {
             match round().await {
-                Ok(()) => {
+                Ok(()) if std::mem::take(&mut was_stuck) => {
                     backoff.reset();
                     live.tell(|update| update.obstacle = None);
                 }
+                Ok(()) => {}
                 Err(error) => {
+                    was_stuck = true;
                     let mut links = self.links.subscribe();
                     let could_help = matches!(error.reason, Reason::HubUnreachable | Reason::NoHub)
                         && !self.is_listening();

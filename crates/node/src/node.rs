@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use proxenos_policy::InboundPolicy;
 use proxenos_proto::Result;
+use proxenos_proto::bytes::Id;
 use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::url::Url;
@@ -27,6 +28,7 @@ use crate::{Agent, Service, commit, locked, service};
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 /// How many chunks of files are in memory at once.
 const CHUNKS_IN_FLIGHT: usize = 8;
+const STUCK_SHOWN: usize = 10;
 
 /// A running node. Its tasks live on the runtime that started it.
 pub struct Node {
@@ -67,6 +69,8 @@ pub struct Status {
     pub open_tasks: usize,
     /// The tasks with something that no hub has taken yet.
     pub outbox: usize,
+    /// Some of the tasks that cannot move on, with the cause.
+    pub stuck: Vec<(Id, proxenos_proto::Error)>,
 }
 
 /// How a node stands with one hub.
@@ -143,7 +147,10 @@ impl Node {
         let count = |counts: fn(&Task) -> bool| {
             locked(&self.live).values().filter(|live| counts(&live.task())).count()
         };
+        let obstacle = |live: &Arc<Live>| Some((live.head.id, live.obstacle()?));
+        let stuck = locked(&self.live).values().filter_map(obstacle).take(STUCK_SHOWN).collect();
         Status {
+            stuck,
             pid: std::process::id(),
             inbound: service.policy.inbound,
             skills: service.policy.skills.iter().map(|skill| skill.id.clone()).collect(),

@@ -89,6 +89,8 @@ pub fn status(context: &Context) -> Result<()> {
     }
     let fault = status.as_ref().and_then(|status| status.fault.as_ref());
     rows.extend(fault.map(|error| ("fault", format!("{error} [{}]", error.reason))));
+    let stuck = status.iter().flat_map(|status| &status.stuck);
+    rows.extend(stuck.map(|(task, error)| ("stuck", format!("task {task}: {error} [{}]", error.reason))));
     for hub in hubs(&agent, status.as_ref())? {
         let state = match hub.error {
             Some(error) => format!(": {error} [{}]", error.reason),

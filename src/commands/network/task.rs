@@ -26,7 +26,11 @@ pub fn task(context: &Context, action: Task) -> Result<u8> {
         Task::Show { id } => show(context, &agent, &agent.task(&id)?)?,
         Task::Wait { id, waiting } => return wait(context, &agent, &agent.task(&id)?, &waiting),
         Task::Reply { id, content, state } => {
-            reply(context, &agent, agent.task(&id)?.view(), &content, state)?
+            let task = agent.task(&id)?.view();
+            if task.role == Role::Provider && id.eq_ignore_ascii_case("last") {
+                check_only_open_task(&agent)?;
+            }
+            reply(context, &agent, task, &content, state)?
         }
         Task::Cancel { id } => cancel(context, &agent, agent.task(&id)?.view())?,
     }
@@ -134,6 +138,21 @@ fn wait(context: &Context, agent: &Agent, task: &Dossier, waiting: &Waiting) -> 
         return send::conclude(context, task, waiting, None);
     }
     send::wait(context, agent, launch::started(agent)?, id, role, waiting)
+}
+
+/// Another peer's task may have come a moment ago, and would get the answer.
+fn check_only_open_task(agent: &Agent) -> Result<()> {
+    let mut open = 0;
+    agent.list_tasks(50, |task| {
+        open += u32::from(task.role == Role::Provider && !task.state.is_final());
+        Ok(())
+    })?;
+    if open > 1 {
+        return Err(
+            Reason::TaskNotFound.error("several tasks are open, so `last` may not be the one that you mean")
+        );
+    }
+    Ok(())
 }
 
 fn reply(

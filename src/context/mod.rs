@@ -1,10 +1,11 @@
 //! What every command starts from: the user's directories, the store, and the choice of identity.
 
+#[cfg(target_os = "linux")]
+mod agent;
+
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use proxenos_net::Dialer;
-use proxenos_node::Agent;
 use proxenos_policy::Policy;
 use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
@@ -93,33 +94,6 @@ impl Context {
             }
             _ => Ok(identity),
         }
-    }
-
-    /// The identity to deal with other agents as. It must exist, unless the home is new.
-    pub fn agent(&self) -> Result<Agent> {
-        self.choose_agent(self.store()?.identities()?.is_empty())
-    }
-
-    /// The same, but it is made if it is missing.
-    pub fn agent_or_new(&self) -> Result<Agent> {
-        self.choose_agent(true)
-    }
-
-    fn choose_agent(&self, may_create: bool) -> Result<Agent> {
-        let (store, usual) = (self.store()?, self.name_or_default(self.chosen.clone())?);
-        let file = self.chosen.is_none().then(|| agentfile::find(self).ok()?).flatten();
-        let named = file.as_ref().and_then(|file| file.policy.identity.name.clone());
-        let name =
-            named.filter(|name| may_create || store.identity_info(name).is_ok()).unwrap_or(usual.clone());
-        // A program, or whoever wrote this repository, may have put the file there.
-        if name != usual && file.is_some_and(|file| file.is_trusted(self) != Ok(true)) {
-            output::note(format_args!("Acting as `{name}`, which ./{} names.", agentfile::DEFAULT));
-        }
-        self.agent_of(if may_create { store.identity_or_create(&name) } else { store.identity(&name) }?)
-    }
-
-    pub fn agent_of(&self, identity: Identity) -> Result<Agent> {
-        Ok(Agent::new(self.store()?.clone(), identity, Dialer::new(|name| std::env::var(name).ok())))
     }
 
     /// The circumstances of a run in `directory`.
