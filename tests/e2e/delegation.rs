@@ -211,9 +211,11 @@ fn outside_callers_follow_the_nodes_file_and_cannot_approve() {
     let call = json!({ "peer": bob.id, "text": "hello", "timeout_seconds": 0 });
     alice.serve("delegation: { no_response_after: 1h }");
     let task = mcp.call("send", call.clone())["id"].take();
-    assert_eq!(provider.newest_of(1), task);
+    bob.sees(task.as_str().unwrap(), "reason", "approval_pending");
+    assert_eq!(provider.call("list", json!({}))["tasks"], json!([]));
+    assert_eq!(provider.refusal("wait", json!({ "id": task })), "task_not_found");
     for state in ["working", "completed"] {
-        assert_eq!(provider.refusal("reply", json!({ "id": task, "state": state })), "approval_pending");
+        assert_eq!(provider.refusal("reply", json!({ "id": task, "state": state })), "task_not_found");
     }
     assert_eq!(bob.proxenos("approvals --json").json_lines().len(), 1);
 
@@ -222,6 +224,7 @@ fn outside_callers_follow_the_nodes_file_and_cannot_approve() {
     assert_eq!(mcp.refusal("reply", json!({ "id": task, "text": "more" })), "peer_not_allowed");
     mcp.call("cancel", json!({ "id": task }));
     assert_has(&facts(&mcp.call("wait", json!({ "id": task }))), "canceled");
+    assert_eq!(provider.call("list", json!({}))["tasks"], json!([]));
 }
 
 #[test]

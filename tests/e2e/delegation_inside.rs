@@ -137,3 +137,27 @@ fn validate_says_that_approval_rules_do_not_hold_tasks() {
     assert_eq!(report["runnable"], true);
     assert_has(&report["warnings"].to_string(), "does not hold tasks");
 }
+
+#[test]
+fn a_run_reaches_neither_its_own_node_nor_anothers_conversation_nor_past_its_disk() {
+    scenario(&["python3"], |world| {
+        let hub = Hub::open(world);
+        let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+        bob.serve("skills: [{ id: recall, public: true, run: [sh, -c, 'cat $PROXENOS_CONVERSATION'] }]");
+        alice.send(&bob, "--context trip the-operators-secret").ok();
+        world.policy("delegation: { to: ['*'] }\nsandbox: { disk_mb: 1 }");
+        let mut mcp = inside(&alice, "");
+        assert_eq!(mcp.refusal("send", json!({ "peer": alice.id, "text": "a" })), "peer_not_allowed");
+
+        let call =
+            |text: &str| json!({ "peer": bob.id, "text": text, "context_id": "trip", "key": &text[..5] });
+        let first = mcp.call("send", call("first"));
+        assert_eq!(first["context_id"], "trip");
+        assert_eq!(mcp.call("send", call("first"))["id"], first["id"]);
+        let recalled = mcp.call("send", call("second"))["result"].to_string();
+        assert!(recalled.contains("first") && !recalled.contains("secret"), "{recalled}");
+
+        assert_eq!(mcp.refusal("send", call(&"large".repeat(300_000))), "storage_full");
+        mcp.process.exits(0);
+    });
+}

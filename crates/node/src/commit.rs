@@ -5,14 +5,15 @@ use proxenos_proto::history::History;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::version::V1;
-use proxenos_proto::wire::{Effect, Entry, Place, Receipt, Role};
+use proxenos_proto::wire::{Effect, Entry, Kind, Place, Receipt, Role};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::Tx;
 
 use crate::events::Record;
 use crate::machine::{Event, Provider, ReceiptCheck, Store, Task};
+use crate::meter::Cost;
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::tables::{entries, papers};
+use crate::tables::{entries, one, papers};
 use crate::{Agent, peers, random};
 
 /// Applies `event` to `before`, which must have been read in this transaction.
@@ -25,6 +26,7 @@ pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Resul
             Store::Keep(entry) => store_entry(tx, agent, head, head.role.other(), &entry)?,
             Store::Write(seq, body) => {
                 let entry = Entry::new(seq, tx.now(), Id(random()?), *body)?;
+                charge_run(tx, head, &entry)?;
                 agent.files.adopt(head, &entry.body)?;
                 store_entry(tx, agent, head, head.role, &entry)?;
             }
@@ -55,6 +57,21 @@ pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Resul
         tasks::save(tx, &after)?;
     }
     Ok(after)
+}
+
+/// What a run sends is stored in the home, so it counts against the run's disk. A bare cancel is free.
+fn charge_run(tx: &Tx, head: &Head, entry: &Entry) -> Result<()> {
+    let is_free =
+        entry.body.kind == Kind::Cancel && entry.body.message.is_none() && entry.body.metadata.is_none();
+    let Some(run) = head.run.filter(|_| !is_free) else { return Ok(()) };
+    let charge = "UPDATE grants SET room = room - ? WHERE run = ? RETURNING room";
+    let room =
+        one(tx.sql(), charge, (Cost::of(&entry.body).total(), run.to_string()), |row| row.get::<_, i64>(0))?;
+    if room.is_some_and(i64::is_negative) {
+        let error = Reason::StorageFull.error("the run has sent as much as its disk holds");
+        return Err(error.hint("Raise `sandbox.disk_mb`."));
+    }
+    Ok(())
 }
 
 fn store_entry(tx: &mut Tx, agent: &Agent, head: &Head, by: Role, entry: &Entry) -> Result<()> {

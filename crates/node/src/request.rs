@@ -34,6 +34,7 @@ const LOOK_UP_TIME: Duration = Duration::from_secs(3);
 
 /// How long after its end a task still answers the retry of a caller that never heard of it.
 const REJOIN_TIME: SignedDuration = SignedDuration::from_mins(10);
+const MAX_OPEN_OF_RUN: u32 = 256;
 
 /// A task to send.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -262,7 +263,7 @@ impl Draft {
 fn create(
     tx: &mut Tx,
     agent: &Agent,
-    Draft { origin: Origin { run, .. }, peer, body, key }: Draft,
+    Draft { origin: Origin { run, .. }, peer, mut body, key }: Draft,
     digest: Option<Id>,
     hub: Option<AgentId>,
     patience: Option<Duration>,
@@ -277,6 +278,13 @@ fn create(
         run,
         ..Head::new(id, Role::Requester, peer, body.context.clone(), now)?
     };
+    if let Some(run) = run {
+        if tasks::count_of_run(tx.sql(), agent, run)? >= MAX_OPEN_OF_RUN {
+            let error = Reason::GateFull.error(format!("a run has at most {MAX_OPEN_OF_RUN} open tasks"));
+            return Err(error.hint("Wait for some, or cancel them."));
+        }
+        body.context = body.context.map(|context| context_of_run(tx, agent, run, context)).transpose()?;
+    }
     let task = Task::new(Side::Requester(Requester::new(patience, hub.is_some(), now)), MAX_FILE, now);
     let task = tasks::insert(tx, agent, head, task, key)?;
     if digest.is_some() {
@@ -286,11 +294,21 @@ fn create(
     commit::step(tx, agent, task, Event::Said(body))
 }
 
+/// What the peer is told that a run's conversation is called, so that the run cannot name anyone else's.
+fn context_of_run(tx: &Tx, agent: &Agent, run: RunId, context: String) -> Result<String> {
+    let first =
+        context.parse().ok().map(|id| tasks::by_id(tx.sql(), agent, id, Role::Requester)).transpose()?;
+    if first.flatten().is_some_and(|first| first.head.run == Some(run)) {
+        return Ok(context);
+    }
+    Ok(Hash::of(&[format!("{run} {context}").as_bytes()]).to_string())
+}
+
 fn check_same(tx: &Tx, earlier: &Head, draft: &Draft) -> Result<()> {
     let request = entries::read(tx.sql(), earlier, Role::Requester, 1..=1).next().transpose()?;
-    if earlier.peer != draft.peer
-        || request.map(|entry| meaning(&entry.body)).transpose()? != Some(meaning(&draft.body)?)
-    {
+    let as_given = |Body { context, .. }: &Body| context.as_ref().map(|_| earlier.context.clone());
+    let asked = request.map(|entry| meaning(&Body { context: as_given(&entry.body), ..entry.body.clone() }));
+    if earlier.peer != draft.peer || asked.transpose()? != Some(meaning(&draft.body)?) {
         return Err(Reason::KeyReused
             .error(format!("that key belongs to task {}, which asks something else", earlier.id)));
     }

@@ -27,6 +27,7 @@ pub struct Session {
     run: Option<RunId>,
     /// Whom it may hire, as the policy writes it. `None` is anyone.
     to: Option<Arc<[String]>>,
+    may_hire_itself: bool,
 }
 
 /// Which tasks to list. Each field that is set must match.
@@ -67,16 +68,16 @@ pub struct Followed {
 }
 
 impl Agent {
-    /// Stores whom `run` may hire, for the node to apply while that run lasts.
-    pub async fn grant(&self, run: RunId, to: Vec<String>) -> Result<()> {
+    /// Stores whom `run` may hire and how many bytes it may send them, for the node to apply while it lasts.
+    pub async fn grant(&self, run: RunId, to: Vec<String>, room: u64) -> Result<()> {
         let stored = self.write(move |tx, agent| {
             tx.execute(
                 "DELETE FROM grants WHERE run NOT IN (SELECT run FROM runs WHERE status = 'running')",
                 [],
             )?;
             tx.execute(
-                "INSERT OR REPLACE INTO grants VALUES (?, ?, ?)",
-                (run.to_string(), agent.name(), to_json(&to)?),
+                "INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?)",
+                (run.to_string(), agent.name(), to_json(&to)?, room),
             )
         });
         stored.await.map(drop)
@@ -86,7 +87,7 @@ impl Agent {
 impl Node {
     /// The session of a run, or with `None` that of a caller outside any sandbox.
     pub fn session(self: &Arc<Self>, run: Option<RunId>) -> Result<Session> {
-        let to = match run {
+        let to: Option<Vec<String>> = match run {
             None => self.service().policy.delegation.as_ref().and_then(|delegation| delegation.to.clone()),
             Some(run) => {
                 let (select, store) =
@@ -100,8 +101,11 @@ impl Node {
                 }
             }
         };
+        // An agent trusts itself, so hiring it would open its private skills to the sandbox.
+        let is_us = |peer: &String| self.agent.resolve(peer) == Ok(self.agent.id());
+        let may_hire_itself = run.is_none() || to.iter().flatten().any(is_us);
         let to = to.filter(|to| !to.iter().any(|peer| peer == "*")).map(Into::into);
-        Ok(Session { node: self.clone(), run, to })
+        Ok(Session { node: self.clone(), run, to, may_hire_itself })
     }
 }
 
@@ -121,6 +125,7 @@ impl Session {
         let id = self.agent().resolve(peer);
         match self.hireable() {
             Some(allowed) => id.ok().filter(|id| allowed.contains(id)).ok_or_else(|| not_allowed(peer)),
+            None if !self.may_hire_itself && id == Ok(self.agent().id()) => Err(not_allowed(peer)),
             None => id,
         }
     }
@@ -195,6 +200,11 @@ impl Session {
         let stored = find(Role::Requester).or_else(|| find(Role::Provider)).transpose()?;
         let stored =
             stored.filter(|task| self.run.is_none() || task.head.run == self.run).ok_or_else(missing)?;
+        if stored.head.role == Role::Provider
+            && !agent.store.read(|sql| tasks::is_for_agents(sql, &stored.head))?
+        {
+            return Err(missing());
+        }
         Ok(Followed { node: self.node.clone(), id, role: stored.head.role, live: self.node.take_up(stored) })
     }
 

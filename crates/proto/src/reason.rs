@@ -470,6 +470,19 @@ impl Reason {
         Reason::ALL.iter().copied().find(|reason| reason.code() == code)
     }
 
+    /// The next step for a task that ended for this reason. A peer chooses the reason, so no step that
+    /// would change our own policy or keys is given.
+    pub const fn requesters_next_step(self) -> &'static str {
+        use Reason::*;
+        match self {
+            NotAccepting | SkillNotFound | ProviderBusy | QuotaExceeded | ApprovalPending
+            | OperatorRefused | SkillUnavailable | SkillFailed | SkillUnanswered | TaskCanceled
+            | TaskInterrupted | TaskExpired | NoResponse | MessageTooLarge | FilesTooLarge
+            | FileUnavailable | PeerAway => self.next_step(),
+            _ => "Ask the provider's operator.",
+        }
+    }
+
     /// An error with this reason and its general next step.
     pub fn error(self, message: impl Into<String>) -> Error {
         Error { reason: self, message: message.into(), hint: self.next_step().into() }

@@ -58,7 +58,8 @@ CREATE UNIQUE INDEX request_keys ON tasks (identity, request_key) WHERE request_
 CREATE TABLE grants (
     run      TEXT PRIMARY KEY,
     identity TEXT NOT NULL,
-    peers    TEXT NOT NULL              -- its `delegation.to`, as JSON
+    peers    TEXT NOT NULL,             -- its `delegation.to`, as JSON
+    room     INTEGER NOT NULL           -- how many more bytes it may send
 ) STRICT, WITHOUT ROWID;
 
 -- Apart from `tasks`, whose rows change often and stay small.

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 
 use super::launch;
 use crate::context::Context;
+use crate::output;
 use crate::runtime::block_on;
 
 pub fn mcp(context: &Context) -> Result<()> {
@@ -30,10 +31,17 @@ pub fn mcp(context: &Context) -> Result<()> {
 /// The way from a run of `policy` to its node. Nothing is stored or started until the run's first request.
 pub fn node_of_run(context: &Context, identity: Identity, policy: Arc<Policy>) -> Result<NodeSocket> {
     let (agent, is_granted) = (context.agent_of(identity)?, Mutex::new(false));
+    let unknown =
+        policy.hires().iter().filter(|peer| *peer != "*").filter_map(|peer| agent.resolve(peer).err());
+    unknown.for_each(|error| output::warn(&format!("`delegation.to`: {error}")));
     Ok(NodeSocket::new(move |run| {
         let mut is_granted = is_granted.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(run) = run.filter(|_| !*is_granted) {
-            Handle::current().block_on(agent.grant(run, policy.hires().into()))?;
+            Handle::current().block_on(agent.grant(
+                run,
+                policy.hires().into(),
+                policy.sandbox.disk_mb << 20,
+            ))?;
             *is_granted = true;
         }
         connect(&agent)

@@ -201,7 +201,8 @@ fn fault(task: &Dossier, view: &TaskView) -> Option<Error> {
         return (view.receipt != ReceiptCheck::Verified).then(missing);
     }
     let reason = view.reason.as_ref().and_then(|code| code.known()).unwrap_or(Reason::SkillFailed);
-    Some(reason.error(format!("task {id} is {state}, with effect {effect}. {}", reason.sentence())))
+    let error = reason.error(format!("task {id} is {state}, with effect {effect}. {}", reason.sentence()));
+    Some(if view.role == Role::Requester { error.hint(reason.requesters_next_step()) } else { error })
 }
 
 fn attach(agent: &Agent, path: &Path) -> Result<Part> {

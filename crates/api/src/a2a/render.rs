@@ -148,7 +148,7 @@ impl<'a> Renderer<'a> {
     /// The reason in words, for a client that knows nothing of our metadata.
     fn explanation(&self) -> Option<Message> {
         let reason = self.outline.reason?.known()?;
-        let text = format!("{} {} [{reason}]", reason.sentence(), reason.next_step());
+        let text = format!("{} {} [{reason}]", reason.sentence(), reason.requesters_next_step());
         let (task, context) = self.names();
         Some(Message {
             message_id: format!("{task}-reason"),

@@ -79,7 +79,7 @@ fn inline(task: &Dossier, file: &FileView, room: &mut Room) -> Option<(&'static 
 
 fn next_step(task: &Dossier, view: &TaskView, is_cut: bool) -> String {
     let reason = view.reason.as_ref().and_then(|code| code.known());
-    let because = |reason: Reason| format!("{} {}", reason.sentence(), reason.next_step());
+    let because = |reason: Reason| format!("{} {}", reason.sentence(), reason.requesters_next_step());
     let step = match (view.effect, view.role) {
         (None, _) if reason == Some(Reason::ApprovalPending) => {
             "A person on the provider's side must approve it first. Call `wait` with this `id`.".into()
@@ -96,6 +96,10 @@ fn next_step(task: &Dossier, view: &TaskView, is_cut: bool) -> String {
         _ if task.has_lost_files() => because(Reason::FileUnavailable),
         (Some(Effect::Ok), _) if view.receipt == ReceiptCheck::Verified => "It succeeded.".into(),
         (Some(Effect::Ok), _) => "It claims success, but came with no receipt.".into(),
+        (Some(Effect::Unverified), _) => {
+            let cause = reason.map_or("", Reason::sentence);
+            format!("It may have taken effect: check before you send it again. {cause}")
+        }
         (Some(effect), _) => {
             format!(
                 "It did not succeed (effect {effect}). {}",

@@ -19,6 +19,9 @@ use crate::{Agent, Filter, random};
 const WRAPPING: &str = "stored-secret";
 const SELECT: &str = "SELECT number, id, role, peer, skill, context, created, is_stranger, approval, secret, machine, run FROM tasks";
 
+/// An agent is shown no request that a skill answers, or that was never approved: any stranger can write those.
+const FOR_AGENTS: &str = "(role = 'requester' OR skill IS NULL AND machine ->> '$.side.provider.turns' > 0)";
+
 /// What never changes about a task.
 #[derive(Debug, Clone)]
 pub struct Head {
@@ -216,7 +219,7 @@ pub fn filtered(
     filter: &Filter,
 ) -> Result<(Vec<Snapshot>, Option<String>, u64)> {
     let matching = format!(
-        "WHERE +identity = ?1 AND {} AND (?3 IS NULL OR role = ?3) AND (?4 IS NULL OR peer = ?4)
+        "WHERE +identity = ?1 AND {FOR_AGENTS} AND {} AND (?3 IS NULL OR role = ?3) AND (?4 IS NULL OR peer = ?4)
             AND (?5 IS NULL OR context = ?5) AND (?6 IS NULL OR state = ?6) AND updated >= ?7",
         if run.is_some() { "run = ?2" } else { "?2 IS NULL" }
     );
@@ -253,6 +256,18 @@ pub fn filtered(
         .filter(|_| has_more)
         .map(|last| format!("{}.{}", last.task.updated.as_microsecond(), last.head.number));
     Ok((page, next, total.unwrap_or_default()))
+}
+
+pub fn is_for_agents(sql: &Connection, head: &Head) -> Result<bool> {
+    let select = format!("SELECT 1 FROM tasks WHERE number = ? AND {FOR_AGENTS}");
+    Ok(one(sql, &select, [head.number], |_| Ok(()))?.is_some())
+}
+
+/// How many of a run's tasks are not at rest.
+pub fn count_of_run(sql: &Connection, agent: &Agent, run: RunId) -> Result<u32> {
+    let select = "SELECT count(*) FROM tasks INDEXED BY active_tasks
+        WHERE identity = ? AND role = 'requester' AND stage NOT NULL AND run = ?";
+    Ok(one(sql, select, (agent.name(), run.to_string()), |row| row.get(0))?.unwrap_or_default())
 }
 
 /// The tasks that are not at rest.
