@@ -60,8 +60,8 @@ fn a_service_gets_the_exact_arguments_and_is_told_who_asks() {
         let hub = Hub::open(world);
         let (alice, carol, bob) = (hub.member("alice"), hub.member("carol"), hub.member("bob"));
         let (_service, socket) = start(world.command("service.py").arg("s.sock"));
-        let skills =
-            format!("skills: [{{id: look, public: true, service: '{socket}:/v1/look', secret_ref: TOKEN}}]");
+        let skill = format!("public: true, service: '{socket}:/v1/look', secret_ref: TOKEN");
+        let skills = format!("skills: [{{id: a, default: true, {skill}}}, {{id: b, {skill}}}]");
         serve(world, &bob, &skills, &[("TOKEN", "service-token")]);
 
         let arguments = r#"{"b":1.10,"a":[123456789012345678901234567890]}"#;
@@ -78,7 +78,11 @@ fn a_service_gets_the_exact_arguments_and_is_told_who_asks() {
         assert_eq!(again["body"], r#"{"text":"hello"}"#);
         let conversation = |seen: &Value| seen["x-proxenos-conversation"].as_str().unwrap().to_owned();
         assert_eq!(conversation(&again), conversation(&seen));
-        for other in [carol.send(&bob, "--context plans hello"), alice.send(&bob, "hello")] {
+        for other in [
+            carol.send(&bob, "--context plans hello"),
+            alice.send(&bob, "--skill b --context plans hello"),
+            alice.send(&bob, "hello"),
+        ] {
             assert_ne!(conversation(&result(other)), conversation(&seen));
         }
         bob.proxenos("up served.yaml --detach").fails(1, "credential_missing");
@@ -190,30 +194,32 @@ fn another_users_listener_is_sent_nothing_unless_it_is_expected() {
 }
 
 #[test]
-fn a_program_reads_its_callers_conversation_and_nobody_elses() {
+fn a_program_reads_its_callers_conversation_with_it_and_no_other() {
     scenario(&[], |world| {
         let hub = Hub::open(world);
         let (alice, carol, mut bob) = (hub.member("alice"), hub.member("carol"), hub.member("bob"));
-        bob.serve(
-            r#"skills:
-  - {id: shout, default: true, public: true, run: [tr, a-z, A-Z]}
-  - {id: gone, public: true, service: 'unix:///nonexistent/s.sock'}
-  - {id: recall, public: true, run: [sh, -c, 'echo x >> $PROXENOS_CONVERSATION || cat $PROXENOS_CONVERSATION']}"#,
+        // Given no text, it tries to change the conversation, and prints it.
+        world.write(
+            "shout.sh",
+            "tr a-z A-Z | grep . || echo x >> $PROXENOS_CONVERSATION || cat $PROXENOS_CONVERSATION",
         );
+        let skill = "public: true, run: [sh, shout.sh], quota: {max_file_mb: 1}";
+        bob.serve(&format!("skills: [{{id: a, default: true, {skill}}}, {{id: b, {skill}}}]"));
         let recall = |party: &Party, context: &str| -> Vec<String> {
-            let task = party.send(&bob, &format!("--skill recall --context {context} now")).json();
+            let task = party.send(&bob, &format!("--context {context}")).arg("\n").json();
             let lines =
                 task["result"].as_str().unwrap().lines().map(|line| serde_json::from_str(line).unwrap());
-            lines
-                .map(|line: Value| {
-                    format!("{} {} {}", line["state"], line["request"], line["result"]).replace('"', "")
-                })
-                .collect()
+            let said = |line: Value| {
+                ["state", "request", "result"].map(|key| line[key].as_str().unwrap().trim()).join(" ")
+            };
+            lines.map(said).collect()
         };
         let first = alice.send(&bob, "one").json();
         let context = first["context_id"].as_str().unwrap();
         alice.send(&bob, &format!("--context {context} two")).ok();
-        alice.send(&bob, &format!("--context {context} --skill gone refused")).exits(1);
+        alice.send(&bob, &format!("--context {context} --skill b aside")).ok();
+        world.write("large", vec![0; 2 << 20]);
+        alice.send(&bob, &format!("--context {context} --file large refused")).exits(1);
         alice.send(&bob, "elsewhere").ok();
         assert_eq!(recall(&carol, context), [""; 0]);
         assert_eq!(recall(&alice, context), ["completed one ONE", "completed two TWO"]);

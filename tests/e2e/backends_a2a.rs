@@ -39,15 +39,15 @@ fn answered(requester: &Party, task: &Value) -> Vec<Value> {
     export["answered"].as_array().unwrap().iter().map(body).collect()
 }
 
-/// What holds whether the agent streams or is polled.
-fn converses(world: &World, agent: &mut Running, [alice, bob, carol]: [&Party; 3]) {
+/// What holds whether the agent streams or is polled. `counted` is how its three chunks read.
+fn converses(world: &World, agent: &mut Running, [alice, bob, carol]: [&Party; 3], counted: &str) {
     let outcome = |task: Value| (facts(&task), task["result"].as_str().unwrap().to_owned());
     let mut started = || {
         agent.expect("started ");
         agent.expect("\n")
     };
     assert_eq!(outcome(alice.send(bob, "reply").json()), (COMPLETED.into(), "no task needed".into()));
-    assert_eq!(outcome(alice.send(bob, "stream").json()), (COMPLETED.into(), "one\ntwo\nthree".into()));
+    assert_eq!(outcome(alice.send(bob, "stream").json()), (COMPLETED.into(), counted.into()));
     started();
 
     let bytes: Vec<_> = (0..=255).cycle().take(1_500_000).collect();
@@ -99,12 +99,13 @@ fn converses(world: &World, agent: &mut Running, [alice, bob, carol]: [&Party; 3
 
 #[test]
 fn an_agent_that_streams_works_asks_is_canceled_and_fails() {
-    with_agent("", converses);
+    with_agent("", |world, agent, parties| converses(world, agent, parties, "onetwothree"));
 }
 
 #[test]
 fn so_does_one_that_must_be_polled() {
-    with_agent("--no-streaming", converses);
+    // A poll shows one artifact of three parts, and no sign that they came in chunks.
+    with_agent("--no-streaming", |world, agent, parties| converses(world, agent, parties, "one\ntwo\nthree"));
 }
 
 #[test]

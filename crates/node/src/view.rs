@@ -123,7 +123,7 @@ impl Agent {
     }
 
     /// The latest `limit` tasks that came before `head` in its conversation, the oldest first. A conversation
-    /// belongs to one peer, whatever another calls its own.
+    /// belongs to one peer and one skill, whatever another calls its own.
     pub(crate) fn conversation(&self, head: &Head, limit: u32) -> Result<Vec<Dossier>> {
         self.store.read(|sql| {
             tasks::conversation(sql, self, head, limit)?
@@ -222,6 +222,10 @@ impl Dossier {
 
     /// The result: each artifact as its latest entries left it.
     pub fn artifacts(&self) -> Vec<Artifact> {
+        self.assemble(Vec::extend_from_slice)
+    }
+
+    fn assemble(&self, append: fn(&mut Vec<Part>, &[Part])) -> Vec<Artifact> {
         let mut artifacts: Vec<Artifact> = Vec::new();
         let mut places = std::collections::HashMap::new();
         for body in self.answers().iter().map(|entry| &entry.body) {
@@ -229,7 +233,7 @@ impl Dossier {
                 let place = *places.entry(&new.artifact_id).or_insert(artifacts.len());
                 match artifacts.get_mut(place) {
                     Some(old) if body.append => {
-                        old.parts.extend(new.parts.iter().cloned());
+                        append(&mut old.parts, &new.parts);
                         if new.metadata.is_some() {
                             old.metadata = proxenos_a2a::metadata::merged([&old.metadata, &new.metadata]);
                         }
@@ -271,7 +275,7 @@ impl Dossier {
                 .find(|entry| entry.body.message.is_some())
                 .filter(|_| is_asked)
                 .and_then(said),
-            result: text(self.artifacts().iter().flat_map(|artifact| &artifact.parts))
+            result: text(self.assemble(continue_text).iter().flat_map(|artifact| &artifact.parts))
                 .or_else(|| said(last_word?)),
             files: theirs.iter().flat_map(|entry| entry.body.parts()).filter_map(FileView::of).collect(),
             paid_usd: Usd::ZERO,
@@ -317,6 +321,17 @@ impl FileView {
     fn of(part: &Part) -> Option<FileView> {
         let (file, name) = (part.file.clone()?, part.filename.clone().unwrap_or_default());
         Some(FileView { name, size: file.size, sha256: file.sha256, path: None, file })
+    }
+}
+
+/// Appends `chunk` for a reader: streamed text goes on where it left off, which may be within a word.
+fn continue_text(parts: &mut Vec<Part>, chunk: &[Part]) {
+    match (parts.last_mut().and_then(|last| last.text.as_mut()), chunk) {
+        (Some(text), [Part { text: Some(more), .. }, rest @ ..]) => {
+            text.push_str(more);
+            parts.extend_from_slice(rest);
+        }
+        _ => parts.extend_from_slice(chunk),
     }
 }
 

@@ -206,8 +206,17 @@ pub fn set_unanswered(tx: &Tx, number: i64, digest: Option<Id>) -> Result<()> {
 pub fn conversation(sql: &Connection, agent: &Agent, head: &Head, limit: u32) -> Result<Vec<Snapshot>> {
     let tail = "WHERE number IN (SELECT number FROM tasks WHERE context = ?2 AND context != id
             UNION ALL SELECT number FROM tasks WHERE identity = ?1 AND id = ?2 AND context = id)
-        AND +identity = ?1 AND peer = ?3 AND role = ?4 AND number < ?5 ORDER BY number DESC LIMIT ?6";
-    let key = (agent.name(), &head.context, head.peer.to_string(), head.role.as_str(), head.number, limit);
+        AND +identity = ?1 AND peer = ?3 AND role = ?4 AND skill IS ?7 AND number < ?5
+        ORDER BY number DESC LIMIT ?6";
+    let key = (
+        agent.name(),
+        &head.context,
+        head.peer.to_string(),
+        head.role.as_str(),
+        head.number,
+        limit,
+        &head.skill,
+    );
     Ok(select(sql, agent, tail, key)?.into_iter().rev().collect())
 }
 

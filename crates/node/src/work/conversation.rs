@@ -1,4 +1,4 @@
-//! What one peer has asked and been told before, under the same context id.
+//! What one peer has asked and been told before by one skill, under the same context id.
 
 use proxenos_proto::Result;
 use proxenos_proto::bytes::Id;
@@ -20,7 +20,6 @@ pub struct Conversation(pub Vec<Earlier>);
 #[derive(Serialize)]
 pub struct Earlier {
     task: Id,
-    skill: Option<String>,
     pub state: State,
     pub request: String,
     pub result: Option<String>,
@@ -48,13 +47,7 @@ impl Earlier {
     fn of(task: &Dossier) -> Option<Earlier> {
         let view = task.view();
         view.effect.filter(|effect| *effect != Effect::Unavailable)?;
-        Some(Earlier {
-            task: view.id,
-            skill: view.skill,
-            state: view.state,
-            request: view.request?,
-            result: view.result,
-        })
+        Some(Earlier { task: view.id, state: view.state, request: view.request?, result: view.result })
     }
 
     fn line(&self) -> String {
@@ -68,7 +61,8 @@ pub fn derived(purpose: &str, agent: &Agent, head: &Head, name: &str) -> String 
     Hash::of(&[text.as_bytes()]).to_string()[..32].into()
 }
 
-/// A backend's name for the task's conversation.
+/// A backend's name for the task's conversation. Two skills that share a server do not share one.
 pub fn id(agent: &Agent, head: &Head) -> String {
-    derived("conversation", agent, head, &head.context)
+    let skill = head.skill.as_deref().unwrap_or_default();
+    derived("conversation", agent, head, &format!("{skill} {}", head.context))
 }
