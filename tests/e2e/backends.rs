@@ -99,9 +99,13 @@ fn the_effect_says_what_is_known_and_no_call_is_repeated() {
         bob.serve(&format!("skills: [{{id: a, default: true, {skill}}}, {{id: b, limits: {{max_duration_seconds: 1}}, {skill}}}]"));
 
         assert_has(&trouble(alice.send(&bob, "500"), &bob, FAILED), "the disk is on fire");
-        for (fault, cause) in
-            [("die", "no answer"), ("504", "504"), ("garble", "not JSON"), ("flood", "is over")]
-        {
+        for (fault, cause) in [
+            ("die", "no answer"),
+            ("202", "202"),
+            ("504", "504"),
+            ("garble", "not JSON"),
+            ("flood", "is over"),
+        ] {
             // This leaves a connection to be reused, or one that the service has closed.
             result(alice.send(&bob, if fault == "504" { "bye" } else { "hello" }));
             assert_has(&trouble(alice.send(&bob, fault), &bob, UNANSWERED), cause);
@@ -121,7 +125,8 @@ fn the_effect_says_what_is_known_and_no_call_is_repeated() {
             &bob,
             "rejected UNAVAILABLE verified input_unsupported",
         );
-        assert_eq!(calls(service), 11);
+        trouble(alice.send(&bob, "hello --args {}"), &bob, "rejected UNAVAILABLE verified input_unsupported");
+        assert_eq!(calls(service), 13);
         assert_has(&trouble(alice.send(&bob, "hello"), &bob, UNAVAILABLE), "cannot reach");
     });
 }

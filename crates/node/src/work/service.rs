@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use bytes::Bytes;
+use hyper::StatusCode;
 use proxenos_net::Unanswered;
 use proxenos_policy::Endpoint;
 use proxenos_proto::wire::Part;
@@ -28,11 +29,11 @@ pub async fn call(turn: Turn<'_>, endpoint: &Endpoint) -> Result<Report> {
 
 fn arguments(turn: &Turn) -> Result<Bytes> {
     turn.check_no_files()?;
-    let mut data = turn.parts().filter_map(|part| part.data.as_deref());
-    match (data.next(), data.next()) {
+    let said = turn.parts().filter(|part| part.as_text().is_some_and(|text| !text.trim().is_empty()));
+    match (turn.parts().find_map(|part| part.data.as_deref()), said.count()) {
         (None, _) => Ok(json!({"text": view::text(turn.parts()).unwrap_or_default()}).to_string().into()),
-        (Some(only), None) => Ok(Bytes::copy_from_slice(only.get().as_bytes())),
-        _ => Err(Reason::InputUnsupported.error("the task has more than one set of arguments")),
+        (Some(only), 1) => Ok(Bytes::copy_from_slice(only.get().as_bytes())),
+        _ => Err(Reason::InputUnsupported.error("the task has more than its one set of arguments")),
     }
 }
 
@@ -42,6 +43,11 @@ async fn post(turn: &Turn<'_>, endpoint: &Endpoint, arguments: Bytes) -> Result<
     let request = request.because(Reason::SkillUnavailable, "its URL").map_err(Unanswered::unsent)?;
     let mut halted = pin!(turn.halted(endpoint.time_limit));
     let response = service.send(request, &mut halted).await?;
+    if response.status() == StatusCode::ACCEPTED {
+        return Err(Unanswered::sent(
+            Reason::SkillUnanswered.error("it answered 202: the work is not done yet"),
+        ));
+    }
     let answer = tokio::select! {
         biased;
         answer = server::read(service, response, MAX_ANSWER_BYTES) => answer,

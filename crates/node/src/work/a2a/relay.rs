@@ -19,6 +19,7 @@ use crate::work::Turn;
 
 const FIRST_POLL: Duration = Duration::from_millis(5);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
+const POLL_RETRIES: u32 = 4;
 /// What a requester takes in one task, less room for the status that ends it.
 const MAX_LOG_BYTES: u64 = 56 << 20;
 /// What a requester counts for an entry besides its content, at most.
@@ -75,8 +76,7 @@ impl<'a> Relay<'a> {
         loop {
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 2);
-            let task = client.get(&self.remote.task).await;
-            let mut task = task.because(Reason::SkillUnanswered, "lost sight of the agent's task")?;
+            let mut task = self.look(client).await?;
             if !ends_turn(task.status.state) {
                 // One that grows would be sent again each time.
                 self.has_worked |= !std::mem::take(&mut task.artifacts).is_empty();
@@ -88,6 +88,17 @@ impl<'a> Relay<'a> {
                 return Ok(last);
             }
         }
+    }
+
+    /// Reading changes nothing, so it can be tried again.
+    async fn look(&self, client: &Client<'_>) -> Result<Task> {
+        for _ in 0..POLL_RETRIES {
+            match client.get(&self.remote.task).await {
+                Ok(task) => return Ok(task),
+                Err(_) => sleep(SLOWEST_POLL).await,
+            }
+        }
+        client.get(&self.remote.task).await.because(Reason::SkillUnanswered, "lost sight of the agent's task")
     }
 
     /// Returns the entry instead, if it ends the turn.
@@ -182,10 +193,12 @@ impl<'a> Relay<'a> {
         Body { state: Some(state), effect, reason: reason.map(Into::into), ..body }
     }
 
-    /// Only an agent that has made no task of it can be said to have refused the input.
+    /// An error says what came of the work only if the agent has no task that could go on.
     fn as_known(&self, error: Error) -> Error {
         match error.reason {
-            Reason::InputUnsupported if self.remote.is_open => Reason::SkillFailed.error(error.message),
+            Reason::InputUnsupported | Reason::SkillFailed if self.remote.is_open => {
+                Reason::SkillUnanswered.error(error.message)
+            }
             _ => error,
         }
     }
