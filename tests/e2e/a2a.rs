@@ -113,7 +113,9 @@ fn a_repeated_call_makes_one_task() {
     let connection = door.begin("POST", "/message:send", &[], &saying("slow", json!({})).to_string());
     let id = arrived(&bob, "slow");
     lose(connection);
-    assert_eq!(door.send(&at_once(saying("slow", json!({}))))["id"], id);
+    let retry = at_once(saying("slow", json!({})));
+    assert_eq!(door.send(&retry)["id"], id);
+    assert_eq!(door.send(&retry)["id"], id);
     assert_ne!(door.send(&at_once(saying("slow", json!({}))))["id"], id, "that one had its answer");
     assert_eq!(alice.recorded("task_sent").len(), 3);
 }
@@ -135,7 +137,9 @@ fn a_repeated_follow_up_is_said_once() {
     let connection = door.begin("POST", "/message:send", &[], &more("third").to_string());
     assert!(comes_true(|| texts(&get()["history"]).contains(&"third")));
     lose(connection);
-    door.send(&at_once(more("third")));
+    let retry = at_once(more("third"));
+    door.send(&retry);
+    door.send(&retry);
     assert_eq!(texts(&get()["history"]), ["first", "second", "third"]);
 
     bob.proxenos(&format!("task reply {id} done --state completed")).ok();

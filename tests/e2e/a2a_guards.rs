@@ -103,6 +103,7 @@ fn revoking_ends_a_stream_and_the_last_token_closes_the_port() {
     let (alice, bob) = pair(&hub);
     let (door, other) = (Door::open(&alice, &bob), Door::open(&alice, &alice));
     assert_eq!(Door::open(&alice, &bob).token, door.token);
+    world.host(&format!("! grep -r {} ../alice", door.token)).ok();
     let mut stream = door.rpc("SendStreamingMessage", &saying("x", json!({})));
     assert!(stream.next().is_some());
 

@@ -126,7 +126,14 @@ impl Node {
         let stored = self.agent.write(move |tx, agent| {
             let digest = digest(agent, head.id, &body)?;
             let mut task = tasks::reload(tx.sql(), head)?;
-            if !has_said(tx, &task, &body)? && node.orphan(tx, digest)?.is_none() {
+            let id = body.message.as_ref().and_then(|message| message.message_id.as_ref());
+            let key = id.map(|id| Hash::of(&[&digest.0, id.as_bytes()]));
+            let has_joined =
+                key.map(|key| tasks::by_request_key(tx.sql(), agent, key)).transpose()?.flatten().is_some();
+            let is_known = has_joined || has_said(tx, &task, &body)?;
+            if !is_known && node.orphan(tx, digest)?.is_some() {
+                key.map(|key| tasks::add_request_key(tx, agent, &task.head, key)).transpose()?;
+            } else if !is_known {
                 task = commit::step(tx, agent, task, Event::Said(body))?;
                 tasks::set_unanswered(tx, task.head.number, Some(digest))?;
             }
@@ -182,7 +189,13 @@ impl Node {
             let task = match draft.keyed(tx.sql(), agent)? {
                 Some(earlier) => check_same(tx, &earlier.head, &draft).map(|()| earlier)?,
                 None => match digest.map(|digest| node.orphan(tx, digest)).transpose()?.flatten() {
-                    Some(orphan) => orphan,
+                    Some(orphan) => {
+                        draft
+                            .key
+                            .map(|key| tasks::add_request_key(tx, agent, &orphan.head, key))
+                            .transpose()?;
+                        orphan
+                    }
                     None => create(tx, agent, draft, digest, hub, patience)?,
                 },
             };

@@ -7,7 +7,7 @@ CREATE TABLE a2a_ports (
 CREATE TABLE a2a_tokens (
     identity TEXT NOT NULL,
     peer     TEXT NOT NULL,
-    token    TEXT NOT NULL,
+    salt     BLOB NOT NULL,             -- the token is derived from this and the identity's key
     PRIMARY KEY (identity, peer)
 ) STRICT, WITHOUT ROWID;
 
@@ -22,3 +22,11 @@ CREATE TABLE a2a_webhooks (
     told     INTEGER,                   -- how many of the provider's entries it has had; NULL once it is done
     UNIQUE (identity, task, id)
 ) STRICT;
+
+-- The keys of calls that took over from one whose connection was lost, so that they too can be repeated.
+CREATE TABLE joined_keys (
+    identity TEXT NOT NULL,
+    key      BLOB NOT NULL,
+    task     INTEGER NOT NULL,
+    PRIMARY KEY (identity, key)
+) STRICT, WITHOUT ROWID;

@@ -2,7 +2,7 @@
 
 use proxenos_node::Agent;
 use proxenos_proto::Result;
-use proxenos_proto::bytes::Id;
+use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::host::Target;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
@@ -22,16 +22,15 @@ pub(super) enum Record {
 
 /// The token that lets its holder hire `peer`. It is made if there is none.
 pub fn issue(agent: &Agent, peer: AgentId) -> Result<String> {
-    let (owner, mut halves) = (agent.clone(), [[0; 16]; 2]);
-    fill_random(halves.as_flattened_mut())?;
-    let fresh = format!("pxa_{}{}", Id(halves[0]), Id(halves[1]));
+    let (owner, mut salt) = (agent.clone(), [0; 16]);
+    fill_random(&mut salt)?;
     let issued = agent.store.write(Durability::Synced, move |tx| {
         if let Some((_, token)) = tokens(tx.sql(), &owner)?.into_iter().find(|(each, _)| *each == peer) {
             return Ok(token);
         }
-        tx.execute("INSERT INTO a2a_tokens VALUES (?, ?, ?)", (owner.name(), peer.to_string(), &fresh))?;
+        tx.execute("INSERT INTO a2a_tokens VALUES (?, ?, ?)", (owner.name(), peer.to_string(), salt))?;
         tx.append(&owner.identity, None, &Record::TokenIssued { peer })?;
-        Ok(fresh)
+        Ok(token(&owner, peer, salt))
     });
     issued.wait()
 }
@@ -80,8 +79,17 @@ pub(super) fn peer_of(agent: &Agent, shown: &str) -> Result<Option<AgentId>> {
 }
 
 fn tokens(sql: &Connection, agent: &Agent) -> Result<Vec<(AgentId, String)>> {
-    let select = "SELECT peer, token FROM a2a_tokens WHERE identity = ?";
-    rows(sql, select, [agent.name()], |row| Ok((parsed(row, 0)?, row.get(1)?)))
+    let select = "SELECT peer, salt FROM a2a_tokens WHERE identity = ?";
+    rows(sql, select, [agent.name()], |row| {
+        let peer = parsed(row, 0)?;
+        Ok((peer, token(agent, peer, row.get(1)?)))
+    })
+}
+
+/// It is derived, so that the store without the keys gives no credential away.
+fn token(agent: &Agent, peer: AgentId, salt: [u8; 16]) -> String {
+    let context = [&peer.as_bytes()[..], &salt].concat();
+    format!("pxa_{}", Secret::from(agent.identity.key().to_bytes()).name("a2a-token", &context))
 }
 
 pub(super) fn rows<T>(

@@ -25,7 +25,8 @@ pub fn signed(session: &Session, contact: &Contact, url: &str, is_extended: bool
     let mut card = json!(AgentCard {
         name: or(&profile.name, &profile.agent.to_string()),
         description: format!(
-            "{}, reached through Proxenos. Its name and skills are its own claims.",
+            "{}, reached through Proxenos. Its name and skills are its own claims. \
+             To choose a skill, put its id in the message's metadata as `proxenos.skill`.",
             profile.agent
         ),
         version: env!("CARGO_PKG_VERSION").into(),

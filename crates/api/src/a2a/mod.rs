@@ -38,6 +38,8 @@ use self::room::Room;
 pub(crate) struct Interface {
     node: Arc<Node>,
     room: Room,
+    /// Apart, so that no sandbox can starve the callers outside.
+    runs_room: Room,
     listening: Mutex<Option<listener::Listening>>,
     /// Signals that a webhook has been removed or replaced.
     webhook_gone: watch::Sender<()>,
@@ -47,7 +49,8 @@ impl Interface {
     /// Listens on loopback whenever there is a token, and takes up the notifications that are still owed.
     pub fn start(node: Arc<Node>) -> Arc<Interface> {
         let (listening, webhook_gone) = Default::default();
-        let interface = Arc::new(Interface { node, room: Room::new(), listening, webhook_gone });
+        let interface =
+            Arc::new(Interface { node, room: Room::new(), runs_room: Room::new(), listening, webhook_gone });
         tokio::spawn(interface.clone().keep_listening());
         interface.resume_pushing();
         interface
@@ -76,6 +79,10 @@ impl Interface {
         answer.unwrap_or_else(|refusal| refusal.response(&dialect))
     }
 
+    fn room_of(&self, session: &Session) -> &Room {
+        if session.run().is_some() { &self.runs_room } else { &self.room }
+    }
+
     /// `dialect` is kept up to date with what is learnt of the request, for a refusal to be written in.
     async fn answer(
         self: &Arc<Self>,
@@ -89,7 +96,7 @@ impl Interface {
             let error = Reason::Unauthenticated.error("a request with an Origin comes from a web page");
             return Err(Refusal::guard(StatusCode::FORBIDDEN, error));
         }
-        let (call, share) = Call::read(&route, request, &self.room, dialect).await?;
+        let (call, share) = Call::read(&route, request, self.room_of(&session), dialect).await?;
         let peer = match call {
             Call::Send { .. } => session.hire(&route.peer).await?,
             _ => session.resolve(&route.peer)?,

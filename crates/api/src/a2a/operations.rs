@@ -18,7 +18,7 @@ use super::call::Call;
 use super::dialect::{Dialect, JSON, response};
 use super::refusal::Refusal;
 use super::render::{self, Extent, Renderer};
-use super::room::{MAX_INLINE, Share, aside};
+use super::room::{MAX_INLINE, Room, Share, aside};
 use super::stream::Until;
 use super::{Interface, card};
 
@@ -61,6 +61,10 @@ impl Endpoint {
         Ok(self.dialect.respond(json))
     }
 
+    pub fn room(&self) -> &Room {
+        self.interface.room_of(&self.session)
+    }
+
     /// A task that the caller sent to this peer. No other is admitted to exist.
     pub fn task(&self, id: &str) -> Result<Followed> {
         let task = self.session.follow(id)?;
@@ -86,16 +90,16 @@ impl Endpoint {
         }
         let extent = Extent { history: configuration.history_length, has_artifacts: true };
         if is_streamed {
-            let dossier = task.dossier()?;
+            let loaded = self.room().load(&task)?;
             sent.answered();
-            return Ok(self.stream(task, dossier, extent, Until::Settled));
+            return Ok(self.stream(task, loaded, extent, Until::Settled));
         }
         if !configuration.return_immediately {
             task.settled().await;
         }
-        let (dossier, dialect) = (task.dossier()?, self.dialect.clone());
+        let (loaded, dialect) = (self.room().load(&task)?, self.dialect.clone());
         let write = move |shown: Renderer| dialect.event(Event::Task(shown.task(extent)), true);
-        let json = self.interface.room.show(&dossier, write).await?;
+        let json = self.room().show(&loaded.dossier, write).await?;
         sent.answered();
         Ok(self.dialect.respond(json))
     }
@@ -123,13 +127,13 @@ impl Endpoint {
             return Ok((self.task(&sent.id.to_string())?, sent, 0));
         };
         let task = self.task(id)?;
-        let before = task.dossier()?;
-        if context.is_some_and(|context| context != before.outline().context) {
+        let before = self.room().load(&task)?;
+        if context.is_some_and(|context| context != before.dossier.outline().context) {
             return Err(Refusal::invalid("the task belongs to another context"));
         }
         let sent =
             self.session.follow_up(&task, wire::Body { metadata, ..self.stage(message).await? }).await?;
-        Ok((task, sent, before.answers().len()))
+        Ok((task, sent, before.dossier.answers().len()))
     }
 
     /// Stores the message's bytes as files.
@@ -150,14 +154,14 @@ impl Endpoint {
 
     fn subscribe(self, asked: &TaskRef) -> Result<Response<Body>, Refusal> {
         let task = self.task(&asked.id)?;
-        let dossier = task.dossier()?;
-        let state = dossier.outline().state;
+        let loaded = self.room().load(&task)?;
+        let state = loaded.dossier.outline().state;
         if state.is_final() {
             return Err(Reason::TaskEnded.error(format!("the task is already {state}")).into());
         }
         Ok(self.stream(
             task,
-            dossier,
+            loaded,
             Extent { history: asked.history_length, has_artifacts: true },
             Until::Ended,
         ))
@@ -176,7 +180,8 @@ impl Endpoint {
 
     async fn show(&self, task: &Followed, history: Option<usize>) -> Result<Bytes> {
         let (extent, dialect) = (Extent { history, has_artifacts: true }, self.dialect.clone());
-        self.interface.room.show(&task.dossier()?, move |shown| dialect.task(shown.task(extent))).await
+        let loaded = self.room().load(task)?;
+        self.room().show(&loaded.dossier, move |shown| dialect.task(shown.task(extent))).await
     }
 
     async fn list(&self, asked: ListTasks) -> Result<Bytes, Refusal> {
@@ -197,7 +202,7 @@ impl Endpoint {
             Extent { history: asked.history_length, has_artifacts: asked.include_artifacts == Some(true) };
         let size = render::size(tasks.iter().flat_map(|task| task.asked.iter().chain(task.answers())));
         let dialect = self.dialect.clone();
-        let page = self.interface.room.write(size, move || {
+        let page = self.room().write(size, move || {
             let mut allowance = MAX_INLINE;
             let tasks = tasks.iter().map(|task| Renderer::new(task, &mut allowance).task(extent)).collect();
             dialect.result(TaskPage {

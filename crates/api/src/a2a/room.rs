@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use proxenos_node::{Dossier, Followed};
 use proxenos_proto::{Because, Error, Reason, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -20,7 +21,18 @@ pub const SMALL: usize = 64 << 10;
 /// How long a request's body may take, and how long an answer waits for room.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Room(Arc<Semaphore>);
+pub struct Room {
+    /// For requests and answers.
+    bodies: Arc<Semaphore>,
+    /// For the tasks that are being shown. It is apart, since an answer waits for room while it has its task.
+    logs: Arc<Semaphore>,
+}
+
+/// A task in memory, with the room that it takes.
+pub struct Loaded {
+    pub dossier: Dossier,
+    share: Share,
+}
 
 /// Room that is taken until this is dropped.
 #[derive(Default)]
@@ -31,7 +43,21 @@ struct Answer(Vec<u8>, #[expect(dead_code)] OwnedSemaphorePermit);
 
 impl Room {
     pub fn new() -> Room {
-        Room(Semaphore::new(TOTAL).into())
+        Room { bodies: Semaphore::new(TOTAL).into(), logs: Semaphore::new(TOTAL).into() }
+    }
+
+    /// Reads a task. Only one is read at a time, so it can be measured afterwards.
+    pub fn load(&self, task: &Followed) -> Result<Loaded> {
+        let mut loaded = Loaded { dossier: task.dossier()?, share: Share::default() };
+        self.fit(&mut loaded).map(|()| loaded)
+    }
+
+    /// Takes room for what a task has grown to.
+    pub fn fit(&self, Loaded { dossier, share }: &mut Loaded) -> Result<()> {
+        share.grow(
+            &self.logs,
+            dossier.asked.iter().chain(&dossier.answered).map(|entry| entry.text().len()).sum(),
+        )
     }
 
     /// Reads a request's body. Room is taken as bytes come, and never waited for: two that waited, each with
@@ -50,9 +76,7 @@ impl Room {
                 if whole.len() > MAX_REQUEST {
                     return Err(too_large());
                 }
-                while whole.len() > (share.0.len() + 1) * SMALL {
-                    share.0.push(self.0.clone().try_acquire_many_owned(SMALL as u32).map_err(|_| full())?);
-                }
+                share.grow(&self.bodies, whole.len())?;
             }
             Ok(())
         };
@@ -62,9 +86,18 @@ impl Room {
 
     /// Writes a large answer, of about `size` bytes.
     pub async fn write(&self, size: u64, write: impl FnOnce() -> Vec<u8> + Send + 'static) -> Result<Bytes> {
-        let room = self.0.clone().acquire_many_owned(size.min(TOTAL as u64) as u32);
+        let room = self.bodies.clone().acquire_many_owned(size.min(TOTAL as u64) as u32);
         let room = timeout(PATIENCE, room).await.ok().and_then(Result::ok).ok_or_else(full)?;
         off_thread(move || Bytes::from_owner(Answer(write(), room))).await
+    }
+}
+
+impl Share {
+    fn grow(&mut self, room: &Arc<Semaphore>, size: usize) -> Result<()> {
+        while size > (self.0.len() + 1) * SMALL {
+            self.0.push(room.clone().try_acquire_many_owned(SMALL as u32).map_err(|_| full())?);
+        }
+        Ok(())
     }
 }
 
@@ -84,5 +117,20 @@ fn full() -> Error {
 impl AsRef<[u8]> for Answer {
     fn as_ref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_large_needs_room_and_gives_it_back() {
+        let (room, mut first) = (Room::new(), Share::default());
+        assert!(first.grow(&room.logs, TOTAL + SMALL).is_ok());
+        let take = |size| Share::default().grow(&room.logs, size).map_err(|error| error.reason);
+        assert_eq!((take(SMALL), take(SMALL + 1)), (Ok(()), Err(Reason::GateFull)));
+        drop(first);
+        assert_eq!(take(TOTAL), Ok(()));
     }
 }

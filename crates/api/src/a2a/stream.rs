@@ -16,6 +16,7 @@ use super::dialect::response;
 use super::operations::Endpoint;
 use super::refusal::Refusal;
 use super::render::{Extent, Piece};
+use super::room::Loaded;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
@@ -66,11 +67,11 @@ impl Until {
 
 impl Endpoint {
     /// Answers with the task as it is, and then with all that follows.
-    pub fn stream(self, task: Followed, dossier: Dossier, extent: Extent, until: Until) -> Response<Body> {
+    pub fn stream(self, task: Followed, loaded: Loaded, extent: Extent, until: Until) -> Response<Body> {
         let (sender, body) = body::channel();
         tokio::spawn(async move {
             let relayed = tokio::select! {
-                relayed = self.relay(&sender, &task, dossier, extent, until) => relayed,
+                relayed = self.relay(&sender, &task, loaded, extent, until) => relayed,
                 () = sender.closed() => return,
             };
             if let Err(error) = relayed {
@@ -88,29 +89,33 @@ impl Endpoint {
         &self,
         sender: &Sender,
         task: &Followed,
-        mut dossier: Dossier,
+        mut loaded: Loaded,
         extent: Extent,
         until: Until,
     ) -> Result<()> {
-        let (room, dialect) = (&self.interface.room, self.dialect.clone());
-        let whole =
-            room.show(&dossier, move |shown| frame(dialect.event(Event::Task(shown.task(extent)), false)));
+        let (room, dialect) = (self.room(), self.dialect.clone());
+        let whole = room
+            .show(&loaded.dossier, move |shown| frame(dialect.event(Event::Task(shown.task(extent)), false)));
         sender.send(whole.await?).await;
-        let mut cursor =
-            Cursor { told: dossier.answers().len(), is_over: dossier.outline().state.is_final() };
-        while !until.is_reached(&dossier) {
-            let Ok(advanced) = timeout(KEEP_ALIVE, task.advance(&mut dossier)).await else {
+        let mut cursor = Cursor {
+            told: loaded.dossier.answers().len(),
+            is_over: loaded.dossier.outline().state.is_final(),
+        };
+        while !until.is_reached(&loaded.dossier) {
+            let Ok(advanced) = timeout(KEEP_ALIVE, task.advance(&mut loaded.dossier)).await else {
                 sender.send(Bytes::from_static(b":\n\n")).await;
                 continue;
             };
             advanced?;
-            let mut pieces = std::iter::from_fn(|| cursor.next(&dossier)).flatten().peekable();
+            room.fit(&mut loaded)?;
+            let mut pieces = std::iter::from_fn(|| cursor.next(&loaded.dossier)).flatten().peekable();
             while let Some(piece) = pieces.next() {
                 let (dialect, is_last) =
-                    (self.dialect.clone(), pieces.peek().is_none() && until.is_reached(&dossier));
+                    (self.dialect.clone(), pieces.peek().is_none() && until.is_reached(&loaded.dossier));
                 sender
                     .send(
-                        room.tell(&dossier, piece, move |event| frame(dialect.event(event, is_last))).await?,
+                        room.tell(&loaded.dossier, piece, move |event| frame(dialect.event(event, is_last)))
+                            .await?,
                     )
                     .await;
             }

@@ -153,7 +153,14 @@ pub fn by_key_id(sql: &Connection, agent: &Agent, key: Id) -> Result<Option<Snap
 }
 
 pub fn by_request_key(sql: &Connection, agent: &Agent, key: Hash) -> Result<Option<Snapshot>> {
-    Ok(select(sql, agent, "WHERE identity = ? AND request_key = ?", (agent.name(), key.0))?.pop())
+    let tail = "WHERE number IN (SELECT number FROM tasks WHERE identity = ?1 AND request_key = ?2
+        UNION ALL SELECT task FROM joined_keys WHERE identity = ?1 AND key = ?2)";
+    Ok(select(sql, agent, tail, (agent.name(), key.0))?.pop())
+}
+
+/// Makes `key` name this task too.
+pub fn add_request_key(tx: &Tx, agent: &Agent, head: &Head, key: Hash) -> Result<()> {
+    tx.execute("INSERT INTO joined_keys VALUES (?, ?, ?)", (agent.name(), key.0, head.number)).map(drop)
 }
 
 /// The one task whose id starts with `prefix`, or for `last` the newest. Of a task that an agent sent
