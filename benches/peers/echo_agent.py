@@ -1,5 +1,6 @@
 """The Python A2A SDK's plain echo agent: no sealing, no hub, and tasks in memory only."""
 
+import logging
 import sys
 
 import uvicorn
@@ -27,6 +28,7 @@ class Echo(AgentExecutor):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     handler = DefaultRequestHandler(Echo(), InMemoryTaskStore(), AgentCard(name="echo"))
     app = Starlette(routes=create_jsonrpc_routes(handler, "/"))
     uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="error")

@@ -11,7 +11,8 @@ use proxenos_proto::bytes::Id;
 use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::url::Url;
-use proxenos_run::skill::Workspace;
+use proxenos_proto::wire::{Day, Grant};
+use proxenos_run::skill::{Spare, Workspace};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
@@ -45,6 +46,10 @@ pub struct Node {
     pub(crate) routes: Mutex<HashMap<AgentId, Route>>,
     /// How many callers wait for each task, by number.
     pub(crate) callers: Mutex<HashMap<i64, u32>>,
+    /// For the next task of a `run` skill, once there has been one.
+    pub(crate) spare: Mutex<Option<Spare>>,
+    /// The passes that we have issued lately: to whom, whether as a known peer, and on which day.
+    pub(crate) passes: Mutex<HashMap<(AgentId, bool, Day), Grant>>,
     pub(crate) meter: Mutex<Meter>,
     pub(crate) chunks: Semaphore,
     /// Signals that the operator has changed something in the store.
@@ -109,6 +114,8 @@ impl Node {
             live: Mutex::default(),
             routes: Mutex::default(),
             callers: Mutex::default(),
+            spare: Mutex::default(),
+            passes: Mutex::default(),
             meter: Mutex::default(),
             chunks: Semaphore::new(CHUNKS_IN_FLIGHT),
             refreshed: watch::Sender::default(),

@@ -8,7 +8,7 @@ use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::version::V1;
 use proxenos_proto::wire::{
-    Body, Effect, Entry, Envelope, Grant, LIFETIME, Letter, MAX_ENTRY, ReplyTo, Role, SealingKey, State,
+    Body, Day, Effect, Entry, Envelope, Grant, LIFETIME, Letter, MAX_ENTRY, ReplyTo, Role, SealingKey, State,
 };
 use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::Connection;
@@ -19,7 +19,9 @@ use crate::machine::{Dispatch, Standing, Task};
 use crate::request::KEPT_ROUTE;
 use crate::tables::tasks::Head;
 use crate::tables::{entries, papers};
-use crate::{Node, peers, random};
+use crate::{Node, locked, peers, random};
+
+const PASSES_KEPT: usize = 256;
 
 impl Node {
     /// Hands a letter to the first hub that takes it, and returns what it carried.
@@ -84,11 +86,19 @@ impl Node {
             // Whoever we hire is known to us, since we wait for their answer.
             let is_known = head.role == Role::Requester
                 || peers::get(sql, &self.agent, head.peer)?.standing == Standing::Allowed;
-            let pass =
-                Grant::issue(self.agent.identity.key(), self.agent.id(), head.peer, is_known, letter.sent);
+            let pass = self.pass_for(head.peer, is_known, letter.sent);
             letter.reply = Some(ReplyTo { key: head.opening_key().public(), pass: Some(pass) });
         }
         Ok(letter)
+    }
+
+    fn pass_for(&self, peer: AgentId, is_known: bool, now: Timestamp) -> Grant {
+        let mut passes = locked(&self.passes);
+        if passes.len() >= PASSES_KEPT {
+            passes.clear();
+        }
+        let issue = || Grant::issue(self.agent.identity.key(), self.agent.id(), peer, is_known, now);
+        passes.entry((peer, is_known, Day::of(now))).or_insert_with(issue).clone()
     }
 
     fn letter(&self, to: AgentId, task: Id, role: Role, seen: u32) -> Letter {

@@ -133,8 +133,9 @@ impl History {
     fn admits(&self, event: &KeyEvent, signed: &SignedEvent) -> Result<(), &'static str> {
         let require = |holds: bool, fault| if holds { Ok(()) } else { Err(fault) };
         require(signed.event.len() <= MAX_EVENT_BYTES, "it is too long")?;
-        let signature = BASE64.decode(signed.sig.as_bytes()).unwrap_or_default();
-        require(event.key.verifies(&labelled(&signed.event), &signature), "its signature is wrong")?;
+        let signature = BASE64.decode(signed.sig.as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
+        let is_signed = |signature| event.key.verifies_often(&labelled(&signed.event), &signature);
+        require(signature.is_some_and(is_signed), "its signature is wrong")?;
         require(event.v == version::CURRENT, "its version is unknown")?;
         let prev = self.signed.last().map_or(Hash::ZERO, SignedEvent::hash);
         require(event.index == self.events.len() && event.prev == prev, "it is out of place")?;

@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::{Mutex, PoisonError};
 
 pub use ed25519_dalek::SigningKey;
 use ed25519_dalek::{Signature, VerifyingKey};
 
+use crate::merkle::Hash;
 use crate::serde_as_string;
 use crate::text::Invalid;
 
@@ -30,6 +32,22 @@ impl DidKey {
         let check =
             || VerifyingKey::from_bytes(&self.0)?.verify_strict(message, &Signature::from_slice(signature)?);
         check().is_ok()
+    }
+
+    /// The same, for what comes with every letter, such as a key history. Recent successes are remembered.
+    pub fn verifies_often(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+        static VERIFIED: Mutex<[Hash; 256]> = Mutex::new([Hash::ZERO; 256]);
+        let verified = || VERIFIED.lock().unwrap_or_else(PoisonError::into_inner);
+        let digest = Hash::of(&[&self.0, signature, message]);
+        let slot = usize::from(digest.0[0]);
+        if verified()[slot] == digest {
+            return true;
+        }
+        let holds = self.verifies(message, signature);
+        if holds {
+            verified()[slot] = digest;
+        }
+        holds
     }
 }
 
@@ -57,5 +75,23 @@ impl FromStr for DidKey {
 impl fmt::Display for DidKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{PREFIX}{}", bs58::encode([&CODEC[..], &self.0].concat()).into_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ed25519_dalek::Signer;
+
+    use crate::history::tests::{did_key, key};
+
+    #[test]
+    fn a_remembered_signature_vouches_for_nothing_else() {
+        let signature = key(0).sign(b"pass").to_bytes();
+        for _ in 0..2 {
+            assert!(did_key(0).verifies_often(b"pass", &signature));
+            assert!(!did_key(1).verifies_often(b"pass", &signature));
+            assert!(!did_key(0).verifies_often(b"past", &signature));
+            assert!(!did_key(0).verifies_often(b"pass", &[0; 64]));
+        }
     }
 }

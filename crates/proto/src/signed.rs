@@ -14,6 +14,8 @@ use crate::{Because, Reason, Result, version};
 pub trait Signable: Serialize + DeserializeOwned {
     /// Its name, in its label and in errors. No two kinds share one.
     const KIND: &str;
+    /// Whether the same object is shown again and again.
+    const IS_REPEATED: bool = false;
 }
 
 /// An object as it is kept and sent. Nothing about it is known until it is opened.
@@ -56,7 +58,13 @@ impl<T: Signable> Signed<T> {
     }
 
     pub(crate) fn check(&self, key: DidKey) -> Result<()> {
-        if key.verifies(&labelled::<T>(&self.body), &self.sig.0) {
+        let (message, signature) = (&labelled::<T>(&self.body), &self.sig.0);
+        let holds = if T::IS_REPEATED {
+            key.verifies_often(message, signature)
+        } else {
+            key.verifies(message, signature)
+        };
+        if holds {
             return Ok(());
         }
         Err(Reason::SignatureInvalid.error(format!("the {} is not signed by {key}", T::KIND)))

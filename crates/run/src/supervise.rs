@@ -44,6 +44,8 @@ pub(crate) struct Additions {
     pub mounts: Vec<Mount>,
     pub variables: Vec<(String, String)>,
     pub removed: Option<RemovedFiles>,
+    /// An init that is already under way.
+    pub launched: Option<Launched>,
 }
 
 /// How a run went.
@@ -71,7 +73,7 @@ impl Prepared {
         policy: Arc<Policy>,
         caller: Caller,
         stdio: [OwnedFd; 3],
-        Additions { mounts, variables, removed }: Additions,
+        Additions { mounts, variables, removed, launched }: Additions,
     ) -> Result<Prepared> {
         if let Some(obstacle) = Plan::obstacles(&policy, &caller).into_iter().next() {
             return Err(obstacle);
@@ -79,7 +81,7 @@ impl Prepared {
         if policy.sandbox.command.is_empty() {
             return Err(Reason::CommandMissing.error("there is no command to run"));
         }
-        let launched = Launched::new()?;
+        let launched = launched.map_or_else(Launched::new, Ok)?;
         let plan = Plan::new(&policy, &caller)?;
         let mut spec = plan.spec(&policy, &caller)?;
         spec.mounts.extend(mounts);

@@ -21,6 +21,9 @@ use crate::{Limits, Spec, init, support, sys};
 /// The inits of all programs that this process has started. When it stops, none of them is watched.
 static STARTED: std::sync::Mutex<Vec<Weak<Channel>>> = std::sync::Mutex::new(Vec::new());
 
+/// An init that waits to be launched. It has made nothing yet, and ends when this is dropped.
+pub struct Spare(Launched);
+
 /// An init that is making its namespaces, which takes long enough to do other work meanwhile.
 pub struct Launched {
     // Dropped in this order: the init ends when its channel closes, and is then waited for.
@@ -84,9 +87,9 @@ pub enum Event {
 /// The init's parent, which ends right after it.
 struct Keeper(Child);
 
-impl Launched {
-    /// Starts an init.
-    pub fn new() -> Result<Launched> {
+impl Spare {
+    /// Loads the executable, which is the slowest part of a launch.
+    pub fn new() -> Result<Spare> {
         let launch = || -> io::Result<Launched> {
             let (channel, theirs) = Channel::pair()?;
             let mut command = Command::new("/proc/self/exe");
@@ -94,7 +97,20 @@ impl Launched {
             let child = command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
             Ok(Launched { channel, keeper: Keeper(child) })
         };
-        launch().because(Reason::SandboxFailed, "cannot start the sandbox's init")
+        launch().map(Spare).because(Reason::SandboxFailed, "cannot start the sandbox's init")
+    }
+
+    /// Has it make its namespaces, from the host's mounts as they are now.
+    pub fn launch(self) -> Result<Launched> {
+        self.0.channel.send(&(), &[]).because(Reason::SandboxFailed, "cannot start the sandbox's init")?;
+        Ok(self.0)
+    }
+}
+
+impl Launched {
+    /// Starts an init.
+    pub fn new() -> Result<Launched> {
+        Spare::new()?.launch()
     }
 
     /// Has the init build `spec`. Each of `stdio` that is a terminal is replaced by a private one.

@@ -14,7 +14,7 @@ mod support;
 mod sys;
 mod terminal;
 
-pub use handle::{Event, Inside, Launched, Preparing, Sandbox, Sockets};
+pub use handle::{Event, Inside, Launched, Preparing, Sandbox, Sockets, Spare};
 pub use init::become_init_if_asked;
 pub use limits::{Enforcement, Method};
 pub use rustix::process::Signal;

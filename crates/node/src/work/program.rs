@@ -5,13 +5,13 @@ use std::sync::Arc;
 use proxenos_policy::Policy;
 use proxenos_proto::wire::{Part, Sandboxed};
 use proxenos_proto::{Reason, Result};
-use proxenos_run::skill::{Finished, Job, PreparedJob, Stdout, Workspace};
+use proxenos_run::skill::{Finished, Job, Launched, PreparedJob, Spare, Stdout, Workspace};
 
 use super::conversation::Conversation;
 use super::{Report, Turn};
 use crate::machine::Event;
 use crate::transfer::off_thread;
-use crate::{Files, Setup, view};
+use crate::{Files, Setup, locked, view};
 
 pub async fn run(turn: Turn<'_>, policy: &Arc<Policy>) -> Result<Report> {
     let (agent, conversation) = (&turn.node.agent, Conversation::before(&turn)?);
@@ -29,7 +29,14 @@ pub async fn run(turn: Turn<'_>, policy: &Arc<Policy>) -> Result<Report> {
     };
     let policy = turn.service.setup.as_ref().map(Setup::digest);
     let sandbox = policy.map(|policy| Sandboxed { policy, run: finished.outcome.run });
-    let files = agent.files.clone();
+    let (node, files) = (turn.node.clone(), agent.files.clone());
+    tokio::task::spawn_blocking(move || {
+        if locked(&node.spare).is_none() {
+            let spare = Spare::new().ok();
+            // Bound, so that one which another task has just made ends outside the lock.
+            let _other = std::mem::replace(&mut *locked(&node.spare), spare);
+        }
+    });
     let report = off_thread(move || judge(finished, &workspace, &files)).await;
     Ok(Report {
         sandbox,
@@ -43,6 +50,8 @@ async fn prepare(
     conversation: &Conversation,
 ) -> Result<(Workspace, PreparedJob)> {
     let (agent, head) = (&turn.node.agent, &turn.live.head);
+    let spare = locked(&turn.node.spare).take();
+    let launched = spare.and_then(|spare| spare.launch().ok()).map_or_else(Launched::new, Ok)?;
     let mut workspace = Workspace::new(agent.store.home(), &agent.id().base32())?;
     let input = |part: &Part| {
         Some((part.filename.clone().unwrap_or_default(), agent.files.blob(head, part.file.as_ref()?)))
@@ -66,7 +75,7 @@ async fn prepare(
         ],
         max_output_bytes: turn.skill.quota.max_file_bytes,
     };
-    let job = job.prepare(&workspace)?;
+    let job = job.prepare(&workspace, launched)?;
     Ok((workspace, job))
 }
 

@@ -101,6 +101,7 @@ pub struct Contact {
 
 impl Signable for Profile {
     const KIND: &str = "profile";
+    const IS_REPEATED: bool = true;
 }
 
 impl Listing {

@@ -39,6 +39,7 @@ pub struct Grant {
 
 impl Signable for Pass {
     const KIND: &str = "pass";
+    const IS_REPEATED: bool = true;
 }
 
 impl Grant {

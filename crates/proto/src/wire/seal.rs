@@ -45,6 +45,7 @@ pub struct DayKey {
 
 impl Signable for DayKey {
     const KIND: &str = "day-key";
+    const IS_REPEATED: bool = true;
 }
 
 impl OpeningKey {

@@ -19,6 +19,7 @@ pub use chat::{Answer, Question};
 pub use names::create_unique;
 use proxenos_policy::Policy;
 use proxenos_proto::{Because, Error, Reason, Result};
+pub use proxenos_sandbox::{Launched, Spare};
 use proxenos_sandbox::{Mount, Source};
 use proxenos_store::{Identity, Store};
 pub use server::Server;
@@ -88,7 +89,7 @@ impl Job {
     }
 
     /// Checks all that can be checked, and sets the sandbox building in the background.
-    pub fn prepare(self, workspace: &Workspace) -> Result<PreparedJob> {
+    pub fn prepare(self, workspace: &Workspace, launched: Launched) -> Result<PreparedJob> {
         let Job { policy, caller, stdin, conversation, mut variables, max_output_bytes } = self;
         let policy = child::with_named_files(Arc::unwrap_or_clone(policy), &caller.directory);
         let mount =
@@ -104,8 +105,12 @@ impl Job {
 
         let (pipes, stdio) = Pipes::new().because(Reason::SandboxFailed, "cannot make a skill's pipes")?;
         let removed = Some(RemovedFiles { directory: OUTPUTS, max_bytes: max_output_bytes });
-        let prepared =
-            Prepared::with(policy.into(), caller, stdio, Additions { mounts, variables, removed })?;
+        let prepared = Prepared::with(
+            policy.into(),
+            caller,
+            stdio,
+            Additions { mounts, variables, removed, launched: Some(launched) },
+        )?;
         Ok(PreparedJob { prepared, pipes, stdin, workspace: workspace.lend(max_output_bytes) })
     }
 }

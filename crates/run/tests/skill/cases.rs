@@ -108,7 +108,9 @@ impl World {
         workspace: &Workspace,
         stop: impl Future<Output = ()> + Send,
     ) -> Result<Finished> {
-        job.prepare(workspace)?.run(self.store.clone(), self.identity.clone(), stop).await
+        job.prepare(workspace, proxenos_run::skill::Launched::new()?)?
+            .run(self.store.clone(), self.identity.clone(), stop)
+            .await
     }
 
     async fn shell(&self, script: &str, workspace: &Workspace) -> Finished {
@@ -251,7 +253,7 @@ async fn many_jobs_at_once_leave_no_descriptor_and_no_process(world: &World) {
     let before = count("/proc/self/fd");
     let spawn = |job: Job| {
         let workspace = world.workspace();
-        tokio::spawn(job.prepare(&workspace).unwrap().run(
+        tokio::spawn(job.prepare(&workspace, proxenos_run::skill::Launched::new().unwrap()).unwrap().run(
             world.store.clone(),
             world.identity.clone(),
             pending(),

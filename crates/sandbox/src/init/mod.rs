@@ -39,6 +39,7 @@ pub fn become_init_if_asked() {
 /// Makes the namespaces. Only a child can enter the new PID namespace, so this process stays
 /// outside as the init's keeper.
 fn keep(channel: &Channel) -> Result<()> {
+    channel.receive::<()>().step("wait for the launch")?;
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     sys::keep_exit_statuses();
     let unshared = sys::unshare_namespaces().because(Reason::SandboxUnavailable, "unshare")?;
