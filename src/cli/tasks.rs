@@ -7,6 +7,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::name::Name;
 use proxenos_proto::url::Url;
+use proxenos_proto::wire::State;
 
 use super::seconds;
 
@@ -174,6 +175,19 @@ pub enum ReplyState {
     Failed,
     Rejected,
     Canceled,
+}
+
+impl From<ReplyState> for State {
+    fn from(state: ReplyState) -> State {
+        match state {
+            ReplyState::Working => State::Working,
+            ReplyState::InputRequired => State::InputRequired,
+            ReplyState::Completed => State::Completed,
+            ReplyState::Failed => State::Failed,
+            ReplyState::Rejected => State::Rejected,
+            ReplyState::Canceled => State::Canceled,
+        }
+    }
 }
 
 #[derive(Subcommand)]

@@ -1,6 +1,7 @@
 //! Every outgoing connection is located, checked and opened here, and every body is bounded here.
 
 mod address;
+mod blocking;
 pub mod body;
 mod dial;
 mod drain;
@@ -15,6 +16,7 @@ mod tls;
 mod upstream;
 
 pub use address::is_internal;
+pub use blocking::off_thread;
 pub use body::Body;
 pub use dial::{Dialer, Path};
 pub use drain::Drain;

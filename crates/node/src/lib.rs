@@ -21,6 +21,7 @@ mod node;
 mod outbox;
 mod peers;
 mod request;
+mod route;
 mod service;
 mod session;
 mod tables;

@@ -21,7 +21,7 @@ use crate::driver::Live;
 use crate::link::Link;
 use crate::machine::{Event, Phase, Task};
 use crate::meter::Meter;
-use crate::request::Route;
+use crate::route::Route;
 use crate::tables::tasks;
 use crate::{Agent, Service, commit, locked, service};
 

@@ -16,7 +16,7 @@ use proxenos_store::rusqlite::Connection;
 use crate::directory::most_telling;
 use crate::intake::Refusal;
 use crate::machine::{Dispatch, Standing, Task};
-use crate::request::KEPT_ROUTE;
+use crate::route::KEPT_ROUTE;
 use crate::tables::tasks::Head;
 use crate::tables::{entries, papers};
 use crate::{Node, locked, peers, random};

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use proxenos_net::off_thread;
 use proxenos_proto::wire::{CHUNK, Effect, Role};
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Reason, Result};
 
 use crate::backoff::Backoff;
 use crate::directory::{is_passing, most_telling};
@@ -14,7 +15,7 @@ use crate::driver::{Live, Progress, RETRY};
 use crate::files::Blob;
 use crate::link::Link;
 use crate::machine::{Event, Handler, Provider, Side, Task};
-use crate::request::KEPT_ROUTE;
+use crate::route::KEPT_ROUTE;
 use crate::tables::entries;
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::Head;
@@ -214,10 +215,6 @@ impl Node {
             Ok(blobs)
         })
     }
-}
-
-pub async fn off_thread<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(job).await.because(Reason::StoreUnavailable, "moving a file")?
 }
 
 async fn each_chunk<F: Future<Output = Result<()>>>(

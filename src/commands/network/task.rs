@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use proxenos_approval::Approval;
 use proxenos_node::{Agent, Dossier, TaskView};
-use proxenos_proto::wire::{Artifact, Body, Entry, Kind, Role, State};
+use proxenos_proto::wire::{Body, Entry, Kind, Role, State};
 use proxenos_proto::{Reason, Result};
 
 use super::{launch, send};
@@ -170,29 +170,9 @@ fn reply(
     }
     // An agent that has hired itself gives a state to speak as the provider.
     let role = if task.peer == agent.id() && state.is_some() { Role::Provider } else { task.role };
-    let status = |state| Body::status(state, None, None);
     let body = match (role, state) {
         (Role::Requester, None) => Body::message(message),
-        (_, Some(ReplyState::Completed)) => {
-            let result =
-                Artifact { artifact_id: "result".into(), parts: message.parts, ..Artifact::default() };
-            Body {
-                artifacts: Vec::from_iter((!result.parts.is_empty()).then_some(result)),
-                ..status(State::Completed)
-            }
-        }
-        (_, state) => Body {
-            message: Some(message).filter(|message| !message.parts.is_empty()),
-            ..match state {
-                Some(ReplyState::Working) => status(State::Working),
-                Some(ReplyState::Failed) => status(State::Failed),
-                Some(ReplyState::Rejected) => {
-                    Body::status(State::Rejected, None, Some(Reason::OperatorRefused))
-                }
-                Some(ReplyState::Canceled) => Body::status(State::Canceled, None, Some(Reason::TaskCanceled)),
-                _ => status(State::InputRequired),
-            }
-        },
+        (_, state) => Body::reply(state.map_or(State::InputRequired, State::from), message),
     };
     client.say(task.id, role, body)?;
     if role == Role::Provider && state.is_none() && !context.json {

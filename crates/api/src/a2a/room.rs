@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use proxenos_net::off_thread;
 use proxenos_node::{Dossier, Followed};
 use proxenos_proto::{Because, Error, Reason, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -88,7 +89,7 @@ impl Room {
     pub async fn write(&self, size: u64, write: impl FnOnce() -> Vec<u8> + Send + 'static) -> Result<Bytes> {
         let room = self.bodies.clone().acquire_many_owned(size.min(TOTAL as u64) as u32);
         let room = timeout(PATIENCE, room).await.ok().and_then(Result::ok).ok_or_else(full)?;
-        off_thread(move || Bytes::from_owner(Answer(write(), room))).await
+        off_thread(move || Ok(Bytes::from_owner(Answer(write(), room)))).await
     }
 }
 
@@ -103,11 +104,7 @@ impl Share {
 
 /// Does `work` on another thread, if it `is_slow`.
 pub async fn aside<T: Send + 'static>(is_slow: bool, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    if is_slow { off_thread(work).await } else { Ok(work()) }
-}
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.because(Reason::NodeUnavailable, "the node is ending")
+    if is_slow { off_thread(|| Ok(work())).await } else { Ok(work()) }
 }
 
 fn full() -> Error {

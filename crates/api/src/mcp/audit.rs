@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
+use proxenos_net::off_thread;
 use proxenos_node::Session;
 use proxenos_proto::{Because, Reason, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::on_disk;
 use super::result::{Room, distrust};
 
 const USUAL_RECORDS: usize = 30;
@@ -25,7 +25,7 @@ pub struct Audit {
 }
 
 pub async fn audit(session: Session, call: Audit) -> Result<Value> {
-    on_disk(move || {
+    off_thread(move || {
         let (lines, has_more) = scan(&session, &call)?;
         let mut records = lines.iter().map(|line| describe(line)).collect::<Result<Vec<_>>>()?;
         // What does not fit is left off at the end that is further from what was asked for.

@@ -1,13 +1,14 @@
 //! What a caller says: text, JSON, and files given by their content.
 
 use data_encoding::{BASE64, BASE64_NOPAD};
+use proxenos_net::off_thread;
 use proxenos_node::{Agent, Files};
 use proxenos_proto::wire::{MAX_FILES, Message, Part};
 use proxenos_proto::{Reason, Result};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{misuse, on_disk};
+use super::misuse;
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -39,7 +40,7 @@ impl Staged {
         match files.len() {
             0 => Ok(staged),
             1..=MAX_FILES => {
-                on_disk(move || files.into_iter().try_for_each(|file| staged.add(file)).map(|()| staged))
+                off_thread(move || files.into_iter().try_for_each(|file| staged.add(file)).map(|()| staged))
                     .await
             }
             _ => Err(Reason::FilesTooLarge.error(format!("a message has at most {MAX_FILES} files"))),

@@ -17,7 +17,7 @@ use hyper::{Request, Response};
 use proxenos_net::Body;
 use proxenos_node::Session;
 use proxenos_proto::name::RunId;
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Reason, Result};
 use proxenos_tool::endpoint::{Call, HttpEndpoint, Offer};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -72,9 +72,4 @@ fn arguments<T: DeserializeOwned>(call: &Call) -> Result<T> {
 
 fn misuse(fault: impl Into<String>) -> proxenos_proto::Error {
     Reason::Usage.error(fault).hint("Nothing was done. Call again as the tool's schema says.")
-}
-
-/// The disk must not hold up the node's other work.
-async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.because(Reason::NodeUnavailable, "the node is ending")?
 }

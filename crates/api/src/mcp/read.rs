@@ -1,13 +1,14 @@
 //! `read_file`: a page of a peer's file, or of a task's text.
 
 use data_encoding::BASE64;
+use proxenos_net::off_thread;
 use proxenos_node::{Dossier, Session};
 use proxenos_proto::{Reason, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::misuse;
 use super::result::distrust;
-use super::{misuse, on_disk};
 
 const USUAL_PAGE_BYTES: usize = 16 << 10;
 const MAX_PAGE_BYTES: usize = 256 << 10;
@@ -34,7 +35,7 @@ enum Field {
 
 pub async fn read_file(session: &Session, call: ReadFile) -> Result<Value> {
     let task = session.follow(&call.id)?;
-    on_disk(move || page(&task.dossier()?, &call)).await
+    off_thread(move || page(&task.dossier()?, &call)).await
 }
 
 /// The key and value that carry `bytes`, and how many of them. Text ends with its last whole character,

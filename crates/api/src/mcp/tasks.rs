@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use proxenos_net::off_thread;
 use proxenos_node::{Filter, Followed, Request, Session};
-use proxenos_proto::wire::{Artifact, Body, Kind, Message, Role, State};
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::Result;
+use proxenos_proto::wire::{Body, Kind, Role, State};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use tokio::time::timeout;
 
 use super::content::{File, Staged};
 use super::result::Fault;
-use super::{misuse, on_disk, report};
+use super::{misuse, report};
 
 /// Clients give up on a call after a minute or so.
 const USUAL_PATIENCE: Duration = Duration::from_secs(30);
@@ -94,21 +95,23 @@ pub async fn wait(session: &Session, call: Wait) -> Result<Value> {
 pub async fn reply(session: &Session, call: Reply) -> Result<Value> {
     let Reply { id, text, args, files, state, timeout_seconds } = call;
     let (patience, task) = (patience(timeout_seconds)?, session.follow(&id)?);
-    let status = match (task.role(), state) {
-        (Role::Requester, None) => None,
+    match (task.role(), state) {
         (Role::Requester, Some(_)) => return Err(misuse("only a task's provider can give a `state`")),
-        (Role::Provider, state) => Some(status(state.unwrap_or(State::InputRequired))?),
-    };
+        (_, Some(state @ (State::Submitted | State::AuthRequired | State::Canceled))) => {
+            return Err(misuse(format!("a reply cannot make a task {state}")));
+        }
+        _ => {}
+    }
     let staged = Staged::new(session.agent(), text, args, files).await?;
     if staged.is_empty() && state.is_none() {
         return Err(misuse("there is nothing to say: give `text`, `args`, `files` or `state`"));
     }
     let message = staged.into_message();
-    let body = match status {
-        Some(status) => with_content(status, message),
-        None => Body::message(message),
-    };
-    session.say(&task, body).await?;
+    if task.role() == Role::Requester {
+        let sent = session.follow_up(&task, Body::message(message)).await?;
+        return settle(task, patience).await.inspect(|_| sent.answered());
+    }
+    session.say(&task, Body::reply(state.unwrap_or(State::InputRequired), message)).await?;
     // A provider that says `working` has not asked for anything.
     settle(task, if state == Some(State::Working) { Duration::ZERO } else { patience }).await
 }
@@ -145,7 +148,7 @@ async fn settle(task: Followed, patience: Duration) -> Result<Value> {
     if !patience.is_zero() {
         let _ = timeout(patience, task.settled()).await;
     }
-    on_disk(move || Ok(report::full(&task.dossier()?))).await
+    off_thread(move || Ok(report::full(&task.dossier()?))).await
 }
 
 fn patience(seconds: Option<f64>) -> Result<Duration> {
@@ -157,26 +160,4 @@ fn patience(seconds: Option<f64>) -> Result<Duration> {
 /// Some models fill every field of a schema. An empty `key` must not make all their tasks one.
 fn given(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
-}
-
-fn status(state: State) -> Result<Body> {
-    match state {
-        State::InputRequired | State::Working | State::Completed | State::Failed => {
-            Ok(Body::status(state, None, None))
-        }
-        State::Rejected => Ok(Body::status(state, None, Some(Reason::OperatorRefused))),
-        _ => Err(misuse(format!("a reply cannot make a task {state}"))),
-    }
-}
-
-/// What comes with `completed` is the result. With any other state it is a message.
-fn with_content(status: Body, message: Message) -> Body {
-    if message.parts.is_empty() {
-        status
-    } else if status.state == Some(State::Completed) {
-        let result = Artifact { artifact_id: "result".into(), parts: message.parts, ..Artifact::default() };
-        Body { artifacts: vec![result], ..status }
-    } else {
-        Body { message: Some(message), ..status }
-    }
 }

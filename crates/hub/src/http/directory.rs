@@ -5,13 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
+use proxenos_net::off_thread;
 use proxenos_proto::hub::{MAX_PAGE, MAX_REQUEST, Page};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::Day;
 use proxenos_proto::{Because, Reason, Result};
 
 use super::exchange::{Payer, parse};
-use super::membership::off_thread;
 use super::{Exchange, Service, route};
 use crate::db::{Durability, Tx};
 use crate::limits::MAX_PAGE_BYTES;

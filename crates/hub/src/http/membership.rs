@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use jiff::Timestamp;
+use proxenos_net::off_thread;
 use proxenos_proto::history::History;
 use proxenos_proto::hub::{Join, MAX_REQUEST};
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Reason, Result};
 
 use super::exchange::{Payer, parse};
 use super::{Exchange, Service, auth};
@@ -59,9 +60,4 @@ impl Service {
         self.database.write(Durability::Synced, leave).await?;
         self.database.delete_in_steps(move |tx| membership::forget_some(tx, id)).await
     }
-}
-
-/// For checking a key history, which can hold a thousand signatures.
-pub async fn off_thread<T: Send + 'static>(check: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(check).await.because(Reason::HubUnreachable, "checking the request")?
 }

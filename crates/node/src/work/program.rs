@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use proxenos_net::off_thread;
 use proxenos_policy::Policy;
 use proxenos_proto::wire::{Part, Sandboxed};
 use proxenos_proto::{Reason, Result};
@@ -10,7 +11,6 @@ use proxenos_run::skill::{Finished, Job, Launched, PreparedJob, Spare, Stdout, W
 use super::conversation::Conversation;
 use super::{Report, Turn};
 use crate::machine::Event;
-use crate::transfer::off_thread;
 use crate::{Files, Setup, locked, view};
 
 pub async fn run(turn: Turn<'_>, policy: &Arc<Policy>) -> Result<Report> {

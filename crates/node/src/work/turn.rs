@@ -131,7 +131,7 @@ fn stop(task: &Task) -> Option<Reason> {
 
 fn with_result(mut status: Body, parts: Vec<Part>) -> Body {
     if !parts.is_empty() {
-        status.artifacts.push(Artifact { artifact_id: "result".into(), parts, ..Artifact::default() });
+        status.artifacts.push(Artifact::result(parts));
     }
     status
 }

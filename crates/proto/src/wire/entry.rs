@@ -153,6 +153,22 @@ impl Body {
         }
     }
 
+    /// The word of a provider's operator. What comes with `completed` is the result, and otherwise a message.
+    pub fn reply(state: State, message: Message) -> Body {
+        let reason = match state {
+            State::Rejected => Some(Reason::OperatorRefused),
+            State::Canceled => Some(Reason::TaskCanceled),
+            _ => None,
+        };
+        let mut body = Body::status(state, None, reason);
+        match state {
+            _ if message.parts.is_empty() => {}
+            State::Completed => body.artifacts.push(Artifact::result(message.parts)),
+            _ => body.message = Some(message),
+        }
+        body
+    }
+
     /// The parts of its message, and then of its artifacts.
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         let said = self.message.iter().flat_map(|message| &message.parts);

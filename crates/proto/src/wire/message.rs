@@ -81,6 +81,13 @@ impl Message {
     }
 }
 
+impl Artifact {
+    /// The one artifact of work that names none.
+    pub fn result(parts: Vec<Part>) -> Artifact {
+        Artifact { artifact_id: "result".into(), parts, ..Artifact::default() }
+    }
+}
+
 impl Part {
     /// A piece of text.
     pub fn text(text: impl Into<String>) -> Part {

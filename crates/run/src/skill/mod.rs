@@ -17,6 +17,7 @@ use std::time::Duration;
 
 pub use chat::{Answer, Question};
 pub use names::create_unique;
+use proxenos_net::off_thread;
 use proxenos_policy::Policy;
 use proxenos_proto::{Because, Error, Reason, Result};
 pub use proxenos_sandbox::{Launched, Spare};
@@ -175,8 +176,4 @@ async fn overflow(workspace: &Workspace) -> Error {
             return error;
         }
     }
-}
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.because(Reason::SandboxFailed, "lost a task's files")?
 }

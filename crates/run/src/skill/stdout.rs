@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 
+use proxenos_net::off_thread;
 use proxenos_proto::{Because, Reason, Result};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
-use super::{Workspace, off_thread};
+use super::Workspace;
 
 const MAX_TEXT_BYTES: usize = 512 << 10;
 const CANNOT_KEEP: &str = "cannot keep the skill's output";

@@ -1,13 +1,13 @@
 //! The requester's message as the agent gets it: whole, but with no name in it that the peer chose.
 
 use proxenos_a2a::{Message, SendRequest, metadata};
+use proxenos_net::off_thread;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::wire::{FileRef, Role};
 use proxenos_proto::{Reason, Result};
 
 use crate::tables::papers::{self, Remote};
 use crate::tables::tasks;
-use crate::transfer::off_thread;
 use crate::work::{Turn, conversation};
 
 /// A2A carries files inside its JSON, so they pass through memory.

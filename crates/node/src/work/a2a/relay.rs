@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use proxenos_a2a::{Artifact, ArtifactUpdate, Event, StatusUpdate, Task};
+use proxenos_net::off_thread;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::wire::{Body, Effect, Kind, State};
 use proxenos_proto::{Because, Error, Reason, Result};
@@ -14,7 +15,6 @@ use super::client::{Client, Events};
 use super::question::Reference;
 use crate::machine;
 use crate::tables::papers::Remote;
-use crate::transfer::off_thread;
 use crate::work::Turn;
 
 const FIRST_POLL: Duration = Duration::from_millis(5);
