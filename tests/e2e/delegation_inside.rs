@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::delegation::{Mcp, pair, serve_hirer};
 use crate::harness::network::{Hub, Party};
-use crate::harness::{World, assert_has, assert_lacks, scenario};
+use crate::harness::{World, assert_has, assert_lacks, have, scenario};
 use crate::tools_clients::{MODES, Runtime};
 
 const HIRES_BOB: &str = "delegation: { to: [bob] }";
@@ -160,4 +160,23 @@ fn a_run_reaches_neither_its_own_node_nor_anothers_conversation_nor_past_its_dis
         assert_eq!(mcp.refusal("send", call(&"large".repeat(300_000))), "storage_full");
         mcp.process.exits(0);
     });
+}
+
+#[test]
+fn a_run_has_a_bounded_number_of_open_tasks() {
+    if !have(&["python3"]) {
+        return;
+    }
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let (alice, offline) = (hub.member("alice"), hub.member("bob"));
+    world.policy("delegation: { to: ['*'] }");
+    let (mut mcp, call) =
+        (inside(&alice, ""), json!({ "peer": offline.id, "text": "a", "timeout_seconds": 0 }));
+    for _ in 0..256 {
+        mcp.call("send", call.clone());
+    }
+    assert_eq!(mcp.refusal("send", call), "gate_full");
+    alice.post(&offline, "the-operator-is-not-bound");
+    mcp.process.exits(0);
 }

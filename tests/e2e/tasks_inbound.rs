@@ -185,3 +185,27 @@ fn tally(party: &Party, tasks: &[Id]) -> Vec<(String, u32)> {
     }
     counts.into_iter().collect()
 }
+
+#[test]
+fn a_denied_peers_files_are_fetched_only_once_it_is_allowed() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let (alice, carol, mut bob) = (hub.member("alice"), hub.member("carol"), hub.member("bob"));
+    bob.serve("inbound: { policy: approve }\nskills: [{ id: show, run: [sh, -c, 'cat $PROXENOS_IN/*'] }]");
+    bob.proxenos(&format!("peers deny {}", alice.id)).ok();
+    world.write("notes", "content");
+    let stored = || world.host("find ../bob/files -type f | wc -l").ok();
+
+    let task = alice.post(&bob, "--file notes");
+    alice.sees(&task, "reason", "approval_pending");
+    // A stranger's file, sent later, is fetched while its task waits, and goes when that is turned down.
+    let strangers = carol.post(&bob, "--file notes");
+    carol.sees(&strangers, "reason", "approval_pending");
+    assert!(comes_true(|| stored() == "1"), "{}", stored());
+    let question = bob.proxenos("approvals --json").json();
+    bob.proxenos(&format!("deny {}", question["id"].as_str().unwrap())).ok();
+    assert!(comes_true(|| stored() == "0"), "{}", stored());
+
+    bob.proxenos(&format!("peers allow {}", alice.id)).ok();
+    assert_eq!(alice.wait(&task, 0)["result"], "content");
+}
