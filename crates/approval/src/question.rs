@@ -6,7 +6,7 @@ use proxenos_proto::approval::{Json, salted_digest, subject_digest};
 use proxenos_proto::key::DidKey;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Reason, Result};
-use proxenos_store::Identity;
+use proxenos_store::{Identity, random};
 use serde_json::value::RawValue;
 
 use crate::Approval;
@@ -65,10 +65,4 @@ impl Question<'_> {
         };
         Ok((approval, salt))
     }
-}
-
-fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    proxenos_store::fill_random(&mut bytes)?;
-    Ok(bytes)
 }

@@ -38,18 +38,13 @@ pub use files::Files;
 pub use machine::{Delivery, ReceiptCheck, Standing};
 pub use node::{HubStatus, Node, Status};
 pub use peers::Peer;
-use proxenos_proto::Result;
+use proxenos_store::random;
 pub use request::{Request, Sent};
 pub use service::{Service, Setup};
 pub use session::{Filter, Followed, Listed, Session};
 pub use tables::hubs::Hub;
 pub use view::{Dossier, FileView, Outline, TaskView};
 pub use work::check_skill;
-
-fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    proxenos_store::fill_random(&mut bytes).map(|()| bytes)
-}
 
 /// No mutex here guards anything that a panic could leave half changed.
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -9,6 +9,7 @@ mod keys;
 mod liveness;
 mod lock;
 mod pending;
+pub mod query;
 mod runs;
 mod schema;
 mod syncer;
@@ -105,6 +106,12 @@ impl Store {
 /// No mutex here guards anything that a panic could leave half changed.
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `N` bytes from the system's source of randomness.
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    fill_random(&mut bytes).map(|()| bytes)
 }
 
 /// Fills `bytes` from the system's source of randomness.

@@ -6,8 +6,9 @@ use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::host::Target;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
-use proxenos_store::rusqlite::{self, Connection, Params, Row};
-use proxenos_store::{Durability, Pending, fill_random, parsed, sql_error};
+use proxenos_store::query::{all, one};
+use proxenos_store::rusqlite::Connection;
+use proxenos_store::{Durability, Pending, parsed, random};
 use serde::Serialize;
 use subtle::ConstantTimeEq;
 
@@ -22,8 +23,7 @@ pub(super) enum Record {
 
 /// The token that lets its holder hire `peer`. It is made if there is none.
 pub fn issue(agent: &Agent, peer: AgentId) -> Result<String> {
-    let (owner, mut salt) = (agent.clone(), [0; 16]);
-    fill_random(&mut salt)?;
+    let (owner, salt) = (agent.clone(), random()?);
     let issued = agent.store.write(Durability::Synced, move |tx| {
         if let Some((_, token)) = tokens(tx.sql(), &owner)?.into_iter().find(|(each, _)| *each == peer) {
             return Ok(token);
@@ -60,7 +60,7 @@ pub fn set_port(agent: &Agent, port: u16) -> Pending<()> {
 
 pub(super) fn port(agent: &Agent) -> Result<Option<u16>> {
     let select = "SELECT port FROM a2a_ports WHERE identity = ?";
-    Ok(agent.store.read(|sql| rows(sql, select, [agent.name()], |row| row.get(0)))?.pop())
+    agent.store.read(|sql| one(sql, select, [agent.name()], |row| row.get(0)))
 }
 
 pub(super) fn has_tokens(agent: &Agent) -> Result<bool> {
@@ -80,7 +80,7 @@ pub(super) fn peer_of(agent: &Agent, shown: &str) -> Result<Option<AgentId>> {
 
 fn tokens(sql: &Connection, agent: &Agent) -> Result<Vec<(AgentId, String)>> {
     let select = "SELECT peer, salt FROM a2a_tokens WHERE identity = ?";
-    rows(sql, select, [agent.name()], |row| {
+    all(sql, select, [agent.name()], |row| {
         let peer = parsed(row, 0)?;
         Ok((peer, token(agent, peer, row.get(1)?)))
     })
@@ -90,17 +90,6 @@ fn tokens(sql: &Connection, agent: &Agent) -> Result<Vec<(AgentId, String)>> {
 fn token(agent: &Agent, peer: AgentId, salt: [u8; 16]) -> String {
     let context = [&peer.as_bytes()[..], &salt].concat();
     format!("pxa_{}", Secret::from(agent.identity.key().to_bytes()).name("a2a-token", &context))
-}
-
-pub(super) fn rows<T>(
-    sql: &Connection,
-    query: &str,
-    params: impl Params,
-    read: impl FnMut(&Row) -> rusqlite::Result<T>,
-) -> Result<Vec<T>> {
-    sql.prepare_cached(query)
-        .and_then(|mut query| query.query_map(params, read)?.collect())
-        .map_err(sql_error)
 }
 
 impl Event for Record {

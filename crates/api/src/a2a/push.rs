@@ -9,10 +9,10 @@ use proxenos_net::{Dialer, Upstream};
 use proxenos_node::Dossier;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::Durability;
+use proxenos_store::query::all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Interface;
-use super::access::rows;
 use super::dialect::to_json;
 use super::render::{Extent, Piece, Renderer};
 use super::stream::Cursor;
@@ -35,7 +35,7 @@ impl Interface {
     pub(super) fn resume_pushing(self: &Arc<Self>) {
         let (agent, select) =
             (&self.node.agent, "SELECT number FROM a2a_webhooks WHERE identity = ? AND told NOT NULL");
-        match agent.store.read(|sql| rows(sql, select, [agent.name()], |row| row.get(0))) {
+        match agent.store.read(|sql| all(sql, select, [agent.name()], |row| row.get(0))) {
             Ok(numbers) => {
                 numbers.into_iter().for_each(|number| drop(tokio::spawn(self.clone().push(number))))
             }
@@ -135,7 +135,7 @@ impl Interface {
     fn owed(&self, number: i64) -> Result<Option<Owed>> {
         let select = "SELECT task, sealed, told FROM a2a_webhooks WHERE number = ? AND told NOT NULL";
         let found = self.node.agent.store.read(|sql| {
-            rows(sql, select, [number], |row| {
+            all(sql, select, [number], |row| {
                 Ok(Owed { task: row.get(0)?, sealed: row.get(1)?, told: row.get(2)? })
             })
         });

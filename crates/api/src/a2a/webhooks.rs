@@ -9,10 +9,11 @@ use proxenos_proto::merkle::Hash;
 use proxenos_proto::url::Url;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::Durability;
+use proxenos_store::query::all;
 use proxenos_store::rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use super::access::{Record, rows};
+use super::access::Record;
 use super::dialect::{A2A_JSON, JSON, to_json};
 use super::operations::Endpoint;
 use super::refusal::Refusal;
@@ -170,6 +171,6 @@ impl Endpoint {
 fn stored(sql: &Connection, identity: &str, dossier: &Dossier) -> Result<Vec<Webhook>> {
     let select = "SELECT sealed FROM a2a_webhooks WHERE identity = ? AND task = ? ORDER BY number";
     let sealed: Vec<Vec<u8>> =
-        rows(sql, select, [identity, &dossier.outline().id.to_string()], |row| row.get(0))?;
+        all(sql, select, [identity, &dossier.outline().id.to_string()], |row| row.get(0))?;
     sealed.iter().map(|sealed| Webhook::open(dossier, sealed)).collect()
 }
