@@ -222,6 +222,7 @@ fn outside_callers_follow_the_nodes_file_and_cannot_approve() {
     alice.serve("delegation: { to: [] }");
     assert_eq!(mcp.refusal("send", call), "peer_not_allowed");
     assert_eq!(mcp.refusal("reply", json!({ "id": task, "text": "more" })), "peer_not_allowed");
+    assert_eq!(alice.recorded("delegation_blocked").len(), 2);
     mcp.call("cancel", json!({ "id": task }));
     assert_has(&facts(&mcp.call("wait", json!({ "id": task }))), "canceled");
     assert_eq!(provider.call("list", json!({}))["tasks"], json!([]));

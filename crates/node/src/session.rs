@@ -10,7 +10,7 @@ use proxenos_proto::bytes::Id;
 use proxenos_proto::hub::Contact;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::name::RunId;
-use proxenos_proto::wire::{Body, Kind, Role, State};
+use proxenos_proto::wire::{Body, Kind, Part, Role, State};
 use proxenos_proto::{Because, Reason, Result};
 
 use crate::driver::Live;
@@ -168,11 +168,8 @@ impl Session {
     /// Sends a task. With `may_rejoin`, it is the earlier task with the same content instead, if that one's
     /// caller went away unanswered. Dropping the future does not stop the sending.
     pub async fn send(&self, request: Request, may_rejoin: bool) -> Result<Sent> {
-        let (node, run, peer) = (self.node.clone(), self.run, request.peer);
-        if let Err(error) = self.resolve(&peer.to_string()) {
-            node.agent.files.unstage(request.message.parts.iter().filter_map(|part| part.file.as_ref()));
-            return Err(self.refuse(peer, error).await);
-        }
+        self.check(request.peer, &request.message.parts).await?;
+        let (node, run) = (self.node.clone(), self.run);
         detached(async move { node.send_from(Origin { run, may_rejoin }, request).await }).await
     }
 
@@ -182,12 +179,8 @@ impl Session {
         // A cancel with nothing in it only takes back what was asked.
         let is_bare_cancel =
             body.kind == Kind::Cancel && body.parts().next().is_none() && body.metadata.is_none();
-        if role == Role::Requester
-            && !is_bare_cancel
-            && let Err(error) = self.resolve(&task.peer().to_string())
-        {
-            node.agent.files.unstage(body.files());
-            return Err(self.refuse(task.peer(), error).await);
+        if role == Role::Requester && !is_bare_cancel {
+            self.check(task.peer(), body.parts()).await?;
         }
         detached(async move { node.say(id, role, body).await }).await
     }
@@ -217,6 +210,13 @@ impl Session {
                 page.into_iter().map(|task| Dossier::brief(sql, agent, task)).collect::<Result<_>>()?;
             Ok(Listed { tasks, next, total })
         })
+    }
+
+    /// Fails unless the caller may send `parts` to `peer`. A refusal is recorded, and their files are dropped.
+    async fn check(&self, peer: AgentId, parts: impl IntoIterator<Item = &Part>) -> Result<()> {
+        let Err(error) = self.resolve(&peer.to_string()) else { return Ok(()) };
+        self.agent().files.unstage(parts.into_iter().filter_map(|part| part.file.as_ref()));
+        Err(self.refuse(peer, error).await)
     }
 
     fn hireable(&self) -> Option<Vec<AgentId>> {

@@ -11,19 +11,15 @@ use crate::request::Origin;
 impl Session {
     /// Sends `body` as a new task, unless `key` or a lost connection shows it to be a repeat.
     pub async fn ask(&self, peer: AgentId, body: Body, key: String) -> Result<Sent> {
-        self.check(peer, &body)?;
+        self.check(peer, body.parts()).await?;
         let (node, origin) = (self.node.clone(), Origin { run: self.run, may_rejoin: true });
         detached(async move { node.send_body(origin, peer, body, Some(key)).await }).await
     }
 
     /// Adds a message to a task that it sent, unless its id or a lost connection shows it to be a repeat.
     pub async fn follow_up(&self, task: &Followed, body: Body) -> Result<Sent> {
-        self.check(task.peer(), &body)?;
+        self.check(task.peer(), body.parts()).await?;
         let (node, head) = (self.node.clone(), task.live.head.clone());
         detached(async move { node.follow_up(head, body).await }).await
-    }
-
-    fn check(&self, peer: AgentId, body: &Body) -> Result<()> {
-        self.resolve(&peer.to_string()).map(drop).inspect_err(|_| self.agent().files.unstage(body.files()))
     }
 }
