@@ -218,6 +218,9 @@ pub struct Audit {
     /// Keep printing records as they come; with --run, until that run ends
     #[arg(short, long)]
     pub follow: bool,
+    /// The journal from before a restore, an import or a recovery; the first is 1 [default: the current one]
+    #[arg(long, global = true, value_name = "N")]
+    pub epoch: Option<u32>,
     #[command(subcommand)]
     pub action: Option<AuditAction>,
 }

@@ -9,7 +9,7 @@ use proxenos_proto::identity::Did;
 use proxenos_proto::journal::{Expect, Head, Record, Verified, Verifier};
 use proxenos_proto::lines::MAX_LINE;
 use proxenos_proto::{Because, Reason, Result};
-use proxenos_store::RunStatus;
+use proxenos_store::{IdentityInfo, RunStatus};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -37,31 +37,38 @@ struct Proof {
 }
 
 pub fn audit(context: &Context, arguments: Audit) -> Result<(), Failure> {
-    match arguments.action {
-        None => Ok(list(context, arguments.run.as_deref(), arguments.follow)?),
+    match &arguments.action {
+        None => Ok(list(context, &arguments)?),
         Some(_) if arguments.run.is_some() || arguments.follow => Err(Reason::Usage
             .error("`export` and `verify` take the whole journal, so --run and --follow do not apply")
             .into()),
         Some(AuditAction::Export) => {
-            Ok(context.store()?.export(&context.existing_identity()?, &mut Stdout).map(drop)?)
+            Ok(context.store()?.export(&journal(context, arguments.epoch)?, &mut Stdout).map(drop)?)
         }
-        Some(AuditAction::Verify(arguments)) => {
-            let proof = verify(context, &arguments)
+        Some(AuditAction::Verify(what)) => {
+            let proof = verify(context, what, arguments.epoch)
                 .map_err(|error| Failure::from(error).with(json!({ "ok": false })))?;
-            Ok(show(context, &proof, arguments.did.is_some() || arguments.file.is_none())?)
+            Ok(show(context, &proof, what.did.is_some() || what.file.is_none())?)
         }
     }
 }
 
-fn list(context: &Context, run: Option<&str>, follow: bool) -> Result<()> {
-    let store = context.store()?;
-    let run = run.map(|wanted| store.find_run(wanted)).transpose()?;
+/// The identity whose journal is meant.
+fn journal(context: &Context, epoch: Option<u32>) -> Result<IdentityInfo> {
+    let identity = context.existing_identity()?;
+    epoch.map_or_else(|| Ok(identity.clone()), |epoch| context.store()?.in_epoch(&identity, epoch))
+}
+
+fn list(context: &Context, arguments: &Audit) -> Result<()> {
+    let (store, follow) = (context.store()?, arguments.follow);
+    let run = arguments.run.as_ref().map(|wanted| store.find_run(wanted)).transpose()?;
     if context.is_unused()? && !follow {
         output::note("Nothing has been recorded yet.");
         return Ok(());
     }
-    let identity =
-        run.as_ref().map_or_else(|| context.existing_identity(), |run| store.identity_info(&run.identity))?;
+    let identity = run
+        .as_ref()
+        .map_or_else(|| journal(context, arguments.epoch), |run| store.identity_info(&run.identity))?;
     let (run, mut last) = (run.map(|info| info.run), 0);
     loop {
         // Asked first, so that the records of an end that comes meanwhile are not missed.
@@ -100,11 +107,11 @@ fn describe(record: &Record) -> String {
     )
 }
 
-fn verify(context: &Context, arguments: &Verify) -> Result<Proof> {
+fn verify(context: &Context, arguments: &Verify, epoch: Option<u32>) -> Result<Proof> {
     let expect = Expect { did: arguments.did, head: arguments.head.as_deref().map(read_head).transpose()? };
     let mut approvals = approval::Audit::new(arguments.approver_pubkey);
     let Some(path) = &arguments.file else {
-        let (store, identity) = (context.store()?, context.existing_identity()?);
+        let (store, identity) = (context.store()?, journal(context, epoch)?);
         let verified = store.verify(&identity, expect)?;
         store.records(&identity, 0, None, |seq, line| {
             if seq <= verified.records {

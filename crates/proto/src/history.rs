@@ -47,20 +47,26 @@ pub(crate) struct KeyEvent {
     pub head: Option<Anchor>,
 }
 
+/// Why a key came into use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Kind {
+pub enum Kind {
+    /// It is the first.
     Inception,
+    /// The old key was replaced by plan.
     Rotation,
     /// A rotation that also declares the old key stolen.
     Recovery,
 }
 
-/// The journal as it stood when a key was replaced. The old key vouches for nothing later.
+/// A journal as it once stood. A key that was replaced at an anchor vouches for nothing later.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Anchor {
+pub struct Anchor {
+    /// Which of the identity's journals.
     pub epoch: u32,
+    /// The number of records.
     pub size: u64,
+    /// The root of the tree over them.
     pub root: Hash,
 }
 
@@ -78,6 +84,28 @@ impl History {
             head: None,
         };
         History { signed: vec![event.sign(key)], events: vec![event] }
+    }
+
+    /// The history in which `key` takes over at `head`, and which only `next` can continue.
+    pub fn continued(
+        &self,
+        kind: Kind,
+        key: &SigningKey,
+        next: DidKey,
+        head: Anchor,
+        time: Timestamp,
+    ) -> Result<History> {
+        let event = KeyEvent {
+            v: version::CURRENT,
+            index: self.events.len(),
+            kind,
+            time,
+            key: key.verifying_key().into(),
+            next: commitment(next),
+            prev: self.signed[self.signed.len() - 1].hash(),
+            head: Some(head),
+        };
+        History::verify([&self.signed[..], &[event.sign(key)]].concat())
     }
 
     /// Checks every signature and every link.
@@ -112,6 +140,17 @@ impl History {
         self.events[self.events.len() - 1].key
     }
 
+    /// Whether `key` is the one that can take over.
+    pub fn is_continued_by(&self, key: DidKey) -> bool {
+        self.events[self.events.len() - 1].next == commitment(key)
+    }
+
+    /// The history as it was while the newest key that passes `test` signed.
+    pub fn until_key(&self, test: impl Fn(DidKey) -> bool) -> Option<History> {
+        let end = self.events.iter().rposition(|event| test(event.key))?;
+        Some(History { signed: self.signed[..=end].to_vec(), events: self.events[..=end].to_vec() })
+    }
+
     /// Whether `did` is the id, or a present or past key.
     pub fn is_named_by(&self, did: Did) -> bool {
         match did {
@@ -126,7 +165,7 @@ impl History {
     }
 
     /// The journal's head at each change of key, oldest first.
-    pub(crate) fn anchors(&self) -> impl DoubleEndedIterator<Item = Anchor> {
+    pub fn anchors(&self) -> impl DoubleEndedIterator<Item = Anchor> {
         self.events.iter().filter_map(|event| event.head)
     }
 

@@ -1,5 +1,6 @@
 //! The journal's records, and the chain and tree that they form. `docs/journal.md` has the formats.
 
+mod events;
 mod fault;
 mod head;
 #[cfg(test)]
@@ -10,13 +11,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+pub use self::events::{Cause, EpochStarted, IdentityCreated, KeyRotated};
 pub use self::head::{Head, HeadLine};
 pub use self::verify::{Expect, Verified, Verifier, verify};
-use crate::identity::AgentId;
-use crate::key::DidKey;
 use crate::lines::MAX_LINE;
 use crate::merkle::{Frontier, Hash};
-use crate::name::{Name, RunId};
+use crate::name::RunId;
 use crate::{Because, Reason, Result, version};
 
 /// Something that happened. Its serialised form, an object, is the record's `details`.
@@ -44,22 +44,6 @@ pub struct Record<'a> {
     pub prev: Hash,
 }
 
-/// The first record of an identity's first journal.
-#[derive(Debug, Serialize)]
-pub struct IdentityCreated<'a> {
-    /// The id, which ties the records to their signer.
-    pub id: AgentId,
-    /// The local name.
-    pub name: &'a Name,
-    /// The first key.
-    pub did_key: DidKey,
-    /// Who answers for the agent, in the operator's words.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub owner: Option<&'a str>,
-    /// Whether the first key was made elsewhere.
-    pub imported: bool,
-}
-
 /// The growing end of a journal.
 #[derive(Debug, Clone, Default)]
 pub struct Chain {
@@ -79,12 +63,6 @@ impl<'a> Record<'a> {
     fn read(line: &'a [u8]) -> Option<Self> {
         let record: Record = serde_json::from_str(str::from_utf8(line).ok()?).ok()?;
         (record.v == version::CURRENT).then_some(record)
-    }
-}
-
-impl Event for IdentityCreated<'_> {
-    fn name(&self) -> &'static str {
-        "identity_created"
     }
 }
 

@@ -3,15 +3,17 @@
 use std::io::{BufWriter, Write};
 use std::ops::RangeInclusive;
 
+use proxenos_proto::checkpoint::Checkpoint;
 use proxenos_proto::journal::{Expect, HeadLine, Verified, Verifier};
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Reason, Result};
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
 use crate::database::sql_error;
-use crate::journal::MAX_SEQ;
-use crate::{IdentityInfo, Store, runs};
+use crate::journal::{JournalId, MAX_SEQ};
+use crate::query::one;
+use crate::{IdentityInfo, Store, identity, runs};
 
 const EXPORTING: &str = "writing the export";
 
@@ -22,6 +24,14 @@ struct Stored<'a> {
 }
 
 impl Store {
+    /// The identity as it was in `epoch`, so that the methods below take that journal.
+    pub fn in_epoch(&self, of: &IdentityInfo, epoch: u32) -> Result<IdentityInfo> {
+        let select = "SELECT number FROM journals WHERE identity = ? AND epoch = ?";
+        let found = self.read(|sql| one(sql, select, (of.name.as_str(), epoch), |row| row.get(0)))?;
+        let missing = || Reason::Usage.error(format!("this home has no epoch {epoch} of `{}`", of.name));
+        Ok(IdentityInfo { journal: JournalId(found.ok_or_else(missing)?), ..of.clone() })
+    }
+
     /// Gives `each` the `seq` and line of every record after `after_seq`, or of one run's. Verifies nothing.
     pub fn records(
         &self,
@@ -34,7 +44,9 @@ impl Store {
             let mut places = places_after(of, after_seq);
             if let Some(run) = run {
                 let Some(span) = runs::places(sql, run)? else { return Ok(()) };
-                places = *places.start().max(span.start())..=*places.end().min(span.end());
+                // A run may have begun, and even ended, in an earlier epoch.
+                let start = if after_seq == 0 { span.start() } else { places.start().max(span.start()) };
+                places = *start..=*places.end().min(span.end());
             }
             scan(sql, places, run, |record| each(record.seq, &String::from_utf8_lossy(record.line)))
         })
@@ -111,14 +123,13 @@ fn stored<'a>(row: &'a rusqlite::Row) -> rusqlite::Result<Stored<'a>> {
 }
 
 fn head_line(sql: &Connection, of: &IdentityInfo) -> Result<HeadLine> {
-    const QUERY: &str =
-        "SELECT checkpoint, history, last FROM journals JOIN identities ON name = identity WHERE number = ?";
-    let (checkpoint, history, last): (String, String, _) = sql
-        .query_row(QUERY, [of.journal.0], |row| row.try_into())
-        .optional()
-        .map_err(sql_error)?
+    let select = "SELECT checkpoint, last FROM journals WHERE number = ?";
+    let (checkpoint, last): (String, _) = one(sql, select, [of.journal.0], |row| row.try_into())?
         .ok_or_else(|| Reason::JournalCut.error(format!("the journal of `{}` has no checkpoint", of.name)))?;
-    let history =
-        serde_json::from_str(&history).because(Reason::HistoryInvalid, "reading the key history")?;
-    Ok(HeadLine::new(checkpoint, history, Hash(last)))
+    let mut history = identity::history(sql, &of.name)?;
+    // An earlier epoch was closed by the key of its time.
+    if identity::get(sql, &of.name)?.journal != of.journal {
+        history = history.until_key(|key| Checkpoint::open(&checkpoint, key).is_some()).unwrap_or(history);
+    }
+    Ok(HeadLine::new(checkpoint, history.events().to_vec(), Hash(last)))
 }

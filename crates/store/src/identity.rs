@@ -1,8 +1,5 @@
 //! The identities of a home.
 
-use std::fmt;
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use proxenos_proto::history::History;
 use proxenos_proto::identity::{AgentId, Seed};
@@ -16,7 +13,7 @@ use serde::Serialize;
 use crate::database::{parsed, sql_error};
 use crate::journal::JournalId;
 use crate::keys::KeyFiles;
-use crate::{Durability, Store, Tx, fill_random};
+use crate::{Durability, Identity, Signer, Store, Tx, fill_random};
 
 const SELECT: &str = "SELECT name, id, did_key, owner, created, key_index, journal FROM identities";
 const FIRST_EPOCH: u32 = 1;
@@ -35,14 +32,10 @@ pub struct IdentityInfo {
     /// When it was made.
     pub created: Timestamp,
     #[serde(skip)]
-    key_index: u32,
+    pub(crate) key_index: u32,
     #[serde(skip)]
     pub(crate) journal: JournalId,
 }
-
-/// An identity that can sign.
-#[derive(Clone)]
-pub struct Identity(Arc<(IdentityInfo, SigningKey)>);
 
 /// A new identity that is not yet in the store.
 struct Draft {
@@ -53,18 +46,6 @@ struct Draft {
     key: SigningKey,
     seed: Seed,
     history: History,
-}
-
-impl Identity {
-    /// Its public part.
-    pub fn info(&self) -> &IdentityInfo {
-        &self.0.0
-    }
-
-    /// Its current private key.
-    pub fn key(&self) -> &SigningKey {
-        &self.0.1
-    }
 }
 
 impl Store {
@@ -78,25 +59,17 @@ impl Store {
 
     /// The public part of one identity. Reads no private key.
     pub fn identity_info(&self, name: &Name) -> Result<IdentityInfo> {
-        let found = self.read(|sql| find(sql, name))?;
-        found.ok_or_else(|| Reason::IdentityNotFound.error(format!("there is no identity named `{name}`")))
+        self.read(|sql| get(sql, name))
     }
 
     /// An identity with its key.
     pub fn identity(&self, name: &Name) -> Result<Identity> {
-        let info = self.identity_info(name)?;
-        let key = KeyFiles::new(self.home(), info.id).load(info.key_index, info.did_key)?;
-        Ok(Identity(Arc::new((info, key))))
+        self.read(|sql| Signer::load(sql, self.home(), name)).map(Identity::new)
     }
 
-    /// An identity's key history.
+    /// An identity's key history. Reads no private key.
     pub fn history(&self, name: &Name) -> Result<History> {
-        let select = "SELECT history FROM identities WHERE name = ?";
-        let events: String =
-            self.read(|sql| sql.query_row(select, [name.as_str()], |row| row.get(0)).map_err(sql_error))?;
-        History::verify(
-            serde_json::from_str(&events).because(Reason::HistoryInvalid, "reading the key history")?,
-        )
+        self.read(|sql| history(sql, name))
     }
 
     /// An identity, made now if it is missing. Processes that race all get the same one.
@@ -146,28 +119,15 @@ impl Draft {
         // Under the write lock, so that the losers of a race write no keys.
         files.create(&key, &seed)?;
 
-        tx.execute("INSERT INTO journals VALUES (NULL, ?, ?, '', x'')", (name.as_str(), FIRST_EPOCH))?;
-        let journal = JournalId(tx.sql().last_insert_rowid().cast_unsigned());
         let (id, did_key) = (history.id(), history.key());
-        let events =
-            serde_json::to_string(&history).because(Reason::HistoryInvalid, "writing the key history")?;
-        tx.execute(
-            "INSERT INTO identities VALUES (?, ?, ?, 0, ?, ?, ?, ?)",
-            (
-                name.as_str(),
-                id.to_string(),
-                did_key.to_string(),
-                &owner,
-                created.to_string(),
-                events,
-                journal.0,
-            ),
-        )?;
-
+        let journal = JournalId::create(tx, &name, FIRST_EPOCH)?;
         let info = IdentityInfo { name, id, did_key, owner, created, key_index: 0, journal };
-        let identity = Identity(Arc::new((info, key)));
+        let signer = Signer::new(info, key, history);
+        save(tx, &signer)?;
+        tx.begin_journal(&signer, FIRST_EPOCH);
+
+        let identity = Identity::new(signer);
         let IdentityInfo { name, owner, .. } = identity.info();
-        tx.begin_journal(&identity, FIRST_EPOCH);
         tx.append(
             &identity,
             None,
@@ -177,13 +137,28 @@ impl Draft {
     }
 }
 
-impl fmt::Debug for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.info().fmt(f)
-    }
+/// Stores all that is public of `signer`, in place of what its name had.
+pub(crate) fn save(tx: &Tx, signer: &Signer) -> Result<()> {
+    let IdentityInfo { name, id, did_key, owner, created, key_index, journal } = &signer.info;
+    let history =
+        serde_json::to_string(&signer.history).because(Reason::HistoryInvalid, "writing the key history")?;
+    let (id, did_key, created) = (id.to_string(), did_key.to_string(), created.to_string());
+    let row = (name.as_str(), id, did_key, key_index, owner, created, history, journal.0);
+    tx.execute("INSERT OR REPLACE INTO identities VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).map(drop)
 }
 
-fn find(sql: &Connection, name: &Name) -> Result<Option<IdentityInfo>> {
+pub(crate) fn history(sql: &Connection, name: &Name) -> Result<History> {
+    let select = "SELECT history FROM identities WHERE name = ?";
+    let events: String = sql.query_row(select, [name.as_str()], |row| row.get(0)).map_err(sql_error)?;
+    History::verify(serde_json::from_str(&events).because(Reason::HistoryInvalid, "reading the key history")?)
+}
+
+pub(crate) fn get(sql: &Connection, name: &Name) -> Result<IdentityInfo> {
+    find(sql, name)?
+        .ok_or_else(|| Reason::IdentityNotFound.error(format!("there is no identity named `{name}`")))
+}
+
+pub(crate) fn find(sql: &Connection, name: &Name) -> Result<Option<IdentityInfo>> {
     sql.query_row(&format!("{SELECT} WHERE name = ?"), [name.as_str()], info).optional().map_err(sql_error)
 }
 

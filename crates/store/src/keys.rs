@@ -37,6 +37,24 @@ impl KeyFiles {
             .because(Reason::StoreUnavailable, format_args!("writing keys to {}", self.directory.display()))
     }
 
+    /// Writes the key of event `index`, durably. An attempt that was not committed may have left one.
+    pub fn add(&self, index: u32, key: &SigningKey) -> Result<()> {
+        let (path, staged) = (self.key_path(index), self.directory.join(format!("{}.new", self.stem)));
+        home::make_private(&self.directory)
+            .and_then(|()| erase(&staged))
+            .and_then(|()| write(&staged, KEY_LABEL, key.as_bytes()))
+            .and_then(|()| fs::rename(&staged, &path))
+            .and_then(|()| home::sync_directory(&self.directory))
+            .because(Reason::StoreUnavailable, format_args!("writing {}", path.display()))
+    }
+
+    /// Overwrites and removes the keys of the events before `index`.
+    pub fn erase_before(&self, index: u32) -> Result<()> {
+        (0..index).map(|old| self.key_path(old)).try_for_each(|path| {
+            erase(&path).because(Reason::StoreUnavailable, format_args!("erasing {}", path.display()))
+        })
+    }
+
     /// Removes what [`KeyFiles::create`] wrote, for an identity that did not come to be.
     pub fn discard(&self) {
         for path in [self.key_path(0), self.seed_path()] {
@@ -68,6 +86,17 @@ fn write(path: &Path, label: &str, secret: &[u8; 32]) -> io::Result<()> {
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     writeln!(file, "{label}{}", *digits)?;
     file.sync_all()
+}
+
+/// Overwrites a small file of secrets and removes it, if it is there.
+fn erase(path: &Path) -> io::Result<()> {
+    let mut file = match File::options().write(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        file => file?,
+    };
+    io::copy(&mut io::repeat(0).take(file.metadata()?.len()), &mut file)?;
+    file.sync_data()?;
+    fs::remove_file(path)
 }
 
 /// Opens a file of secrets, unless other users can too.

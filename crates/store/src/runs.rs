@@ -113,7 +113,7 @@ impl Tx<'_> {
         program: &str,
         event: &impl Event,
     ) -> Result<()> {
-        let info = identity.info();
+        let info = &self.signer(identity)?.info;
         let place = info.journal.place(self.append(identity, Some(run), event)?);
         self.execute(
             "INSERT INTO runs (run, identity, parent, program, status, started, first_place)

@@ -1,21 +1,25 @@
 //! What a job can do inside the writer's transaction.
 
 use std::collections::hash_map::Entry;
+use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Reason, Result};
 use rusqlite::{Connection, Params};
 
 use crate::database::sql_error;
-use crate::identity::Identity;
 use crate::journal::{Tip, Tips};
 use crate::pending::Work;
+use crate::{Identity, Signer};
 
 /// A job's view of the store. Its records and its other changes commit together.
 pub struct Tx<'a> {
     sql: &'a Connection,
+    home: &'a Path,
     now: Timestamp,
     /// The journals as this process last committed them.
     known: &'a Tips,
@@ -27,9 +31,10 @@ impl<'a> Tx<'a> {
     /// Adds a record to the identity's journal, and returns its `seq`.
     pub fn append(&mut self, identity: &Identity, run: Option<RunId>, event: &impl Event) -> Result<u64> {
         let (sql, now) = (self.sql, self.now);
-        let seq = self.tip(identity)?.append(sql, now, run, event)?;
+        let tip = self.tip(identity)?;
+        let (seq, journal) = (tip.append(sql, now, run, event)?, tip.signer.info.journal);
         if let Some(run) = run {
-            self.extend_ended_run(run, identity.info().journal.place(seq))?;
+            self.extend_ended_run(run, journal.place(seq))?;
         }
         Ok(seq)
     }
@@ -37,6 +42,11 @@ impl<'a> Tx<'a> {
     /// Which of the identity's journals records go to.
     pub fn epoch(&mut self, identity: &Identity) -> Result<u32> {
         Ok(self.tip(identity)?.epoch)
+    }
+
+    /// The key that signs for the identity as of this transaction, with its history.
+    pub fn signer(&mut self, identity: &Identity) -> Result<Arc<Signer>> {
+        Ok(self.tip(identity)?.signer.clone())
     }
 
     /// The time that this job's records carry.
@@ -49,8 +59,12 @@ impl<'a> Tx<'a> {
         self.sql
     }
 
-    pub(crate) fn new(sql: &'a Connection, known: &'a Tips) -> Self {
-        Tx { sql, now: Timestamp::now(), known, grown: Tips::default() }
+    pub(crate) fn home(&self) -> &Path {
+        self.home
+    }
+
+    pub(crate) fn new(sql: &'a Connection, home: &'a Path, known: &'a Tips) -> Self {
+        Tx { sql, home, now: Timestamp::now(), known, grown: Tips::default() }
     }
 
     /// Runs a statement, and returns the number of rows that it changed.
@@ -64,16 +78,23 @@ impl<'a> Tx<'a> {
     /// The end of the identity's journal, as this transaction has it.
     pub(crate) fn tip(&mut self, identity: &Identity) -> Result<&mut Tip> {
         self.check_open()?;
-        let journal = identity.info().journal;
-        Ok(match self.grown.entry(journal) {
+        let id = identity.info().id;
+        Ok(match self.grown.entry(id) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Tip::load(self.sql, identity, self.known.get(&journal))?),
+            Entry::Vacant(entry) => {
+                entry.insert(Tip::load(self.sql, self.home, identity, self.known.get(&id))?)
+            }
         })
     }
 
     /// Makes the identity's journal one that starts in this transaction.
-    pub(crate) fn begin_journal(&mut self, identity: &Identity, epoch: u32) {
-        self.grown.insert(identity.info().journal, Tip::empty(identity, epoch));
+    pub(crate) fn begin_journal(&mut self, signer: &Arc<Signer>, epoch: u32) {
+        self.grown.insert(signer.info.id, Tip::empty(signer, epoch));
+    }
+
+    /// Signs what this transaction has added to the journal of `id`, before another takes its place.
+    pub(crate) fn end_journal(&mut self, id: AgentId) -> Result<()> {
+        self.grown.remove(&id).map_or(Ok(()), |mut tip| tip.sign(self.sql))
     }
 
     /// Runs a job, and undoes it alone if it fails. The outer error fails the whole batch.

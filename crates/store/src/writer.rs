@@ -1,5 +1,6 @@
 //! The thread that writes: all jobs that are waiting share one lock, one signature and one commit.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
@@ -71,14 +72,15 @@ fn run(database: &Database, jobs: &Receiver<Job>, syncer: &Sender<Vec<Reply>>) {
         let batch = [first].into_iter().chain(jobs.try_iter()).take(MAX_BATCH);
         let (work, callers): (Vec<_>, Vec<_>) =
             batch.map(|job| (job.work, (job.durability, job.reply))).unzip();
-        let outcomes =
-            match lock.and_then(|_lock| database.with_connection(|sql| commit(sql, &mut tips, work))) {
-                Ok(outcomes) => outcomes,
-                Err(error) => {
-                    callers.into_iter().for_each(|(_, reply)| reply.send(Err(error.clone())));
-                    continue;
-                }
-            };
+        let outcomes = match lock
+            .and_then(|_lock| database.with_connection(|sql| commit(sql, &database.home, &mut tips, work)))
+        {
+            Ok(outcomes) => outcomes,
+            Err(error) => {
+                callers.into_iter().for_each(|(_, reply)| reply.send(Err(error.clone())));
+                continue;
+            }
+        };
         let mut awaiting_sync = Vec::new();
         for ((durability, reply), outcome) in callers.into_iter().zip(outcomes) {
             match (durability, outcome) {
@@ -91,11 +93,11 @@ fn run(database: &Database, jobs: &Receiver<Job>, syncer: &Sender<Vec<Reply>>) {
 }
 
 /// Runs a batch in one transaction, and returns each job's own outcome.
-fn commit(sql: &mut Connection, tips: &mut Tips, batch: Vec<Work>) -> Result<Vec<Result<()>>> {
+fn commit(sql: &mut Connection, home: &Path, tips: &mut Tips, batch: Vec<Work>) -> Result<Vec<Result<()>>> {
     let transaction = sql.transaction_with_behavior(TransactionBehavior::Immediate).map_err(sql_error)?;
     // A newer Proxenos may have migrated the store since we opened it.
     schema::outstanding(&transaction)?;
-    let mut tx = Tx::new(&transaction, tips);
+    let mut tx = Tx::new(&transaction, home, tips);
     let outcomes = batch.into_iter().map(|work| tx.run_alone(work)).collect::<Result<_>>()?;
     let signed = tx.sign()?;
     transaction.commit().map_err(sql_error)?;

@@ -5,16 +5,13 @@ use std::io::BufRead;
 use serde::Deserialize;
 
 use super::fault::{Fault, altered, missing};
-use super::{Chain, Head, HeadLine, Record};
+use super::{Chain, Head, HeadLine, KeyRotated, Record};
 use crate::checkpoint::Checkpoint;
 use crate::history::MAX_EVENTS;
 use crate::identity::{AgentId, Did};
 use crate::key::DidKey;
 use crate::merkle::Hash;
 use crate::{Error, Reason, Result, lines};
-
-/// The record that follows the head to which a change of key commits.
-const KEY_ROTATED: &str = "key_rotated";
 
 /// What the reader knows from elsewhere.
 #[derive(Debug, Clone, Default)]
@@ -132,7 +129,7 @@ impl Verifier {
         if record.seq == 1 {
             self.subject = serde_json::from_str(record.details.get()).ok().map(|Subject { id }| id);
         }
-        if record.event == KEY_ROTATED && self.rotations.len() < MAX_EVENTS {
+        if record.event == KeyRotated::NAME && self.rotations.len() < MAX_EVENTS {
             self.rotations.push((self.chain.size(), self.chain.root()));
         }
         let subtree = self.chain.push(line);

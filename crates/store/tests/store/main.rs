@@ -5,6 +5,7 @@ mod home;
 mod identity;
 mod journal;
 mod runs;
+mod succession;
 mod writes;
 
 use proxenos_proto::Result;
