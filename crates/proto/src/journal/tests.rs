@@ -4,6 +4,7 @@ use super::*;
 use crate::checkpoint::Checkpoint;
 use crate::history::History;
 use crate::history::tests::{begun, did_key, key, rotated};
+use crate::identity::AgentId;
 use crate::identity::Did;
 
 const RECORDS: usize = 7;
