@@ -1,5 +1,6 @@
 //! The command line's grammar.
 
+pub mod config;
 pub mod hub;
 pub mod tasks;
 
@@ -73,6 +74,9 @@ pub enum Command {
     /// Manage the identities that sign journals
     #[command(subcommand)]
     Identity(Identity),
+    /// Show or change the settings
+    #[command(subcommand)]
+    Config(config::Config),
     #[command(flatten)]
     Network(tasks::Network),
     /// Add `proxenos mcp` to a coding agent's settings

@@ -4,6 +4,8 @@
 mod approvals;
 mod approver;
 mod audit;
+#[cfg(target_os = "linux")]
+mod config;
 mod hub;
 mod identity;
 mod init;
@@ -54,6 +56,8 @@ impl Command {
             Command::Wire { agent } => wire::wire(context, agent)?,
             #[cfg(target_os = "linux")]
             Command::Unwire { agent } => wire::unwire(context, agent)?,
+            #[cfg(target_os = "linux")]
+            Command::Config(action) => config::config(context, action)?,
             Command::Hub(arguments) => hub::hub(context, arguments)?,
             #[cfg(not(target_os = "linux"))]
             _ => return Err(proxenos_proto::Error::from(proxenos_proto::Reason::SandboxUnavailable).into()),

@@ -3,6 +3,7 @@
 use proxenos_net::Dialer;
 use proxenos_node::Agent;
 use proxenos_proto::Result;
+use proxenos_proto::name::Name;
 use proxenos_store::Identity;
 
 use super::Context;
@@ -17,6 +18,11 @@ impl Context {
     /// The same, but it is made if it is missing.
     pub fn agent_or_new(&self) -> Result<Agent> {
         self.choose_agent(true)
+    }
+
+    /// The name of that identity, in a home that may have none yet.
+    pub fn chosen_name(&self) -> Result<Name> {
+        if self.is_unused()? { Ok(Name::default()) } else { self.existing_identity().map(|info| info.name) }
     }
 
     fn choose_agent(&self, may_create: bool) -> Result<Agent> {

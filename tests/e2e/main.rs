@@ -38,6 +38,7 @@ mod manual;
 mod models;
 mod outside;
 mod protocol;
+mod settings;
 mod store;
 mod tasks;
 mod tasks_faults;

@@ -12,6 +12,7 @@ mod pending;
 pub mod query;
 mod runs;
 mod schema;
+pub mod settings;
 mod signer;
 mod succession;
 mod syncer;

@@ -18,6 +18,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0004_tasks.sql"),
     include_str!("../migrations/0005_peer_calls.sql"),
     include_str!("../migrations/0006_a2a.sql"),
+    include_str!("../migrations/0007_settings.sql"),
 ];
 
 /// Brings the database up to date. One that already is costs one read and no lock.

@@ -1,0 +1,110 @@
+//! The types of the settings' values, and how each is written.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use proxenos_proto::host::Target;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::serde_as_string;
+use proxenos_proto::text::Invalid;
+
+const MAX_DAYS: u32 = 36_500;
+
+/// How long content is kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Retention {
+    /// This many days, and at least one.
+    Days(u32),
+    /// Until the operator says otherwise.
+    Forever,
+}
+
+/// A SOCKS5 proxy, written `[USER:PASSWORD@]HOST:PORT`. Its login is never shown.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Socks5 {
+    /// Where it is.
+    pub proxy: Target,
+    /// The user and the password, of 1 to 255 bytes each (RFC 1929).
+    pub login: Option<(String, String)>,
+}
+
+serde_as_string!(Retention, Socks5);
+
+impl Default for Retention {
+    fn default() -> Self {
+        Retention::Days(30)
+    }
+}
+
+impl FromStr for Retention {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.strip_suffix('d').and_then(|days| days.parse().ok()) {
+            Some(days @ 1..=MAX_DAYS) => Ok(Retention::Days(days)),
+            _ if text == "forever" => Ok(Retention::Forever),
+            _ => Err(Invalid(format!(
+                "`{text}` is neither a number of days from 1d to {MAX_DAYS}d nor `forever`"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Retention::Days(days) => write!(f, "{days}d"),
+            Retention::Forever => f.write_str("forever"),
+        }
+    }
+}
+
+impl FromStr for Socks5 {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        // The text is not quoted, since a password may be anywhere in it.
+        let invalid = || Invalid("give HOST:PORT, or USER:PASSWORD@HOST:PORT".into());
+        let (login, proxy) =
+            text.rsplit_once('@').map_or((None, text), |(login, proxy)| (Some(login), proxy));
+        let fits = |part: &str| (1..=255).contains(&part.len());
+        let login = login.map(|login| match login.split_once(':') {
+            // A URL would otherwise pass, with its scheme as the user.
+            Some((user, password)) if fits(user) && fits(password) && !password.starts_with("//") => {
+                Ok((user.into(), password.into()))
+            }
+            _ => Err(invalid()),
+        });
+        Ok(Socks5 { proxy: proxy.parse().map_err(|_| invalid())?, login: login.transpose()? })
+    }
+}
+
+impl fmt::Display for Socks5 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.login.is_some() { "***@" } else { "" }, self.proxy)
+    }
+}
+
+impl fmt::Debug for Socks5 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, Invalid> {
+    text.parse()
+        .map_err(|_| Invalid(format!("`{text}` is not an IP address and a port, such as 0.0.0.0:7440")))
+}
+
+/// Ids with commas or white space between them. A repeated one counts once.
+pub fn ids(text: &str) -> Result<Vec<AgentId>, Invalid> {
+    let mut ids = Vec::new();
+    for word in text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty()) {
+        let id = word.parse()?;
+        if !ids.contains(&id) {
+            ids.push(id);
+        }
+    }
+    Ok(ids)
+}
