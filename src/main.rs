@@ -6,6 +6,8 @@ mod commands;
 mod context;
 mod input;
 mod output;
+#[expect(dead_code, reason = "no command takes a passphrase yet")]
+mod passphrase;
 mod runtime;
 
 use std::process::ExitCode;

@@ -4,6 +4,7 @@
 mod agent;
 
 use std::cell::OnceCell;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use proxenos_policy::Policy;
@@ -11,7 +12,7 @@ use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::{Identity, IdentityInfo, Store};
 
-use crate::{agentfile, output};
+use crate::{agentfile, output, passphrase};
 
 #[derive(Clone)]
 pub struct Context {
@@ -102,7 +103,7 @@ impl Context {
         proxenos_run::Caller {
             directory,
             home: self.home.clone(),
-            variables: std::env::vars_os().collect(),
+            variables: variables().collect(),
             state: self.state.clone(),
             default_state: self.default_state.clone(),
             agentfile,
@@ -119,6 +120,12 @@ impl Context {
             _ => Name::default(),
         })
     }
+}
+
+/// The variables that a policy may name. The passphrase is not among them, under any name.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+pub fn variables() -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| name != passphrase::VARIABLE)
 }
 
 /// `path`, starting at the current directory if it is relative.

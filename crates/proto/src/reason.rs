@@ -432,6 +432,34 @@ reasons! {
         "A key history does not verify."
         "Get a fresh copy from its owner."
 
+    PassphraseUnusable "passphrase_unusable"
+        "No passphrase was given, or a new one is too short or was typed in two ways."
+        "Type it at a terminal, or use `--passphrase-file` or `PROXENOS_PASSPHRASE`."
+    PassphraseWrong "passphrase_wrong"
+        "The passphrase does not open the file, so nothing was changed."
+        "Try again. The file cannot be opened without it."
+    FileDamaged "file_damaged"
+        "An encrypted file is not as it was written, so nothing was changed."
+        "Use another copy."
+    FileCut "file_cut"
+        "An encrypted file ends early, so nothing was changed."
+        "Copy it again, or use another copy."
+    HomeInUse "home_in_use"
+        "A node or a run is using what would be replaced or moved."
+        "End it with `proxenos down` or `proxenos stop`."
+    HomeNotEmpty "home_not_empty"
+        "The home holds something already."
+        "Add `--replace` to set it aside, or choose another `PROXENOS_HOME`."
+    RestoreUnconfirmed "restore_unconfirmed"
+        "The identity was restored and may have forgotten what it spent, so it spends nothing."
+        "Compare `proxenos spend` with your bills, then run `proxenos restore --confirm`."
+    TaskForgotten "task_forgotten"
+        "One side went back to an earlier state, and cannot know what became of the task."
+        "Check whether it took effect before you send it again."
+    IdentityMoved "identity_moved"
+        "The identity was exported, so this home no longer acts as it."
+        "Use it where it was imported, or bring it back with `proxenos identity import`."
+
     RecordMalformed "record_malformed"
         "A line of the journal is not a record."
         "Do not rely on this copy; get another from its signer."
@@ -477,8 +505,8 @@ impl Reason {
         match self {
             NotAccepting | SkillNotFound | ProviderBusy | QuotaExceeded | ApprovalPending
             | OperatorRefused | SkillUnavailable | SkillFailed | SkillUnanswered | TaskCanceled
-            | TaskInterrupted | TaskExpired | NoResponse | MessageTooLarge | FilesTooLarge
-            | FileUnavailable | PeerAway => self.next_step(),
+            | TaskInterrupted | TaskForgotten | TaskExpired | NoResponse | MessageTooLarge
+            | FilesTooLarge | FileUnavailable | PeerAway => self.next_step(),
             _ => "Ask the provider's operator.",
         }
     }

@@ -84,6 +84,7 @@ fn spawn(agent: &Agent, log: Stdio) -> std::io::Result<Child> {
         .arg("node")
         .env("PROXENOS_AS", agent.name())
         .env("PROXENOS_HOME", agent.store.home())
+        .env_remove(crate::passphrase::VARIABLE)
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
