@@ -14,6 +14,7 @@ pub mod merkle;
 pub mod money;
 pub mod name;
 pub mod note;
+pub mod payment;
 pub mod reason;
 pub mod signed;
 pub mod text;

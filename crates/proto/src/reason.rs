@@ -264,6 +264,42 @@ reasons! {
     BudgetBusy "budget_busy"
         "Other calls held the rest of the budget for too long."
         "Make fewer calls at once, or give them lower output limits."
+    PaymentRequired "payment_required"
+        "The task has a price, which the policy does not pay unattended."
+        "Pay with `proxenos pay`, or end it with `proxenos task cancel`."
+    PaymentRefused "payment_refused"
+        "The operator refused to pay."
+        "Send the task again, and approve its price."
+    PaymentUnavailable "payment_unavailable"
+        "No hub of the payer can pay at a hub of the payee."
+        "Join one of the provider's hubs, or one that federates with it."
+    InsufficientFunds "insufficient_funds"
+        "The account has less credit than the amount."
+        "See `proxenos balance`, and ask the hub's operator for a grant."
+    CreditLimitReached "credit_limit_reached"
+        "The payer's hub owes the payee's hub as much as that allows."
+        "Ask the hubs' operators to clear the debt, or to raise the limit."
+    PaymentExpired "payment_expired"
+        "The price was not paid in time, or its escrow ends before the work could."
+        "Send the task again."
+    PaymentReleased "payment_released"
+        "The escrow has been released, and nothing was paid."
+        "Send the task again."
+    PaymentDuplicate "payment_duplicate"
+        "The task already has another authorization."
+        "Send a new task."
+    InvalidAmount "invalid_amount"
+        "The amount is zero, negative, too large, malformed, or not the one that was asked for."
+        "Use a positive amount. In x402 it is a whole number of 1e-8 USD, as a string."
+    InvalidScheme "invalid_scheme"
+        "The payment is not x402 version 2, of the scheme `proxenos-escrow` and in USD."
+        "See the hub's `/supported`."
+    InvalidNetwork "invalid_network"
+        "The payment is for another hub."
+        "See the hub's `/supported`."
+    InvalidPayload "invalid_payload"
+        "The payment is malformed, or is for another task or party."
+        "Sign an authorization for just what the quote asks."
     CostAboveHold "cost_above_hold"
         "A call cost more than its worst case, so the cap can no longer be trusted."
         "Correct the model's price, or the server's `max_per_call_usd`."
@@ -507,6 +543,8 @@ impl Reason {
             | OperatorRefused | SkillUnavailable | SkillFailed | SkillUnanswered | TaskCanceled
             | TaskInterrupted | TaskForgotten | TaskExpired | NoResponse | MessageTooLarge
             | FilesTooLarge | FileUnavailable | PeerAway => self.next_step(),
+            PaymentRequired | PaymentRefused | PaymentUnavailable | InsufficientFunds
+            | CreditLimitReached | PaymentExpired | PaymentReleased => self.next_step(),
             _ => "Ask the provider's operator.",
         }
     }

@@ -48,6 +48,8 @@ pub enum Kind {
     Status,
     /// The provider adds to the result.
     Artifact,
+    /// Either side's word on the price, as a [`crate::payment::Note`].
+    Payment,
     /// From a later version. It is kept and counted, and has no effect.
     #[serde(other)]
     Unknown,
@@ -129,6 +131,7 @@ impl Entry {
             _ if *seq == 0 => "entries are numbered from 1",
             _ if is_long(&body.skill) || is_long(&body.context) => "a skill or context has at most 256 bytes",
             Kind::Message if body.message.is_none() => "a message has no content",
+            Kind::Payment if body.message.is_some() || !body.artifacts.is_empty() => "a payment has content",
             Kind::Status if body.state.is_none() => "a status has no state",
             _ => return Ok(Entry(Arc::new((text, fields)))),
         };

@@ -86,7 +86,7 @@ impl Opened {
         let is_senders = |entry: &Entry| match entry.body.kind {
             Kind::Message | Kind::Cancel => letter.role == Role::Requester,
             Kind::Status | Kind::Artifact => letter.role == Role::Provider,
-            Kind::Unknown => true,
+            Kind::Payment | Kind::Unknown => true,
         };
         let is_run = letter.entries.windows(2).all(|pair| pair[0].seq.checked_add(1) == Some(pair[1].seq));
         if !is_run || !letter.entries.iter().all(is_senders) {

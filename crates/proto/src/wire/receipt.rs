@@ -11,6 +11,7 @@ use crate::identity::AgentId;
 use crate::key::DidKey;
 use crate::merkle::{Frontier, Hash};
 use crate::name::RunId;
+use crate::payment::{Outcome, Settlement};
 use crate::signed::{Signable, Signed};
 use crate::version::V1;
 use crate::{Because, Reason, Result, lines, version};
@@ -46,9 +47,9 @@ pub struct Receipt {
     /// Where the work ran, if in a sandbox.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandboxed>,
-    /// What was paid.
+    /// The word of the payer's hub on what was paid, if the provider had it by then.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub payment: Option<Box<RawValue>>,
+    pub payment: Option<Settlement>,
 }
 
 /// The first `count` entries of a log.
@@ -117,6 +118,17 @@ impl Transcript {
 }
 
 impl Receipt {
+    /// What the payer's hub says was paid. It is an error if that is forged, or is of another task.
+    pub fn outcome(&self) -> Result<Option<Outcome>> {
+        let Some(payment) = &self.payment else { return Ok(None) };
+        let (outcome, _) = payment.open().because(Reason::ReceiptInvalid, "its payment")?;
+        let terms = outcome.authorization;
+        if (terms.task, terms.payer, terms.payee) != (self.task, self.requester, self.provider) {
+            return Err(Reason::ReceiptInvalid.error("its payment is for another task"));
+        }
+        Ok(Some(outcome))
+    }
+
     /// Whether it says of the task's end what `last`, the provider's last entry, says.
     pub fn agrees_with(&self, last: &Entry) -> bool {
         let Body { state, effect, reason, .. } = &last.body;
