@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod hub;
+pub mod reputation;
 pub mod tasks;
 
 use std::path::PathBuf;

@@ -9,6 +9,7 @@ use proxenos_proto::name::Name;
 use proxenos_proto::url::Url;
 use proxenos_proto::wire::State;
 
+use super::reputation::{Endorse, Review};
 use super::seconds;
 
 #[derive(Subcommand)]
@@ -46,6 +47,11 @@ pub enum Network {
     /// Export or verify a task's receipt
     #[command(subcommand)]
     Receipt(Receipt),
+    /// Rate a task that another agent did for you. That makes the dealing public, for good, but not its content
+    Review(Review),
+    /// Publish a signed list of the agents that you vouch for. It grants them nothing
+    #[command(subcommand)]
+    Endorse(Endorse),
     /// Name, allow and deny other agents
     #[command(subcommand)]
     Peers(Peers),

@@ -23,11 +23,16 @@ pub const MAX_DAY_KEY: usize = 4 << 10;
 pub const MAX_QUERY: usize = 1 << 10;
 pub const MAX_QUERY_WORDS: usize = 32;
 pub const MAX_PAGE_BYTES: usize = 4 << 20;
+pub const MAX_REVIEWS_BY_MEMBER: u64 = 10_000;
+/// By one member, of one provider.
+pub const MAX_REVIEWS_OF_ONE: u64 = 100;
 
 pub const STRANGER_MAIL: Rate = Rate { burst: 1000, per_second: 200 };
 pub const KNOWN_MAIL: Rate = Rate { burst: 50_000, per_second: 20_000 };
 /// A member's requests other than sending mail.
 pub const MEMBER_CALLS: Rate = Rate { burst: 20_000, per_second: 10_000 };
+/// A member's reviews and lists of endorsements.
+pub const STATEMENTS: Rate = Rate { burst: 200, per_second: 2 };
 /// Requests from one public address that prove no membership.
 pub const ANONYMOUS_CALLS: Rate = Rate { burst: 5000, per_second: 1000 };
 /// Requests from one address to be admitted to a closed hub.

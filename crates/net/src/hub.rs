@@ -11,8 +11,10 @@ use proxenos_proto::hub::{
     About, Call, Collect, Join, Listing, MAX_BATCH_BYTES, PASS_HEADER, Page, Proof, Publication, Refusal,
     Stored,
 };
+use proxenos_proto::hub::{Endorsements, Review, Reviews, ServedList};
 use proxenos_proto::identity::{AgentId, Did};
 use proxenos_proto::key::SigningKey;
+use proxenos_proto::signed::Signed;
 use proxenos_proto::url::Url;
 use proxenos_proto::wire::Grant;
 use proxenos_proto::{Because, Error, Reason, Result};
@@ -103,6 +105,26 @@ impl HubClient {
         let query: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
         let after = after.map(|id| format!("&after={id}")).unwrap_or_default();
         self.get(&format!("/v1/agents?q={query}&uncarded={include_uncarded}{after}")).await
+    }
+
+    /// Makes one of the member's reviews public.
+    pub async fn review(&self, review: &Signed<Review>) -> Result<()> {
+        self.post("/v1/reviews", review).await.map(drop)
+    }
+
+    /// The latest reviews of `provider`.
+    pub async fn reviews(&self, provider: AgentId) -> Result<Reviews> {
+        self.get(&format!("/v1/agents/{provider}/reviews")).await
+    }
+
+    /// Replaces the member's list of endorsements.
+    pub async fn endorse(&self, list: &Signed<Endorsements>) -> Result<()> {
+        self.post("/v1/endorsements", list).await.map(drop)
+    }
+
+    /// The list of `publisher`.
+    pub async fn endorsements(&self, publisher: AgentId) -> Result<ServedList> {
+        self.get(&format!("/v1/agents/{publisher}/endorsements")).await
     }
 
     /// Leaves an envelope in its recipient's mailbox: under `pass`, or else as a stranger.

@@ -122,6 +122,9 @@ fn check_receipt(
     last: &Entry,
     receipt: &Signed<Receipt>,
 ) -> Result<(ReceiptCheck, u32)> {
+    if !receipt.can_be_reviewed(head.created) {
+        return Ok((ReceiptCheck::Mismatch, 0));
+    }
     let provider: Option<History> = peers::history(tx.sql(), agent, head.peer)?;
     let Some(receipt) = provider.and_then(|provider| receipt.open_from(&provider).ok()) else {
         return Ok((ReceiptCheck::Mismatch, 0));

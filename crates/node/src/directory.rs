@@ -159,8 +159,7 @@ impl Agent {
                 };
                 let is_full = found.agents.len() >= limit;
                 match found.agents.iter_mut().find(|other| other.profile.agent == contact.profile.agent) {
-                    Some(other) if other.profile.issued < contact.profile.issued => *other = contact,
-                    Some(_) => {}
+                    Some(other) => merge(other, contact),
                     None if is_full => found.is_cut = true,
                     None => found.agents.push(contact),
                 }
@@ -189,7 +188,7 @@ impl Agent {
         Ok(contact)
     }
 
-    fn clients(&self) -> Result<Vec<HubClient>> {
+    pub(crate) fn clients(&self) -> Result<Vec<HubClient>> {
         let clients: Vec<_> =
             self.hubs()?.iter().filter(|hub| !hub.is_leaving).map(|hub| self.client(hub)).collect();
         if clients.is_empty() { Err(self.no_hub()) } else { Ok(clients) }
@@ -210,6 +209,15 @@ impl Agent {
         });
         saved.await.map(drop)
     }
+}
+
+/// Keeps the later profile and the fuller tally. Two hubs count many of the same reviews, so none are added up.
+fn merge(kept: &mut Contact, other: Contact) {
+    let tally = kept.tally.max(other.tally);
+    if kept.profile.issued < other.profile.issued {
+        *kept = other;
+    }
+    kept.tally = tally;
 }
 
 /// Of several hubs' errors, the one that says most: a hub that is down may yet know the peer.

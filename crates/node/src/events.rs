@@ -1,5 +1,6 @@
 //! What the node writes in the journal: names, states and salted hashes, never content.
 
+use jiff::Timestamp;
 use proxenos_proto::Reason;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
@@ -52,6 +53,17 @@ pub enum Record<'a> {
         sha256: Hash,
         skill_run: Option<RunId>,
     },
+    ReviewSigned {
+        task: Id,
+        peer: AgentId,
+        rating: u8,
+        sha256: Hash,
+    },
+    EndorsementsSigned {
+        agents: usize,
+        expires: Timestamp,
+        sha256: Hash,
+    },
     MailDropped {
         hub: AgentId,
         reason: Reason,
@@ -87,6 +99,8 @@ impl Event for Record<'_> {
             Record::TaskEntry { .. } => "task_entry",
             Record::TaskState { .. } => "task_state",
             Record::ReceiptIssued { .. } => "receipt_issued",
+            Record::ReviewSigned { .. } => "review_signed",
+            Record::EndorsementsSigned { .. } => "endorsements_signed",
             Record::MailDropped { .. } => "mail_dropped",
             Record::RefusalsCounted { .. } => "refusals_counted",
             Record::HubJoined { .. } => "hub_joined",

@@ -11,7 +11,8 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::{Name, RunId};
-use proxenos_proto::wire::{Artifact, Code, Effect, Entry, Export, FileRef, Part, Role, State};
+use proxenos_proto::signed::Signed;
+use proxenos_proto::wire::{Artifact, Code, Effect, Entry, Export, FileRef, Part, Receipt, Role, State};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::Connection;
 use serde::Serialize;
@@ -165,6 +166,10 @@ impl Dossier {
             Dossier::without_content
         };
         read(sql, agent, snapshot)
+    }
+
+    pub(crate) fn receipt(&self) -> Option<&Signed<Receipt>> {
+        self.papers.receipt.as_ref()
     }
 
     pub(crate) fn version(&self) -> u64 {

@@ -70,6 +70,15 @@ pub struct Anchor {
     pub root: Hash,
 }
 
+/// Where a key stands in a history.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Tenure {
+    /// The number of the event that brought it into use.
+    pub index: usize,
+    /// Whether a recovery came after it. Nobody knows how long before that the thief had come.
+    pub is_stolen: bool,
+}
+
 impl History {
     /// Starts an identity that signs with `key`, which only `next` can replace.
     pub fn begin(key: &SigningKey, next: DidKey, time: Timestamp) -> History {
@@ -157,6 +166,13 @@ impl History {
             Did::Agent(id) => id == self.id(),
             Did::Key(key) => self.events.iter().any(|event| event.key == key),
         }
+    }
+
+    /// Where `key` stands, if it is a present or past key.
+    pub fn tenure(&self, key: DidKey) -> Option<Tenure> {
+        let index = self.events.iter().rposition(|event| event.key == key)?;
+        let is_stolen = self.events[index + 1..].iter().any(|event| event.kind == Kind::Recovery);
+        Some(Tenure { index, is_stolen })
     }
 
     /// Whether this is `earlier`, or `earlier` with more events.

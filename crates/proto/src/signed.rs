@@ -45,6 +45,11 @@ impl<T: Signable> Signed<T> {
         &self.body
     }
 
+    /// The object, from a store of our own, into which it went only after it was checked.
+    pub fn unchecked(&self) -> Result<T> {
+        self.claimed()
+    }
+
     pub(crate) fn from_parts(sig: Base64<64>, body: String) -> Self {
         Signed { body, sig, kind: PhantomData }
     }

@@ -147,6 +147,7 @@ fn listing() -> Listing {
         Profile { v: V1, agent, issued: NOW, expires: NOW + LIFETIME, name: "counter".into(), card };
     let day_key = DayKey { v: V1, agent, day: Day::of(NOW), key: PROVIDER.opening.public() };
     Listing {
+        tally: None,
         history: PROVIDER.history.events().to_vec(),
         profile: Signed::new(&profile, key),
         key: Some(Signed::new(&day_key, key)),

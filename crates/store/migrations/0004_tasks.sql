@@ -25,6 +25,22 @@ CREATE TABLE peers (
     UNIQUE (identity, peer)
 ) STRICT;
 
+-- The reviews that we wrote. They are public.
+CREATE TABLE reviews (
+    identity TEXT NOT NULL,
+    task     TEXT NOT NULL,
+    signed   TEXT NOT NULL,
+    UNIQUE (identity, task)
+) STRICT;
+
+-- The latest list of each publisher that was ever seen, our own included.
+CREATE TABLE endorsements (
+    identity  TEXT NOT NULL,
+    publisher TEXT NOT NULL,
+    signed    TEXT NOT NULL,
+    UNIQUE (identity, publisher)
+) STRICT;
+
 CREATE TABLE tasks (
     number      INTEGER PRIMARY KEY,
     identity    TEXT NOT NULL,

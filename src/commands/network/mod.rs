@@ -3,12 +3,14 @@
 mod a2a;
 mod demo;
 mod directory;
+mod endorse;
 mod launch;
 mod mcp;
 mod node;
 mod peers;
 mod progress;
 mod receipt;
+mod review;
 mod send;
 mod task;
 
@@ -36,6 +38,8 @@ pub fn execute(context: &Context, command: Network) -> Result<u8, Failure> {
         Network::Task(action) => return Ok(task::task(context, action)?),
         Network::Mcp => mcp::mcp(context)?,
         Network::Receipt(action) => receipt::receipt(context, action)?,
+        Network::Review(arguments) => review::review(context, arguments)?,
+        Network::Endorse(action) => endorse::endorse(context, action)?,
         Network::A2a(action) => a2a::a2a(context, action)?,
         Network::Peers(action) => peers::peers(context, action)?,
     }

@@ -1,9 +1,10 @@
 //! `peers`.
 
-use proxenos_node::{Peer, Standing};
+use proxenos_node::{Labels, Peer, Standing};
 use proxenos_proto::Result;
+use serde_json::json;
 
-use super::launch;
+use super::{endorse, launch};
 use crate::cli::tasks::Peers;
 use crate::context::Context;
 use crate::output;
@@ -11,24 +12,33 @@ use crate::output;
 pub fn peers(context: &Context, action: Peers) -> Result<()> {
     let agent = context.agent()?;
     let peer = match action {
-        Peers::List => return list(context, &agent.peers()?),
+        Peers::List => return list(context, &agent.peers()?, &endorse::labels(&agent)?),
         Peers::Add { id, name } => agent.name_peer(id, name)?,
         Peers::Allow { peer } => agent.set_standing(agent.resolve(&peer)?, Standing::Allowed)?,
         Peers::Deny { peer } => agent.set_standing(agent.resolve(&peer)?, Standing::Denied)?,
         Peers::Remove { peer } => agent.remove_peer(agent.resolve(&peer)?)?,
     };
     launch::refresh(&agent)?;
-    list(context, &[peer])
+    list(context, &[peer], &Labels::default())
 }
 
-fn list(context: &Context, peers: &[Peer]) -> Result<()> {
+fn list(context: &Context, peers: &[Peer], labels: &Labels) -> Result<()> {
     if context.json {
-        return peers.iter().try_for_each(output::json);
+        return peers.iter().try_for_each(|peer| {
+            let mut object = json!(peer);
+            if let endorsements @ [_, ..] = labels.of(peer.id) {
+                object["endorsements"] = json!(endorsements);
+            }
+            output::json(&object)
+        });
     }
     let row = |peer: &Peer| {
         let name = peer.name.as_ref().map_or_else(|| "-".into(), ToString::to_string);
-        [name, peer.standing.to_string(), peer.id.to_string()]
+        let endorsed: Vec<_> = labels.of(peer.id).iter().map(endorse::words).collect();
+        [name, peer.standing.to_string(), peer.id.to_string(), endorsed.join(", ")]
     };
-    let heading = ["NAME", "STANDING", "ID"].map(Into::into);
+    let is_any_endorsed = peers.iter().any(|peer| !labels.of(peer.id).is_empty());
+    let heading =
+        ["NAME", "STANDING", "ID", if is_any_endorsed { "ENDORSED BY" } else { "" }].map(Into::into);
     output::table([heading].into_iter().chain(peers.iter().map(row))).iter().try_for_each(output::line)
 }

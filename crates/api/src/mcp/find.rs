@@ -1,6 +1,6 @@
 //! `find`.
 
-use proxenos_node::{Found, Peer, Session};
+use proxenos_node::{Found, Label, Labels, Peer, Session};
 use proxenos_proto::Result;
 use proxenos_proto::hub::{CardSkill, Contact};
 use serde::Deserialize;
@@ -11,6 +11,7 @@ use super::result::{Fault, Room, clip, distrust};
 const USUAL_AGENTS: usize = 10;
 const MAX_AGENTS: usize = 50;
 const MAX_FAULTS: usize = 3;
+const MAX_LABELS: usize = 3;
 const RESULT_BYTES: usize = 20 << 10;
 const MAX_NAME_BYTES: usize = 128;
 /// In a search, so that one agent's card cannot crowd out the others.
@@ -44,7 +45,8 @@ pub async fn find(session: &Session, call: Find) -> Result<Value, Fault> {
     };
     let (found, peers, mut room) =
         (found.map_err(Fault::Quoting)?, session.agent().peers()?, Room(RESULT_BYTES));
-    let agents = found.agents.iter().map(|contact| describe(contact, &peers, limits));
+    let labels = session.agent().labels().await?;
+    let agents = found.agents.iter().map(|contact| describe(contact, &peers, &labels, limits));
     let agents: Vec<_> = agents.take_while(|agent| room.take(agent)).collect();
     let faults = found.faults.into_iter().take(MAX_FAULTS).map(|fault| Fault::Quoting(fault).json());
     Ok(json!({
@@ -55,7 +57,7 @@ pub async fn find(session: &Session, call: Find) -> Result<Value, Fault> {
 }
 
 /// Only what verifies gets this far.
-fn describe(contact: &Contact, peers: &[Peer], limits: Limits) -> Value {
+fn describe(contact: &Contact, peers: &[Peer], labels: &Labels, limits: Limits) -> Value {
     let (profile, mut room) = (&contact.profile, Room(limits.skills_bytes));
     let offered = profile.card.as_ref().map_or(&[][..], |card| &card.skills);
     let skills = offered.iter().map(|skill| describe_skill(skill, limits));
@@ -66,9 +68,15 @@ fn describe(contact: &Contact, peers: &[Peer], limits: Limits) -> Value {
         "peer_name": peers.iter().find(|peer| peer.id == profile.agent).and_then(|peer| peer.name.as_ref()),
         "truncated": skills.len() < offered.len() || skills.iter().any(|skill| skill["truncated"] == true),
         "skills": skills,
+        "reviews": contact.tally.summary(),
+        "endorsements": labels.of(profile.agent).iter().take(MAX_LABELS).map(describe_label).collect::<Vec<_>>(),
         "verified": true,
     });
     distrust(agent, &["name"])
+}
+
+fn describe_label(label: &Label) -> Value {
+    distrust(json!({ "publisher": label.publisher, "label": label.label }), &["label"])
 }
 
 fn describe_skill(skill: &CardSkill, limits: Limits) -> Value {

@@ -42,6 +42,34 @@ CREATE TABLE day_keys (
     PRIMARY KEY (agent, day)
 );
 
+CREATE TABLE reviews (
+    reviewer BYTEA NOT NULL,
+    provider BYTEA NOT NULL,
+    task BYTEA NOT NULL,
+    written BIGINT NOT NULL,
+    rating BIGINT NOT NULL,
+    counts BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    signed BYTEA NOT NULL,
+    PRIMARY KEY (reviewer, provider, task)
+);
+CREATE INDEX reviews_that_count ON reviews (provider, written) WHERE counts = 1;
+
+CREATE TABLE tallies (
+    provider BYTEA PRIMARY KEY,
+    reviews BIGINT NOT NULL,
+    reviewers BIGINT NOT NULL,
+    ratings BIGINT NOT NULL
+);
+
+CREATE TABLE endorsements (
+    publisher BYTEA PRIMARY KEY,
+    key_index BIGINT NOT NULL,
+    issued BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    signed BYTEA NOT NULL
+);
+
 CREATE TABLE mail (
     number BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     recipient BYTEA NOT NULL,

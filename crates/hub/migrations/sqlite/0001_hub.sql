@@ -46,6 +46,36 @@ CREATE TABLE day_keys (
     PRIMARY KEY (agent, day)
 );
 
+CREATE TABLE reviews (
+    reviewer BLOB NOT NULL,
+    provider BLOB NOT NULL,
+    task BLOB NOT NULL,
+    written BIGINT NOT NULL,
+    rating BIGINT NOT NULL,
+    -- 1 for a reviewer's latest review of a provider.
+    counts BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    signed BLOB NOT NULL,
+    PRIMARY KEY (reviewer, provider, task)
+);
+CREATE INDEX reviews_that_count ON reviews (provider, written) WHERE counts = 1;
+
+CREATE TABLE tallies (
+    provider BLOB PRIMARY KEY,
+    reviews BIGINT NOT NULL,
+    reviewers BIGINT NOT NULL,
+    -- The sum of those that count.
+    ratings BIGINT NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE endorsements (
+    publisher BLOB PRIMARY KEY,
+    key_index BIGINT NOT NULL,
+    issued BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    signed BLOB NOT NULL
+);
+
 CREATE TABLE mail (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     recipient BLOB NOT NULL,

@@ -9,6 +9,7 @@ mod files;
 mod mail;
 mod membership;
 mod rate;
+mod reputation;
 mod room;
 mod route;
 mod tls;
@@ -63,6 +64,7 @@ struct Rates {
     known_mail: Limiter<Account>,
     stranger_mail: Limiter<Account>,
     members: Limiter<AgentId>,
+    statements: Limiter<AgentId>,
     anonymous: Limiter<IpAddr>,
     asking: Limiter<IpAddr>,
     reports: Limiter<()>,
@@ -87,6 +89,7 @@ impl Service {
             known_mail: Limiter::new(limits::KNOWN_MAIL),
             stranger_mail: Limiter::new(limits::STRANGER_MAIL),
             members: Limiter::new(limits::MEMBER_CALLS),
+            statements: Limiter::new(limits::STATEMENTS),
             anonymous: Limiter::new(limits::ANONYMOUS_CALLS),
             asking: Limiter::new(limits::ASKING),
             reports: Limiter::new(REPORTS),
@@ -139,6 +142,10 @@ impl Service {
             Route::Publish => Box::pin(self.publish(exchange)).await.map(empty),
             Route::LookUp(agent) => Box::pin(self.look_up(exchange, agent)).await,
             Route::Search => Box::pin(self.search(exchange)).await,
+            Route::Review => Box::pin(self.review(exchange)).await.map(empty),
+            Route::Reviews(agent) => Box::pin(self.reviews(exchange, agent)).await,
+            Route::Endorse => Box::pin(self.endorse(exchange)).await.map(empty),
+            Route::Endorsements(agent) => Box::pin(self.endorsements(exchange, agent)).await,
             Route::Send => Box::pin(self.send(exchange)).await.map(empty),
             Route::Collect => Box::pin(self.collect(exchange)).await,
             Route::Stored(file) => Box::pin(self.stored(exchange, file)).await,

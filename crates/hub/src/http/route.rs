@@ -17,6 +17,10 @@ pub enum Route {
     Publish,
     LookUp(AgentId),
     Search,
+    Review,
+    Reviews(AgentId),
+    Endorse,
+    Endorsements(AgentId),
     Send,
     Collect,
     Stored(Id),
@@ -35,6 +39,10 @@ impl Route {
             ("POST", ["publish"]) => Route::Publish,
             ("GET", ["agents"]) => Route::Search,
             ("GET", ["agents", id]) => Route::LookUp(agent(id)?),
+            ("POST", ["reviews"]) => Route::Review,
+            ("GET", ["agents", id, "reviews"]) => Route::Reviews(agent(id)?),
+            ("POST", ["endorsements"]) => Route::Endorse,
+            ("GET", ["agents", id, "endorsements"]) => Route::Endorsements(agent(id)?),
             ("POST", ["mail"]) => Route::Send,
             ("POST", ["mailbox"]) => Route::Collect,
             ("GET", ["files", name]) => Route::Stored(file(name)?),
@@ -47,7 +55,15 @@ impl Route {
 
     /// Whether the hub does work for it before it knows of a member behind it.
     pub fn is_anonymous(self) -> bool {
-        !matches!(self, Route::Publish | Route::Send | Route::Collect | Route::PutChunk(_))
+        !matches!(
+            self,
+            Route::Publish
+                | Route::Review
+                | Route::Endorse
+                | Route::Send
+                | Route::Collect
+                | Route::PutChunk(_)
+        )
     }
 
     pub fn media_type(&self) -> &'static str {

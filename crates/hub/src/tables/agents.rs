@@ -8,7 +8,7 @@ use proxenos_proto::{Because, Error, Reason, Result, words};
 use serde::Serialize;
 
 use super::to_json;
-use crate::db::{Bind, Column, Param, Tx, Value};
+use crate::db::{Bind, Column, Json, Param, Tx, Value};
 
 words! {
     /// How an agent stands with a hub.
@@ -138,6 +138,21 @@ pub fn signer(tx: &mut Tx, agent: AgentId) -> Result<Option<(Standing, Option<Di
 
 pub fn is_member(tx: &mut Tx, agent: AgentId) -> Result<bool> {
     Ok(tx.first("SELECT standing FROM agents WHERE id = $1", &[&agent])? == Some(Standing::Member))
+}
+
+/// The key history of an agent that is or was a member.
+pub fn history(tx: &mut Tx, agent: AgentId) -> Result<Vec<SignedEvent>> {
+    let sql = "SELECT history FROM agents WHERE id = $1 AND standing != $2 AND history IS NOT NULL";
+    let history: Option<Json<_>> = tx.first(sql, &[&agent, &Standing::Pending])?;
+    history.map(|history| history.0).ok_or_else(|| peer_unknown(agent))
+}
+
+/// Fails if the agent has changed its key since `history` was read.
+pub fn check_unchanged(tx: &mut Tx, history: &History) -> Result<()> {
+    if signer(tx, history.id())?.and_then(|(_, key)| key) != Some(history.key()) {
+        return Err(Reason::HubUnreachable.error(format!("{} has just changed its key", history.id())));
+    }
+    Ok(())
 }
 
 pub fn count(tx: &mut Tx, standing: Standing) -> Result<u64> {

@@ -10,8 +10,8 @@ use proxenos_proto::wire::{Day, SKEW};
 use proxenos_proto::{Reason, Result};
 
 use super::agents::{self, Agent, Standing};
-use super::to_json;
 use super::totals::{Capacity, Priority};
+use super::{reviews, to_json};
 use crate::db::{Json, Tx};
 use crate::limits::{MAX_DAY_KEY, MAX_DAY_KEYS, MAX_NAME, MAX_QUERY, MAX_QUERY_WORDS};
 
@@ -129,7 +129,8 @@ pub fn look_up(tx: &mut Tx, agent: AgentId, day: Option<Day>) -> Result<Option<L
          FROM listings JOIN agents ON id = agent WHERE agent = $1",
         &[&agent, &day.map(|day| u64::from(day.0))],
     )?;
-    Ok(row.map(|(Json(history), Json(profile), key)| Listing { history, profile, key: key.map(|key| key.0) }))
+    let Some((Json(history), Json(profile), key)) = row else { return Ok(None) };
+    Ok(Some(Listing { history, profile, key: key.map(|key| key.0), tally: reviews::tally(tx, agent)? }))
 }
 
 /// Looks at the next few listings after `after`. Returns those that match, and where to go on, if anywhere.

@@ -7,7 +7,7 @@ use proxenos_proto::{Reason, Result};
 
 use super::agents::{self, Agent, Standing};
 use super::totals::{self, Capacity, Priority};
-use super::{directory, files, mail};
+use super::{directory, endorsements, files, mail, reviews};
 use crate::db::Tx;
 use crate::limits::{MAX_PENDING, MAX_PENDING_HISTORY};
 
@@ -99,14 +99,18 @@ pub fn revoke(tx: &mut Tx, id: AgentId, now: Timestamp) -> Result<()> {
     dismiss(tx, agent, Standing::Revoked, now)
 }
 
-/// Deletes a little of a former member's mail or files, and says whether there was any.
+/// Deletes a little of a former member's mail or files, or of a revoked one's reviews, and says whether there was any.
 pub fn forget_some(tx: &mut Tx, id: AgentId) -> Result<bool> {
-    Ok(!agents::is_member(tx, id)? && (mail::delete_some_for(tx, id)? || files::delete_some_of(tx, id)?))
+    Ok(!agents::is_member(tx, id)?
+        && (mail::delete_some_for(tx, id)?
+            || files::delete_some_of(tx, id)?
+            || reviews::delete_some_by_revoked(tx, id)?))
 }
 
 fn dismiss(tx: &mut Tx, mut agent: Agent, standing: Standing, now: Timestamp) -> Result<()> {
     agent.stand(standing, now);
     tx.wake(agent.id);
     directory::withdraw(tx, agent.id)?;
+    endorsements::withdraw(tx, agent.id)?;
     agent.save(tx)
 }

@@ -2,10 +2,12 @@
 
 pub mod agents;
 pub mod directory;
+pub mod endorsements;
 pub mod files;
 pub mod mail;
 pub mod membership;
 pub mod quota;
+pub mod reviews;
 pub mod totals;
 
 use proxenos_proto::{Because, Reason, Result};

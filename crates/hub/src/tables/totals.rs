@@ -16,7 +16,7 @@ pub struct Totals {
     pub mail_bytes: u64,
     /// The size of all files, as they are charged.
     pub file_bytes: u64,
-    /// The size of all key histories, profiles and keys.
+    /// The size of all key histories, profiles, keys, reviews and endorsements.
     pub directory_bytes: u64,
 }
 

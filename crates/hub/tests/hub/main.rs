@@ -29,5 +29,6 @@ mod membership;
 #[path = "../../../../tests/e2e/harness/postgres.rs"]
 mod postgres;
 mod quotas;
+mod reputation;
 mod requests;
 mod rig;

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::Tally;
 use crate::history::{History, SignedEvent};
 use crate::identity::AgentId;
 use crate::money::Usd;
@@ -77,6 +78,9 @@ pub struct Listing {
     /// Its key for today. A page of the directory leaves it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Signed<DayKey>>,
+    /// The hub's totals of its reviews, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Tally>,
 }
 
 /// The answer to `GET /v1/agents`.
@@ -96,6 +100,8 @@ pub struct Contact {
     pub history: History,
     /// Its profile.
     pub profile: Profile,
+    /// Its reviews, by the hub's word alone.
+    pub tally: Tally,
     key: Option<DayKey>,
 }
 
@@ -115,7 +121,8 @@ impl Listing {
         if profile.agent != id || key.as_ref().is_some_and(|key| key.agent != id) {
             return Err(Reason::PeerKeyInvalid.error(format!("{whose} is another agent's")));
         }
-        Ok(Contact { history, profile, key })
+        let tally = self.tally.filter(|tally| tally.is_possible()).unwrap_or_default();
+        Ok(Contact { history, profile, tally, key })
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod batch;
 mod directory;
+mod endorsement;
 mod proof;
+mod review;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,7 +13,9 @@ pub use self::batch::{Batch, MAX_BATCH_BYTES, MAX_BATCH_MAIL};
 pub use self::directory::{
     Card, CardSkill, Contact, KEY_DAYS, Listing, MAX_PAGE, MAX_PROFILE, Page, Profile, Publication,
 };
+pub use self::endorsement::{Edition, Endorsed, Endorsements, MAX_LIST_DAYS, ServedList};
 pub use self::proof::{Call, PASS_HEADER, Proof};
+pub use self::review::{LATEST_REVIEWS, MAX_REVIEW, Review, Reviewed, Reviews, ServedReview, Tally};
 use crate::history::SignedEvent;
 use crate::identity::AgentId;
 use crate::version::V1;

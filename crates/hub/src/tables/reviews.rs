@@ -1,0 +1,143 @@
+//! Reviews, kept as they were signed, and their totals. Both outlast their provider's membership and keys.
+
+use jiff::Timestamp;
+use proxenos_proto::history::{History, SignedEvent};
+use proxenos_proto::hub::{LATEST_REVIEWS, Review, Reviewed, Reviews, ServedReview, Tally};
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::signed::Signed;
+use proxenos_proto::{Reason, Result};
+
+use super::agents::{self, Standing};
+use super::to_json;
+use super::totals::{Capacity, Priority};
+use crate::db::{Json, Tx};
+use crate::limits::{MAX_PAGE_BYTES, MAX_REVIEWS_BY_MEMBER, MAX_REVIEWS_OF_ONE};
+
+/// A review whose signatures have been checked against the hub's histories of both parties.
+pub struct Verified {
+    reviewed: Reviewed,
+    signed: Signed<Review>,
+    histories: [History; 2],
+}
+
+impl Verified {
+    pub fn new(
+        signed: Signed<Review>,
+        reviewer: Vec<SignedEvent>,
+        provider: Vec<SignedEvent>,
+    ) -> Result<Self> {
+        let histories = [History::verify(reviewer)?, History::verify(provider)?];
+        Ok(Verified { reviewed: signed.verify(&histories[0], &histories[1])?, signed, histories })
+    }
+}
+
+pub fn add(tx: &mut Tx, capacity: Capacity, review: Verified, now: Timestamp) -> Result<()> {
+    let Verified { reviewed, signed, histories } = review;
+    let Reviewed { reviewer, provider, task, time, .. } = reviewed;
+    histories.iter().try_for_each(|history| agents::check_unchanged(tx, history))?;
+    if !agents::is_member(tx, reviewer)? {
+        return Err(agents::not_member(reviewer));
+    }
+    let earlier = "SELECT signed FROM reviews WHERE reviewer = $1 AND provider = $2 AND task = $3";
+    if let Some(Json(earlier)) = tx.first::<Json<Signed<Review>>>(earlier, &[&reviewer, &provider, &task])? {
+        let Review { rating, text, .. } = earlier.unchecked()?;
+        return reviewed.check_repeats(rating, &text);
+    }
+    reviewed.check_new(now)?;
+    signed.open(histories[0].key())?;
+    check_quota(tx, reviewer, provider)?;
+    let (signed, rating) = (to_json(&signed)?, u32::from(reviewed.rating));
+    capacity.check(tx, Priority::Files, signed.len() as u64)?;
+
+    let counted = counted(tx, reviewer, provider)?;
+    let counts = counted.is_none_or(|(latest, _)| latest <= time);
+    let old_rating = counted.map_or(0, |(_, rating)| rating);
+    if counts {
+        let sql = "UPDATE reviews SET counts = 0 WHERE reviewer = $1 AND provider = $2 AND counts = 1";
+        tx.execute(sql, &[&reviewer, &provider])?;
+    }
+    tx.execute(
+        "INSERT INTO reviews (reviewer, provider, task, written, rating, counts, size, signed)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+        &[&reviewer, &provider, &task, &time, &rating, &u32::from(counts), &signed.len(), &signed],
+    )?;
+    let sum = if counts { i64::from(rating) - i64::from(old_rating) } else { 0 };
+    let change = Change { reviews: 1, reviewers: counted.is_none().into(), sum, bytes: signed.len() as i64 };
+    change.apply(tx, provider)
+}
+
+/// The latest review by each of the latest reviewers, so that one reviewer cannot crowd the others out.
+pub fn latest(tx: &mut Tx, provider: AgentId) -> Result<Reviews> {
+    let history = agents::history(tx, provider)?;
+    let rows: Vec<(AgentId, u32, Json<_>)> = tx.all(
+        "SELECT reviewer, size + CAST(length(history) AS BIGINT), reviews.signed FROM reviews
+         JOIN agents ON id = reviewer WHERE provider = $1 AND counts = 1 ORDER BY written DESC LIMIT $2",
+        &[&provider, &LATEST_REVIEWS],
+    )?;
+    let (mut latest, mut room) = (Vec::new(), MAX_PAGE_BYTES.saturating_sub(to_json(&history)?.len()));
+    for (reviewer, size, Json(review)) in rows {
+        if let Some(left) = room.checked_sub(size as usize) {
+            room = left;
+            latest.push(ServedReview { history: agents::history(tx, reviewer)?, review });
+        }
+    }
+    Ok(Reviews { history, tally: tally(tx, provider)?.unwrap_or_default(), latest })
+}
+
+pub fn tally(tx: &mut Tx, provider: AgentId) -> Result<Option<Tally>> {
+    let sql = "SELECT reviewers, reviews, ratings FROM tallies WHERE provider = $1 AND reviews > 0";
+    Ok(tx.first(sql, &[&provider])?.map(|(reviewers, count, sum)| Tally { reviewers, count, sum }))
+}
+
+/// Deletes what a revoked agent wrote of one provider, and says whether there was any.
+pub fn delete_some_by_revoked(tx: &mut Tx, reviewer: AgentId) -> Result<bool> {
+    let sql = "SELECT provider, rating FROM reviews JOIN agents ON id = reviewer
+        WHERE reviewer = $1 AND standing = $2 AND counts = 1 LIMIT 1";
+    let Some((provider, rating)) = tx.first::<(AgentId, u32)>(sql, &[&reviewer, &Standing::Revoked])? else {
+        return Ok(false);
+    };
+    let sql = "DELETE FROM reviews WHERE reviewer = $1 AND provider = $2 RETURNING size";
+    let sizes: Vec<u32> = tx.all(sql, &[&reviewer, &provider])?;
+    let (reviews, bytes) = (sizes.len() as i64, sizes.into_iter().map(i64::from).sum::<i64>());
+    let change = Change { reviews: -reviews, reviewers: -1, sum: -i64::from(rating), bytes: -bytes };
+    change.apply(tx, provider).map(|()| true)
+}
+
+/// What to add to a provider's totals, and to the hub's.
+struct Change {
+    reviews: i64,
+    reviewers: i64,
+    sum: i64,
+    bytes: i64,
+}
+
+impl Change {
+    fn apply(self, tx: &mut Tx, provider: AgentId) -> Result<()> {
+        tx.execute(
+            "INSERT INTO tallies (provider, reviews, reviewers, ratings) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (provider) DO UPDATE SET reviews = tallies.reviews + $2,
+             reviewers = tallies.reviewers + $3, ratings = tallies.ratings + $4",
+            &[&provider, &self.reviews, &self.reviewers, &self.sum],
+        )?;
+        tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1", &[&self.bytes])
+    }
+}
+
+/// The date and the rating of the review that stands for `reviewer` in the mean.
+fn counted(tx: &mut Tx, reviewer: AgentId, provider: AgentId) -> Result<Option<(Timestamp, u32)>> {
+    let sql = "SELECT written, rating FROM reviews WHERE reviewer = $1 AND provider = $2 AND counts = 1";
+    tx.first(sql, &[&reviewer, &provider])
+}
+
+fn check_quota(tx: &mut Tx, reviewer: AgentId, provider: AgentId) -> Result<()> {
+    let (all, of_one): (u64, u64) = tx.one(
+        "SELECT count(*), count(CASE WHEN provider = $2 THEN 1 END) FROM reviews WHERE reviewer = $1",
+        &[&reviewer, &provider],
+    )?;
+    if all >= MAX_REVIEWS_BY_MEMBER || of_one >= MAX_REVIEWS_OF_ONE {
+        return Err(Reason::ReviewInvalid.error(format!(
+            "a member may write {MAX_REVIEWS_OF_ONE} reviews of one agent, and {MAX_REVIEWS_BY_MEMBER} in all"
+        )));
+    }
+    Ok(())
+}
