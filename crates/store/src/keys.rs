@@ -69,7 +69,27 @@ impl KeyFiles {
             let matches = DidKey::from(key.verifying_key()) == public;
             matches.then_some(key).ok_or_else(|| io::Error::other(format!("it is not the key of {public}")))
         });
+        if key.is_err() && self.has_moved(index) {
+            return Err(Reason::IdentityMoved.error("the identity was exported from this home").hint(
+                "Use it where it was imported. To take it back: proxenos restore --in-place --as NAME",
+            ));
+        }
         key.because(Reason::KeyUnusable, format_args!("reading {}", path.display()))
+    }
+
+    pub fn has_moved(&self, index: u32) -> bool {
+        !self.key_path(index).exists() && self.moved_path(index).exists()
+    }
+
+    /// Renames the key of event `index`, so that [`KeyFiles::load`] does not find it, or does again.
+    pub fn set_moved(&self, index: u32, has_moved: bool) -> io::Result<()> {
+        let (usual, moved) = (self.key_path(index), self.moved_path(index));
+        if has_moved { fs::rename(usual, moved) } else { fs::rename(moved, usual) }?;
+        home::sync_directory(&self.directory)
+    }
+
+    fn moved_path(&self, index: u32) -> PathBuf {
+        self.key_path(index).with_extension("moved")
     }
 
     fn key_path(&self, index: u32) -> PathBuf {

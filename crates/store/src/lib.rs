@@ -2,12 +2,15 @@
 
 mod audit;
 mod database;
+mod gap;
 mod home;
 mod identity;
 mod journal;
 mod keys;
 mod liveness;
 mod lock;
+mod moving;
+mod new_file;
 mod pending;
 pub mod query;
 mod runs;
@@ -30,9 +33,11 @@ use rusqlite::Connection;
 
 use crate::database::Database;
 pub use crate::database::{parsed, sql_error};
+pub use crate::gap::Gap;
 pub use crate::home::{make_private, sync_directory};
 pub use crate::identity::IdentityInfo;
 pub use crate::liveness::Liveness;
+pub use crate::new_file::NewFile;
 pub use crate::pending::Pending;
 pub use crate::runs::{RunInfo, RunStatus};
 pub use crate::signer::{Identity, Signer};

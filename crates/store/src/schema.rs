@@ -19,6 +19,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0005_peer_calls.sql"),
     include_str!("../migrations/0006_a2a.sql"),
     include_str!("../migrations/0007_settings.sql"),
+    include_str!("../migrations/0008_gaps.sql"),
 ];
 
 /// Brings the database up to date. One that already is costs one read and no lock.

@@ -97,7 +97,8 @@ impl Store {
         let (owner, touched) = if key.is_per_identity() {
             (by.info().name.to_string(), vec![by.clone()])
         } else {
-            let all = self.identities()?.into_iter().map(|info| self.identity(&info.name));
+            let all = self.identities()?.into_iter().filter(|info| !self.has_moved(info));
+            let all = all.map(|info| self.identity(&info.name));
             (String::new(), all.collect::<Result<_>>()?)
         };
         let record = SettingChanged { key, value: checked.shown(key) };
