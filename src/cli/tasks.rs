@@ -258,6 +258,13 @@ pub enum Peers {
         /// Its id or local name
         peer: String,
     },
+    /// Choose between two key histories that a peer has shown
+    Pin {
+        /// Its id or local name
+        peer: String,
+        /// The `history` that its owner sees in `proxenos identity show`
+        fingerprint: proxenos_proto::merkle::Hash,
+    },
     /// Make a peer a stranger again
     Remove {
         /// Its id or local name

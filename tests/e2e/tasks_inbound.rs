@@ -34,7 +34,7 @@ fn a_closed_node_answers_a_denied_peer_as_it_does_a_stranger() {
     bob.proxenos("peers deny al").ok();
     assert_eq!(
         bob.proxenos("peers list --json").json(),
-        json!({"id": alice.id, "name": "al", "standing": "denied"})
+        json!({"id": alice.id, "name": "al", "standing": "denied", "forked": false})
     );
     assert_eq!([ask("public", 1), ask("private", 1), ask("absent", 1)], [NOT_ACCEPTING; 3]);
     assert_eq!(refusal(bob.send(&alice, "x")), "peer_denied");

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use hyper::{Method, Request, StatusCode};
 use jiff::Timestamp;
 use proxenos_proto::bytes::Id;
+use proxenos_proto::history::History;
 use proxenos_proto::hub::{
-    About, Call, Collect, Join, Listing, MAX_BATCH_BYTES, PASS_HEADER, Page, Proof, Publication, Refusal,
-    Stored,
+    About, Call, Collect, Join, Lineage, Listing, MAX_BATCH_BYTES, PASS_HEADER, Page, Proof, Publication,
+    Refusal, Stored,
 };
 use proxenos_proto::hub::{Endorsements, Review, Reviews, ServedList};
 use proxenos_proto::identity::{AgentId, Did};
@@ -37,12 +38,14 @@ pub struct HubClient {
     member: Arc<Member>,
 }
 
-/// The agent that makes the calls.
+/// The agent that makes the calls. Its key may change between two of them.
 pub struct Member {
     /// Its id.
     pub id: AgentId,
-    /// Its current key.
-    pub key: SigningKey,
+    /// Gives its current key.
+    pub key: Box<dyn Fn() -> SigningKey + Send + Sync>,
+    /// Gives its current history.
+    pub history: Box<dyn Fn() -> History + Send + Sync>,
 }
 
 #[derive(Clone)]
@@ -52,10 +55,22 @@ struct Server {
 }
 
 /// Who signs a request.
+#[derive(Clone, Copy)]
 enum By<'a> {
     Nobody,
     Member,
     Holder(&'a Grant),
+}
+
+impl Member {
+    /// One whose key never changes.
+    pub fn fixed(history: History, key: SigningKey) -> Member {
+        Member {
+            id: history.id(),
+            key: Box::new(move || key.clone()),
+            history: Box::new(move || history.clone()),
+        }
+    }
 }
 
 impl HubClient {
@@ -98,6 +113,21 @@ impl HubClient {
     /// What the hub has on one agent.
     pub async fn look_up(&self, agent: AgentId) -> Result<Listing> {
         self.get(&format!("/v1/agents/{agent}")).await
+    }
+
+    /// The longest key history that the hub has seen of `agent`, verified.
+    pub async fn history(&self, agent: AgentId) -> Result<History> {
+        let Lineage { history } = self.get(&format!("/v1/histories/{agent}")).await?;
+        History::verify(history).ok().filter(|history| history.id() == agent).ok_or_else(|| {
+            Reason::PeerKeyInvalid
+                .error(format!("the hub {} serves a false key history for {agent}", self.url()))
+        })
+    }
+
+    /// Shows the hub a key history that may be longer than the one it has.
+    pub async fn extend_history(&self, history: &History) -> Result<()> {
+        let body = to_json(&Lineage { history: history.events().to_vec() })?;
+        self.attempt(By::Nobody, Method::POST, "/v1/histories", body.into()).await.map(drop)
     }
 
     /// The next agents after `after` that have every word of `query`.
@@ -165,14 +195,28 @@ impl HubClient {
         self.call(By::Member, Method::POST, path, to_json(body)?.into()).await
     }
 
+    /// A hub that does not know the member's key has missed a change of it, or has seen a later one.
     async fn call(&self, by: By<'_>, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
+        match self.attempt(by, method.clone(), path, body.clone()).await {
+            Err(error) if error.reason == Reason::Unauthenticated && matches!(by, By::Member) => {
+                match Box::pin(self.extend_history(&(self.member.history)())).await {
+                    Ok(()) => self.attempt(by, method, path, body).await,
+                    Err(unknown) if unknown.reason == Reason::PeerUnknown => Err(error),
+                    Err(cause) => Err(cause),
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn attempt(&self, by: By<'_>, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
         let call = Call { hub: self.hub, method: method.as_str(), path };
         let proof = |key: &SigningKey, signer| {
             ("authorization", Proof::new(key, signer, call, &body, Timestamp::now()).to_string())
         };
         let headers = match by {
             By::Nobody => Vec::new(),
-            By::Member => vec![proof(&self.member.key, Did::Agent(self.member.id))],
+            By::Member => vec![proof(&(self.member.key)(), Did::Agent(self.member.id))],
             By::Holder(grant) => {
                 let key = grant.holder();
                 vec![proof(&key, Did::Key(key.verifying_key().into())), (PASS_HEADER, to_json(&grant.pass)?)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use proxenos_net::{Dialer, HubClient, Member};
 use proxenos_proto::Result;
+use proxenos_proto::bytes::Secret;
 use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
@@ -46,12 +47,22 @@ impl Agent {
         self.identity.info().name.as_str()
     }
 
+    /// What tokens and digests are derived from. A planned rotation keeps it, and a recovery replaces it.
+    pub fn local_secret(&self) -> Result<Secret> {
+        self.vault.local()
+    }
+
     pub(crate) fn history(&self) -> Result<History> {
         self.store.history(&self.identity.info().name)
     }
 
     pub(crate) fn client(&self, hub: &Hub) -> HubClient {
-        let member = Member { id: self.id(), key: self.identity.key().clone() };
+        let (for_key, for_history) = (self.identity.clone(), self.identity.clone());
+        let member = Member {
+            id: self.id(),
+            key: Box::new(move || for_key.key().clone()),
+            history: Box::new(move || for_history.signer().history.clone()),
+        };
         HubClient::new(self.dialer.clone(), &hub.url, hub.id, member.into())
     }
 

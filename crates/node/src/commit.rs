@@ -14,7 +14,7 @@ use crate::machine::{Event, Provider, ReceiptCheck, Store, Task};
 use crate::meter::Cost;
 use crate::tables::tasks::{self, Head, Snapshot};
 use crate::tables::{entries, one, papers};
-use crate::{Agent, peers, random};
+use crate::{Agent, pins, random};
 
 /// Applies `event` to `before`, which must have been read in this transaction.
 pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Result<Snapshot> {
@@ -90,12 +90,13 @@ fn issue_receipt(
     record: u64,
 ) -> Result<()> {
     let mut papers = papers::read(tx.sql(), head)?;
+    let signer = tx.signer(&agent.identity)?;
     let receipt = Receipt {
         v: V1,
         task: head.id,
         requester: head.peer,
         provider: agent.id(),
-        key: agent.identity.info().did_key,
+        key: signer.info.did_key,
         time: tx.now(),
         state: task.facts.state,
         effect: task.facts.effect.unwrap_or(Effect::Unverified),
@@ -106,8 +107,7 @@ fn issue_receipt(
         sandbox: papers.sandbox,
         payment: None,
     };
-    let sha256 =
-        Hash::of(&[papers.receipt.insert(Signed::new(&receipt, agent.identity.key())).text().as_bytes()]);
+    let sha256 = Hash::of(&[papers.receipt.insert(Signed::new(&receipt, &signer.key)).text().as_bytes()]);
     papers::write(tx, head, &papers)?;
     let skill_run = papers.sandbox.map(|sandbox| sandbox.run);
     tx.append(&agent.identity, head.run, &Record::ReceiptIssued { task: head.id, sha256, skill_run })
@@ -125,7 +125,7 @@ fn check_receipt(
     if !receipt.can_be_reviewed(head.created) {
         return Ok((ReceiptCheck::Mismatch, 0));
     }
-    let provider: Option<History> = peers::history(tx.sql(), agent, head.peer)?;
+    let provider: Option<History> = pins::history(tx.sql(), agent, head.peer)?;
     let Some(receipt) = provider.and_then(|provider| receipt.open_from(&provider).ok()) else {
         return Ok((ReceiptCheck::Mismatch, 0));
     };

@@ -14,7 +14,7 @@ use proxenos_store::Purpose;
 
 use crate::events::Record;
 use crate::tables::hubs;
-use crate::{Agent, Hub, peers};
+use crate::{Agent, Hub, pins};
 
 /// Bounds the work that a hub with an endless directory can cause.
 const MAX_PAGES: usize = 200;
@@ -125,14 +125,15 @@ impl Agent {
 
     /// All that a hub should hold from now on.
     pub(crate) fn publication(&self, card: Option<Card>) -> Result<Publication> {
-        let (issued, agent, signer) = (Timestamp::now(), self.id(), self.identity.key());
+        let (issued, agent, current) = (Timestamp::now(), self.id(), self.identity.signer());
+        let signer = &current.key;
         let days = Day::of(issued).0..=Day::of(issued).0 + KEY_DAYS - 1;
         let expires = Day(*days.end()).end();
         let sign = |(secret, day)| {
             Signed::new(&DayKey { v: V1, agent, day: Day(day), key: OpeningKey(secret).public() }, signer)
         };
         Ok(Publication {
-            history: self.history()?.events().to_vec(),
+            history: current.history.events().to_vec(),
             profile: Signed::new(
                 &Profile { v: V1, agent, issued, expires, name: self.name().into(), card },
                 signer,
@@ -180,7 +181,7 @@ impl Agent {
 
     fn believe(&self, listing: Listing) -> Result<Contact> {
         let contact = listing.verify()?;
-        self.store.read(|sql| peers::check_history(sql, self, &contact.history))?;
+        self.store.read(|sql| pins::check(sql, self, &contact.history))?;
         let Profile { agent, expires, .. } = contact.profile;
         if expires <= Timestamp::now() {
             return Err(Reason::PeerAway.error(format!("the profile of {agent} expired at {expires}")));

@@ -235,7 +235,16 @@ impl Node {
         let is_old_answer = live.head.role == Role::Provider
             && task.facts.state.is_final()
             && task.updated.duration_until(Timestamp::now()) > ANSWER_PATIENCE;
-        match Box::pin(self.post(&live.head, &task, dispatch)).await {
+        // The look-up for a first letter may be what shows that the peer was recovered.
+        let is_called_off = |task: &Task| {
+            task.exchange.letter().is_none() && task.facts.reason == Some(Reason::PeerRecovered.into())
+        };
+        let posted = tokio::select! {
+            biased;
+            _ = live.until(is_called_off) => return Ok(()),
+            posted = Box::pin(self.post(&live.head, &task, dispatch)) => posted,
+        };
+        match posted {
             Ok(sent) => self.apply(live, Event::Handed(sent)).await,
             Err(error)
                 if is_old_answer && matches!(error.reason, Reason::PeerUnknown | Reason::MailboxFull) =>

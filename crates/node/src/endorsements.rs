@@ -20,7 +20,7 @@ use serde::Serialize;
 use crate::events::Record;
 use crate::reputation::{Posted, briefly, known_history, latest_history};
 use crate::tables::{from_json, one, to_json};
-use crate::{Agent, peers};
+use crate::{Agent, peers, pins};
 
 const USUAL_LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
 /// A hub tells two lists apart by no less.
@@ -126,7 +126,7 @@ impl Agent {
                 return Err(Reason::KeyUnusable.error("another home has replaced this one's key"));
             }
             let history = history.clone();
-            self.write(move |tx, agent| peers::pin(tx, agent, &history)).await?;
+            self.write(move |tx, agent| pins::learn(tx, agent, &history)).await?;
         }
         let Some(signed) = served.list else { return Ok(()) };
         let edition = signed.verify(&history)?;

@@ -84,6 +84,20 @@ pub enum Record<'a> {
         name: Option<&'a Name>,
         standing: Standing,
     },
+    PeerKeyChanged {
+        peer: AgentId,
+        history: Hash,
+        recovered: bool,
+    },
+    HistoryForked {
+        peer: AgentId,
+        pinned: Hash,
+        rival: Hash,
+    },
+    ForkSettled {
+        peer: AgentId,
+        pinned: Hash,
+    },
     NodeConfigured {
         policy: Option<Hash>,
     },
@@ -106,6 +120,9 @@ impl Event for Record<'_> {
             Record::HubJoined { .. } => "hub_joined",
             Record::HubLeft { .. } => "hub_left",
             Record::PeerChanged { .. } => "peer_changed",
+            Record::PeerKeyChanged { .. } => "peer_key_changed",
+            Record::HistoryForked { .. } => "history_forked",
+            Record::ForkSettled { .. } => "fork_settled",
             Record::NodeConfigured { .. } => "node_configured",
         }
     }

@@ -17,12 +17,18 @@ impl Node {
     /// Returns once all of the batch is on disk or dropped for good, so that the hub may delete it.
     pub(crate) async fn take_mail(self: &Arc<Self>, link: &Arc<Link>, batch: &Batch<&[u8]>) -> Result<()> {
         let hub = link.client.id();
+        let letters: Vec<_> = batch.mail.iter().map(|(_, bytes)| self.open(bytes)).collect();
+        let senders = letters.iter().flatten().map(|opened| opened.sender.clone()).collect();
+        let objections = self.vet(link, batch.key_changes, senders).await?;
+        let unopposed =
+            |opened: Opened| objections.get(&opened.sender.fingerprint()).cloned().map_or(Ok(opened), Err);
         // All are queued before any is awaited: one sync serves them, and a cancel is in before work starts.
         let mut queued = Vec::new();
-        for (_, bytes) in &batch.mail {
+        for letter in letters {
             let node = self.clone();
             queued.push(
-                self.open(bytes)
+                letter
+                    .and_then(unopposed)
                     .map(|opened| self.agent.write(move |tx, _| intake::take(tx, &node, hub, opened))),
             );
         }

@@ -17,7 +17,7 @@ use crate::meter::{Cost, ENTRY_OVERHEAD};
 use crate::tables::papers;
 use crate::tables::refusals::{self, Asked};
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::{Agent, Node, commit, locked, peers};
+use crate::{Agent, Node, commit, locked, peers, pins};
 
 const APPROVAL_TIME: SignedDuration = SignedDuration::from_hours(72);
 /// A request that is dated further ahead of our clock is not refused until then.
@@ -55,7 +55,7 @@ pub fn take(tx: &mut Tx, node: &Node, hub: AgentId, opened: Opened) -> Result<Ta
             not_taken => return Ok(not_taken),
         },
     };
-    peers::pin(tx, agent, &sender)?;
+    pins::admit(tx, agent, &sender, &letter)?;
     if let Some(ReplyTo { key, pass }) = letter.reply.take() {
         pass.map(|grant| peers::keep_pass(tx, agent, sender.id(), &grant)).transpose()?;
         let mut papers = papers::read(tx.sql(), &task.head)?;
@@ -102,7 +102,7 @@ fn hear_stranger(
 /// Decides on a task that we have not heard of. If it is taken, its row is made, with nothing in its logs.
 fn arrive(tx: &mut Tx, node: &Node, sender: &History, letter: &Letter, is_id_taken: bool) -> Result<Taken> {
     let (agent, peer, now) = (&node.agent, sender.id(), tx.now());
-    peers::check_history(tx.sql(), agent, sender)?;
+    pins::check(tx.sql(), agent, sender)?;
     let (first, reply) = (FirstLetter::of(letter), letter.reply.as_ref());
     let (FirstLetter::Request(entry) | FirstLetter::Cancel(entry), Some(reply)) = (first, reply) else {
         return Ok(Taken::Nothing);

@@ -65,6 +65,11 @@ impl Link {
         self.nudged.notify_waiters();
     }
 
+    /// Forgets that the hub has our card.
+    pub fn publish_again(&self) {
+        locked(&self.state).published = None;
+    }
+
     /// Why the hub cannot be used just now.
     pub fn error(&self) -> Option<Error> {
         locked(&self.state).error.clone()

@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use proxenos_policy::InboundPolicy;
 use proxenos_proto::Result;
 use proxenos_proto::bytes::Id;
-use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::key::DidKey;
 use proxenos_proto::url::Url;
 use proxenos_proto::wire::{Day, Grant};
 use proxenos_run::skill::{Spare, Workspace};
@@ -23,6 +23,7 @@ use crate::machine::{Event, Phase, Task};
 use crate::meter::Meter;
 use crate::route::Route;
 use crate::tables::tasks;
+use crate::vetting::Vetted;
 use crate::{Agent, Service, commit, locked, service};
 
 /// How long a node that is closing waits for its work to stop, and for its last letters to leave.
@@ -37,7 +38,6 @@ pub struct Node {
     pub agent: Agent,
     /// Tells its operator of trouble. Nothing of a task's content goes here.
     pub log: fn(&str),
-    pub(crate) history: History,
     pub(crate) service: watch::Sender<Arc<Service>>,
     /// It also signals each change of a link's state.
     pub(crate) links: watch::Sender<Vec<Arc<Link>>>,
@@ -50,6 +50,9 @@ pub struct Node {
     pub(crate) spare: Mutex<Option<Spare>>,
     /// The passes that we have issued lately: to whom, whether as a known peer, and on which day.
     pub(crate) passes: Mutex<HashMap<(AgentId, bool, Day), Grant>>,
+    pub(crate) vetted: Mutex<Vetted>,
+    /// Our key, as of the last refresh.
+    key: Mutex<DidKey>,
     pub(crate) meter: Mutex<Meter>,
     pub(crate) chunks: Semaphore,
     /// Signals that the operator has changed something in the store.
@@ -106,7 +109,8 @@ impl Node {
         });
         let recovered = recovered.await?;
         let node = Arc::new(Node {
-            history: agent.history()?,
+            vetted: Mutex::default(),
+            key: Mutex::new(agent.identity.info().did_key),
             agent,
             log,
             service: watch::Sender::new(service.into()),
@@ -137,8 +141,9 @@ impl Node {
         Ok(())
     }
 
-    /// Looks again at what commands change in the store: hubs, peers and approvals.
+    /// Looks again at what commands change in the store: the key, hubs, peers and approvals.
     pub fn refresh(self: &Arc<Self>) -> Result<()> {
+        self.follow_key()?;
         self.refreshed.send_replace(());
         self.relink()
     }
@@ -179,6 +184,23 @@ impl Node {
         };
         let _ = timeout(CLOSING_TIME, join_all(live.iter().map(|live| live.until(is_done)))).await;
         self.count_refusals().await;
+    }
+
+    /// After a rotation, replaces what the old key had signed: passes, the card, and unanswered requests.
+    fn follow_key(self: &Arc<Self>) -> Result<()> {
+        let stored = self.agent.store.identity_info(&self.agent.identity.info().name)?.did_key;
+        if *locked(&self.key) == stored {
+            return Ok(());
+        }
+        self.agent.store.reload(&self.agent.identity)?;
+        *locked(&self.key) = stored;
+        locked(&self.passes).clear();
+        self.links().iter().for_each(|link| link.publish_again());
+        for live in locked(&self.live).values().cloned() {
+            let node = self.clone();
+            tokio::spawn(async move { node.apply(&live, Event::Rekeyed).await });
+        }
+        Ok(())
     }
 
     pub(crate) fn service(&self) -> Arc<Service> {

@@ -1,16 +1,19 @@
 //! Writes, seals and sends letters. Each attempt seals anew, so none goes to a key that has expired.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use getrandom::SysRng;
 use getrandom::rand_core::UnwrapErr;
 use jiff::Timestamp;
-use proxenos_proto::bytes::{Id, Secret};
+use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::version::V1;
 use proxenos_proto::wire::{
     Body, Day, Effect, Entry, Envelope, Grant, LIFETIME, Letter, MAX_ENTRY, ReplyTo, Role, SealingKey, State,
 };
 use proxenos_proto::{Reason, Result};
+use proxenos_store::Signer;
 use proxenos_store::rusqlite::Connection;
 
 use crate::directory::most_telling;
@@ -25,7 +28,12 @@ const PASSES_KEPT: usize = 256;
 
 impl Node {
     /// Hands a letter to the first hub that takes it, and returns what it carried.
-    pub(crate) async fn post(&self, head: &Head, task: &Task, mut dispatch: Dispatch) -> Result<Dispatch> {
+    pub(crate) async fn post(
+        self: &Arc<Self>,
+        head: &Head,
+        task: &Task,
+        mut dispatch: Dispatch,
+    ) -> Result<Dispatch> {
         let agent = &self.agent;
         let (papers, pass) =
             agent.store.read(|sql| Ok((papers::read(sql, head)?, peers::pass(sql, agent, head.peer)?)))?;
@@ -44,9 +52,11 @@ impl Node {
                 letter.receipt = papers.receipt.clone().filter(|_| is_last && head.role == Role::Provider);
                 let content =
                     [*dispatch.entries.start(), *dispatch.entries.end(), dispatch.seen, dispatch.ask.into()];
-                let id = head.secret.name("envelope-id", content.map(u32::to_be_bytes).as_flattened());
-                let envelope = self.seal(&letter, &key, id)?;
-                drop(letter);
+                let signer = agent.identity.signer();
+                // With the key in its name, a letter does not give way to one that a replaced key signed.
+                let content =
+                    [content.map(u32::to_be_bytes).as_flattened(), signer.info.did_key.as_bytes()].concat();
+                let envelope = seal(letter, signer, &key, head.secret.name("envelope-id", &content))?;
                 link.send(envelope, pass.as_ref()).await
             };
             match attempt.await {
@@ -63,9 +73,8 @@ impl Node {
         let mut letter = self.letter(refusal.to, refusal.task, Role::Provider, refusal.seen);
         letter.entries.push(Entry::new(1, letter.sent, Id(random()?), status)?);
         // The same each time, so that replays of the request do not fill its sender's mailbox.
-        let id =
-            Secret::from(self.agent.identity.key().to_bytes()).name("refusal-id", &refusal.reply.key.id.0);
-        self.seal(&letter, &refusal.reply.key, id)
+        let id = self.agent.local_secret()?.name("refusal-id", &refusal.reply.key.id.0);
+        seal(letter, self.agent.identity.signer(), &refusal.reply.key, id)
     }
 
     /// The letter for `dispatch`, which is cut down to the entries that fit.
@@ -82,7 +91,8 @@ impl Node {
             }
             letter.entries.push(entry);
         }
-        if task.exchange.acked == 0 {
+        // The pass that the peer has is void if our key has changed since.
+        if task.exchange.acked == 0 || self.agent.identity.signer().history.changed() > Some(head.created) {
             // Whoever we hire is known to us, since we wait for their answer.
             let is_known = head.role == Role::Requester
                 || peers::get(sql, &self.agent, head.peer)?.standing == Standing::Allowed;
@@ -102,7 +112,7 @@ impl Node {
     }
 
     fn letter(&self, to: AgentId, task: Id, role: Role, seen: u32) -> Letter {
-        let (from, sent) = (self.history.events().to_vec(), Timestamp::now());
+        let (from, sent) = (Vec::new(), Timestamp::now());
         let (expires, entries) = (sent + LIFETIME, Vec::new());
         Letter {
             v: V1,
@@ -119,8 +129,10 @@ impl Node {
             receipt: None,
         }
     }
+}
 
-    fn seal(&self, letter: &Letter, key: &SealingKey, id: Id) -> Result<Bytes> {
-        Envelope::seal(letter, self.agent.identity.key(), key, id, &mut UnwrapErr(SysRng)).map(Bytes::from)
-    }
+/// The sender is filled in here, so that its history ends in the key that signs.
+fn seal(letter: Letter, signer: &Signer, key: &SealingKey, id: Id) -> Result<Bytes> {
+    let letter = Letter { from: signer.history.events().to_vec(), ..letter };
+    Envelope::seal(&letter, &signer.key, key, id, &mut UnwrapErr(SysRng)).map(Bytes::from)
 }

@@ -1,6 +1,5 @@
 //! What an identity knows of other agents: the operator's word on each, its key history, and its pass.
 
-use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::name::Name;
 use proxenos_proto::wire::Grant;
@@ -23,13 +22,15 @@ pub struct Peer {
     pub name: Option<Name>,
     /// What it may do.
     pub standing: Standing,
+    /// Whether it has shown two key histories, and the operator has yet to choose.
+    pub forked: bool,
 }
 
 impl Agent {
-    /// The peers that have a name or a standing.
+    /// The peers that have a name, a standing or a fork.
     pub fn peers(&self) -> Result<Vec<Peer>> {
-        let select = "SELECT peer, name, standing FROM peers
-            WHERE identity = ? AND (name NOT NULL OR standing != 'stranger') ORDER BY name, peer";
+        let select = "SELECT peer, name, standing, disputed FROM peers
+            WHERE identity = ? AND (name NOT NULL OR standing != 'stranger' OR disputed) ORDER BY name, peer";
         self.store.read(|sql| all(sql, select, [self.name()], read))
     }
 
@@ -99,39 +100,10 @@ impl Agent {
 
 /// The operator's word on `id`. An agent trusts itself.
 pub fn get(sql: &Connection, agent: &Agent, id: AgentId) -> Result<Peer> {
-    let select = "SELECT peer, name, standing FROM peers WHERE identity = ? AND peer = ?";
+    let select = "SELECT peer, name, standing, disputed FROM peers WHERE identity = ? AND peer = ?";
     let peer = one(sql, select, (agent.name(), id.to_string()), read)?;
-    let peer = peer.unwrap_or(Peer { id, name: None, standing: Standing::Stranger });
+    let peer = peer.unwrap_or(Peer { id, name: None, standing: Standing::Stranger, forked: false });
     Ok(if id == agent.id() { Peer { standing: Standing::Allowed, ..peer } } else { peer })
-}
-
-/// The pinned key history of `id`.
-pub fn history(sql: &Connection, agent: &Agent, id: AgentId) -> Result<Option<History>> {
-    column(sql, agent, id, "history")?.map(|json| History::verify(from_json(json)?)).transpose()
-}
-
-/// Fails unless `shown` is the pinned history or extends it. Returns whether it should be pinned.
-pub fn check_history(sql: &Connection, agent: &Agent, shown: &History) -> Result<bool> {
-    let id = shown.id();
-    if column(sql, agent, id, "history")? == Some(to_json(shown)?) {
-        return Ok(false);
-    }
-    match history(sql, agent, id)? {
-        Some(pinned) if pinned.extends(shown) => {
-            Err(Reason::PeerKeyInvalid.error(format!("this is signed by a key that {id} has replaced")))
-        }
-        Some(pinned) if !shown.extends(&pinned) => {
-            Err(Reason::HistoryForked.error(format!("{id} has shown two key histories")))
-        }
-        _ => Ok(true),
-    }
-}
-
-pub fn pin(tx: &Tx, agent: &Agent, shown: &History) -> Result<()> {
-    if check_history(tx.sql(), agent, shown)? {
-        set(tx, agent, shown.id(), "history", &to_json(shown)?)?;
-    }
-    Ok(())
 }
 
 /// The pass that `id` gave us.
@@ -143,12 +115,12 @@ pub fn keep_pass(tx: &Tx, agent: &Agent, id: AgentId, grant: &Grant) -> Result<(
     set(tx, agent, id, "pass", &to_json(grant)?)
 }
 
-fn column(sql: &Connection, agent: &Agent, id: AgentId, column: &'static str) -> Result<Option<String>> {
+pub fn column(sql: &Connection, agent: &Agent, id: AgentId, column: &'static str) -> Result<Option<String>> {
     let select = format!("SELECT {column} FROM peers WHERE identity = ? AND peer = ?");
     Ok(one(sql, &select, (agent.name(), id.to_string()), |row| row.get(0))?.flatten())
 }
 
-fn set(tx: &Tx, agent: &Agent, id: AgentId, column: &'static str, value: &dyn ToSql) -> Result<()> {
+pub fn set(tx: &Tx, agent: &Agent, id: AgentId, column: &'static str, value: &dyn ToSql) -> Result<()> {
     let upsert = format!(
         "INSERT INTO peers (identity, peer, {column}) VALUES (?1, ?2, ?3)
          ON CONFLICT DO UPDATE SET {column} = ?3 WHERE {column} IS NOT ?3"
@@ -158,5 +130,5 @@ fn set(tx: &Tx, agent: &Agent, id: AgentId, column: &'static str, value: &dyn To
 
 fn read(row: &Row) -> rusqlite::Result<Peer> {
     let name = row.get_ref(1)?.as_str_or_null()?.map(|_| parsed(row, 1)).transpose()?;
-    Ok(Peer { id: parsed(row, 0)?, name, standing: parsed(row, 2)? })
+    Ok(Peer { id: parsed(row, 0)?, name, standing: parsed(row, 2)?, forked: row.get(3)? })
 }

@@ -11,7 +11,7 @@ use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::rusqlite::Connection;
 
 use crate::directory::most_telling;
-use crate::{Agent, peers};
+use crate::{Agent, pins};
 
 /// Every hub is asked, so one that has fallen silent must not hold a command up for long.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -55,7 +55,7 @@ pub fn known_history(sql: &Connection, agent: &Agent, id: AgentId) -> Result<Opt
     if id == agent.id() {
         return Ok(Some(agent.identity.signer().history.clone()));
     }
-    peers::history(sql, agent, id)
+    pins::history(sql, agent, id)
 }
 
 /// The longer of `shown` and the history that is kept here, so that a hub cannot hide a known theft.

@@ -289,7 +289,7 @@ fn has_said(tx: &Tx, Snapshot { head, task }: &Snapshot, body: &Body) -> Result<
 /// What a retry within `scope` would be known by. It is keyed, since it is stored in the clear.
 fn digest(agent: &Agent, scope: impl Display, body: &Body) -> Result<Id> {
     let request = Hash::of(&[format!("{scope} ").as_bytes(), meaning(body)?.as_bytes()]);
-    Ok(Secret::from(agent.identity.key().to_bytes()).name("request-digest", &request.0))
+    Ok(agent.local_secret()?.name("request-digest", &request.0))
 }
 
 /// What a request asks, without what differs each time that it is sent.

@@ -20,7 +20,7 @@ use crate::directory::most_telling;
 use crate::events::Record;
 use crate::reputation::{Posted, briefly, latest_history};
 use crate::tables::{from_json, one, to_json};
-use crate::{Agent, Dossier, ReceiptCheck, peers};
+use crate::{Agent, Dossier, ReceiptCheck, pins};
 
 /// What the hubs have on one provider.
 #[derive(Debug, Default)]
@@ -127,7 +127,7 @@ fn sign(
     text: String,
 ) -> Result<(Signed<Review>, Reviewed)> {
     let (signer, task) = (tx.signer(&agent.identity)?, receipt.unchecked()?.task);
-    let history = peers::history(tx.sql(), agent, provider)?
+    let history = pins::history(tx.sql(), agent, provider)?
         .ok_or_else(|| Reason::PeerUnknown.error(format!("no key history of {provider} is pinned")))?;
     let select = "SELECT signed FROM reviews WHERE identity = ? AND task = ?";
     let earlier: Option<String> = one(tx.sql(), select, (agent.name(), task.to_string()), |row| row.get(0))?;

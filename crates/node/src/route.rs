@@ -1,5 +1,6 @@
 //! Finding the hub and the key through which a peer is first reached.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -29,7 +30,7 @@ pub struct Route {
 
 impl Node {
     /// The hub that has the peer's key, or `None` if that cannot be found out just now.
-    pub(crate) async fn first_hub(&self, peer: AgentId) -> Result<Option<AgentId>> {
+    pub(crate) async fn first_hub(self: &Arc<Self>, peer: AgentId) -> Result<Option<AgentId>> {
         self.links().iter().filter(|link| link.error().is_some()).for_each(|link| link.nudge());
         self.caught_up().await;
         // A hub that will not hand us mail would take the task, and keep the answer from us.
@@ -46,7 +47,7 @@ impl Node {
     }
 
     /// Asks each hub in turn for the peer's key.
-    pub(crate) async fn route(&self, peer: AgentId, max_age: Duration) -> Result<Route> {
+    pub(crate) async fn route(self: &Arc<Self>, peer: AgentId, max_age: Duration) -> Result<Route> {
         let (mut faults, last) = (Vec::new(), locked(&self.routes).get(&peer).map(|route| route.hub));
         for link in self.links_from(last) {
             match self.route_at(&link, peer, max_age).await {
@@ -57,13 +58,18 @@ impl Node {
         Err(if faults.is_empty() { self.agent.no_hub() } else { most_telling(faults) })
     }
 
-    pub(crate) async fn route_at(&self, link: &Link, peer: AgentId, max_age: Duration) -> Result<Route> {
+    pub(crate) async fn route_at(
+        self: &Arc<Self>,
+        link: &Link,
+        peer: AgentId,
+        max_age: Duration,
+    ) -> Result<Route> {
         let hub = link.client.id();
         let is_usable = |route: &&Route| route.hub == hub && route.found.elapsed() < max_age;
         if let Some(route) = locked(&self.routes).get(&peer).filter(is_usable) {
             return Ok(route.clone());
         }
-        let contact = self.agent.look_up_at(&link.client, peer).await?;
+        let contact = Box::pin(self.meet(&link.client, peer)).await?;
         let route = Route { hub, key: contact.key(Timestamp::now())?.clone(), found: Instant::now() };
         let mut routes = locked(&self.routes);
         routes.retain(|_, route| route.found.elapsed() < KEPT_ROUTE);

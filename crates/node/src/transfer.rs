@@ -124,7 +124,11 @@ impl Node {
         ours.iter().filter(|blob| blob.file.chunks() > 1).for_each(Blob::remove);
     }
 
-    async fn upload_entries(&self, live: &Live, waiting: RangeInclusive<u32>) -> Result<Arc<Link>> {
+    async fn upload_entries(
+        self: &Arc<Self>,
+        live: &Live,
+        waiting: RangeInclusive<u32>,
+    ) -> Result<Arc<Link>> {
         let head = &live.head;
         let known = self.agent.store.read(|sql| papers::read(sql, head))?.hub;
         let find = |hub| {

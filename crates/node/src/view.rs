@@ -22,7 +22,7 @@ use crate::machine::{Delivery, ReceiptCheck, Side, Task};
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::{self, Head, Snapshot};
 use crate::tables::{entries, one};
-use crate::{Agent, peers};
+use crate::{Agent, peers, pins};
 
 /// A list leaves out the content of a task that is larger than this.
 const LISTED_BYTES: u64 = 64 << 10;
@@ -312,7 +312,7 @@ impl Dossier {
         };
         let provider = match head.role {
             Role::Requester => {
-                agent.store.read(|sql| peers::history(sql, agent, head.peer))?.ok_or_else(missing)?
+                agent.store.read(|sql| pins::history(sql, agent, head.peer))?.ok_or_else(missing)?
             }
             Role::Provider => agent.history()?,
         };

@@ -79,6 +79,17 @@ pub struct Tenure {
     pub is_stolen: bool,
 }
 
+/// The end of a key's use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Retirement {
+    /// When it was replaced.
+    pub time: Timestamp,
+    /// The journal as it stood then.
+    pub anchor: Anchor,
+    /// As in [`Tenure`].
+    pub is_stolen: bool,
+}
+
 impl History {
     /// Starts an identity that signs with `key`, which only `next` can replace.
     pub fn begin(key: &SigningKey, next: DidKey, time: Timestamp) -> History {
@@ -180,6 +191,28 @@ impl History {
         self.signed.starts_with(&earlier.signed)
     }
 
+    /// Whether the two have parted ways, which takes two holders of the seed.
+    pub fn forks_from(&self, other: &History) -> bool {
+        !self.extends(other) && !other.extends(self)
+    }
+
+    /// Names this history and no other, so that two people can compare theirs.
+    pub fn fingerprint(&self) -> Hash {
+        self.signed[self.signed.len() - 1].hash()
+    }
+
+    /// When the key that signs now took over, unless it is the first.
+    pub fn changed(&self) -> Option<Timestamp> {
+        self.events[1..].last().map(|event| event.time)
+    }
+
+    /// What became of `key`, if it is one that has been replaced.
+    pub fn retirement(&self, key: DidKey) -> Option<Retirement> {
+        let Tenure { index, is_stolen } = self.tenure(key)?;
+        let successor = self.events.get(index + 1)?;
+        Some(Retirement { time: successor.time, anchor: successor.head?, is_stolen })
+    }
+
     /// The journal's head at each change of key, oldest first.
     pub fn anchors(&self) -> impl DoubleEndedIterator<Item = Anchor> {
         self.events.iter().filter_map(|event| event.head)
@@ -271,6 +304,18 @@ pub(crate) mod tests {
         assert!(twice.is_named_by(Did::Key(did_key(0))) && !twice.is_named_by(Did::Key(did_key(3))));
         assert!(twice.extends(&once) && !once.extends(&twice));
         assert!(!twice.extends(&rotated(&begun(), 4, Hash::ZERO)));
+    }
+
+    #[test]
+    fn a_recovery_covers_every_key_before_it() {
+        let once = rotated(&begun(), 3, Hash::ZERO);
+        let twice = rotated_with(&once, 2, |event| event.kind = Kind::Recovery).unwrap();
+        let thrice = rotated(&twice, 12, Hash::ZERO);
+        let fate =
+            |history: &History, n| history.retirement(did_key(n)).map(|end| (end.anchor.size, end.is_stolen));
+        assert_eq!(fate(&once, 0), Some((3, false)));
+        let fates = [0, 1, 2, 3, 4].map(|n| fate(&thrice, n));
+        assert_eq!(fates, [Some((3, true)), Some((9, true)), Some((12, false)), None, None]);
     }
 
     #[test]

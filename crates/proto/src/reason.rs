@@ -374,7 +374,16 @@ reasons! {
         "Add it to `delegation.to`."
     HistoryForked "history_forked"
         "A key history does not extend the one that is already known."
-        "Its key may be stolen. Check with its owner by another way."
+        "Two people have its seed. Ask its owner, by another way, and settle it with `proxenos peers pin`."
+    KeyReplaced "key_replaced"
+        "The key that signed has been replaced by a later one."
+        "If it is yours, use the home that has the new key, or run `proxenos identity recover`."
+    PeerRecovered "peer_recovered"
+        "The peer has declared its key stolen, so a thief may have spoken for it in this task."
+        "Check whether the task took effect before you send it again."
+    IdentityRecovered "identity_recovered"
+        "The identity was recovered while the task was open, and a thief may have the task's keys."
+        "Check whether the task took effect before you send it again."
     EnvelopeAltered "envelope_altered"
         "An envelope was changed or misrouted on its way, and was dropped."
         "Nothing to do: its sender sends it again. If this goes on, use another hub."
@@ -451,6 +460,9 @@ reasons! {
     ReceiptInvalid "receipt_invalid"
         "A receipt is missing, or does not match what was said."
         "Do not rely on the result."
+    ReceiptUnproven "receipt_unproven"
+        "A receipt's key has been replaced, and nothing shows that it was signed before that."
+        "Export it again while the provider's node runs, or add the provider's `audit export` with --history."
     ReviewInvalid "review_invalid"
         "This review cannot be given."
         "Review another agent's task within 30 days of its verified receipt, in up to 500 characters."
@@ -470,6 +482,9 @@ reasons! {
     IdentityMismatch "identity_mismatch"
         "The identity is not the one that the Agentfile names."
         "Import its key with `proxenos identity import --constle`, or correct `identity`."
+    SeedUnavailable "seed_unavailable"
+        "The recovery seed that the identity has committed to is not at hand."
+        "Give the file that `proxenos identity protect` wrote last."
     KeyUnusable "key_unusable"
         "A private key is missing, damaged, or readable by other users."
         "Restore the key file, with mode 0600."
@@ -551,7 +566,9 @@ impl Reason {
             NotAccepting | SkillNotFound | ProviderBusy | QuotaExceeded | ApprovalPending
             | OperatorRefused | SkillUnavailable | SkillFailed | SkillUnanswered | TaskCanceled
             | TaskInterrupted | TaskForgotten | TaskExpired | NoResponse | MessageTooLarge
-            | FilesTooLarge | FileUnavailable | PeerAway => self.next_step(),
+            | FilesTooLarge | FileUnavailable | PeerAway | PeerRecovered | IdentityRecovered => {
+                self.next_step()
+            }
             PaymentRequired | PaymentRefused | PaymentUnavailable | InsufficientFunds
             | CreditLimitReached | PaymentExpired | PaymentReleased => self.next_step(),
             _ => "Ask the provider's operator.",

@@ -214,7 +214,7 @@ fn call() -> Call<'static> {
 }
 
 fn batch() -> Batch<&'static [u8]> {
-    Batch { mail: vec![(7, b"one"), (1 << 40, b"two")], more: true }
+    Batch { mail: vec![(7, b"one"), (1 << 40, b"two")], more: true, key_changes: 3 }
 }
 
 fn published<T: DeserializeOwned>(pointer: &str) -> T {

@@ -21,6 +21,8 @@ CREATE TABLE peers (
     standing TEXT NOT NULL DEFAULT 'stranger',
     horizon  INTEGER NOT NULL DEFAULT 0,
     history  TEXT,                      -- pinned: only an extension replaces it
+    rival    TEXT,                      -- a history that forks from the pinned one
+    disputed INTEGER NOT NULL DEFAULT 0,-- until the operator has chosen between the two
     pass     TEXT,
     UNIQUE (identity, peer)
 ) STRICT;

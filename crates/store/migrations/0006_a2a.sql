@@ -7,7 +7,7 @@ CREATE TABLE a2a_ports (
 CREATE TABLE a2a_tokens (
     identity TEXT NOT NULL,
     peer     TEXT NOT NULL,
-    salt     BLOB NOT NULL,             -- the token is derived from this and the identity's key
+    salt     BLOB NOT NULL,             -- the token is derived from this and the identity's local secret
     PRIMARY KEY (identity, peer)
 ) STRICT, WITHOUT ROWID;
 

@@ -34,6 +34,8 @@ pub enum Purpose {
     Mail = 1,
     /// It encrypts the secrets of the tasks that began on that day.
     Tasks = 2,
+    /// Tokens and digests that never leave this machine come from it. It belongs to no day.
+    Local = 3,
 }
 
 struct Slot {
@@ -81,6 +83,11 @@ impl Vault {
         })?;
         all(&locked(&self.known))
             .ok_or_else(|| Reason::KeyUnusable.error("a day's key was erased as it was made"))
+    }
+
+    /// The secret that outlasts changes of the identity's key. It is made on first use.
+    pub fn local(&self) -> Result<Secret> {
+        Ok(self.ensure(Purpose::Local, 0..=0)?.swap_remove(0))
     }
 
     /// Overwrites the keys of all days before `day`.

@@ -1,7 +1,7 @@
 //! `up`, `down` and `status`.
 
 use proxenos_node::control::{Client, Place, Seat, Server};
-use proxenos_node::{Agent, HubStatus, Service, Setup, Status};
+use proxenos_node::{Agent, Fork, HubStatus, Service, Setup, Status};
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -91,6 +91,10 @@ pub fn status(context: &Context) -> Result<()> {
     rows.extend(fault.map(|error| ("fault", format!("{error} [{}]", error.reason))));
     let stuck = status.iter().flat_map(|status| &status.stuck);
     rows.extend(stuck.map(|(task, error)| ("stuck", format!("task {task}: {error} [{}]", error.reason))));
+    rows.extend(agent.forks()?.into_iter().map(|Fork { peer, pinned, rival }| {
+        let advice = "Ask its owner, and run `proxenos peers pin` [history_forked]";
+        ("fork", format!("{peer} has two key histories: {pinned} (pinned) and {rival}. {advice}"))
+    }));
     for hub in hubs(&agent, status.as_ref())? {
         let state = match hub.error {
             Some(error) => format!(": {error} [{}]", error.reason),
@@ -179,6 +183,7 @@ fn announce(context: &Context, agent: &Agent, status: &Status) -> Result<()> {
 fn print_json(agent: &Agent, status: Option<&Status>) -> Result<()> {
     let mut object = status.map_or_else(|| json!({}), |status| json!(status));
     object["hubs"] = json!(hubs(agent, status)?);
+    object["forks"] = json!(agent.forks()?);
     (object["name"], object["id"], object["running"]) =
         (json!(agent.name()), json!(agent.id()), json!(status.is_some()));
     output::json(&object)

@@ -13,6 +13,14 @@ pub fn peers(context: &Context, action: Peers) -> Result<()> {
     let agent = context.agent()?;
     let peer = match action {
         Peers::List => return list(context, &agent.peers()?, &endorse::labels(&agent)?),
+        Peers::Pin { peer, fingerprint } => {
+            let peer = agent.resolve(&peer)?;
+            launch::started(&agent)?.pin(peer, fingerprint)?;
+            if context.json {
+                return output::json(&json!({ "id": peer, "history": fingerprint }));
+            }
+            return output::line(format_args!("pinned {fingerprint} for {peer}"));
+        }
         Peers::Add { id, name } => agent.name_peer(id, name)?,
         Peers::Allow { peer } => agent.set_standing(agent.resolve(&peer)?, Standing::Allowed)?,
         Peers::Deny { peer } => agent.set_standing(agent.resolve(&peer)?, Standing::Denied)?,
@@ -34,8 +42,9 @@ fn list(context: &Context, peers: &[Peer], labels: &Labels) -> Result<()> {
     }
     let row = |peer: &Peer| {
         let name = peer.name.as_ref().map_or_else(|| "-".into(), ToString::to_string);
+        let fork = if peer.forked { ", FORKED" } else { "" };
         let endorsed: Vec<_> = labels.of(peer.id).iter().map(endorse::words).collect();
-        [name, peer.standing.to_string(), peer.id.to_string(), endorsed.join(", ")]
+        [name, format!("{}{fork}", peer.standing), peer.id.to_string(), endorsed.join(", ")]
     };
     let is_any_endorsed = peers.iter().any(|peer| !labels.of(peer.id).is_empty());
     let heading =

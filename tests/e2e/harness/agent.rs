@@ -40,7 +40,8 @@ impl Agent {
         let key = seed.key(0);
         let history = History::begin(&key, seed.key(1).verifying_key().into(), Timestamp::UNIX_EPOCH);
         let (id, about) = (history.id(), HubClient::about(dialer.clone(), url).await.unwrap());
-        let hub = HubClient::new(dialer, url, about.id, Arc::new(Member { id, key: key.clone() }));
+        let hub =
+            HubClient::new(dialer, url, about.id, Arc::new(Member::fixed(history.clone(), key.clone())));
         Agent { id, history, key, hub }
     }
 
@@ -71,8 +72,12 @@ impl Agent {
     pub async fn collect(&self, done: &[Mail], wait_seconds: u32) -> Result<Batch<Vec<u8>>> {
         let done = done.iter().map(|mail| mail.number).collect();
         let bytes = self.hub.collect(&Collect { done, wait_seconds }).await?;
-        let Batch { mail, more } = Batch::decode(&bytes)?;
-        Ok(Batch { mail: mail.into_iter().map(|(number, bytes)| (number, bytes.into())).collect(), more })
+        let Batch { mail, more, key_changes } = Batch::decode(&bytes)?;
+        Ok(Batch {
+            mail: mail.into_iter().map(|(number, bytes)| (number, bytes.into())).collect(),
+            more,
+            key_changes,
+        })
     }
 
     /// Empties the mailbox, and returns the marks in the order of delivery.

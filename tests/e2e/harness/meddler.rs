@@ -118,7 +118,7 @@ fn relay(client: &mut TcpStream, address: &str, state: &Mutex<State>) -> io::Res
             let planted = state().planted.get(&agent).cloned();
             if let Some(envelopes) = planted {
                 let mail = envelopes.into_iter().map(|envelope| (OUR_NUMBER, envelope)).collect();
-                return answer(client, "HTTP/1.1 200 OK", &Batch { mail, more: false }.encode());
+                return answer(client, "HTTP/1.1 200 OK", &Batch { mail, ..Batch::default() }.encode());
             }
         }
         hub.set_read_timeout(None)?;

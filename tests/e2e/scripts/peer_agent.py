@@ -26,7 +26,7 @@ def proof(key, signer, hub, method, path, body, time):
 
 def read_batch(batch):
     """Whether more waits, and each envelope by its number."""
-    mail, place = {}, 1
+    mail, place = {}, 1 + 8
     while place < len(batch):
         number, length = struct.unpack_from(">QI", batch, place)
         place += 12 + length

@@ -2,7 +2,7 @@
 
 use proxenos_node::Agent;
 use proxenos_proto::Result;
-use proxenos_proto::bytes::{Id, Secret};
+use proxenos_proto::bytes::Id;
 use proxenos_proto::host::Target;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
@@ -30,7 +30,7 @@ pub fn issue(agent: &Agent, peer: AgentId) -> Result<String> {
         }
         tx.execute("INSERT INTO a2a_tokens VALUES (?, ?, ?)", (owner.name(), peer.to_string(), salt))?;
         tx.append(&owner.identity, None, &Record::TokenIssued { peer })?;
-        Ok(token(&owner, peer, salt))
+        token(&owner, peer, salt)
     });
     issued.wait()
 }
@@ -48,6 +48,13 @@ pub fn revoke(agent: &Agent, peer: AgentId) -> Result<bool> {
         Ok(had_token)
     });
     revoked.wait()
+}
+
+/// Removes every token.
+pub fn revoke_all(agent: &Agent) -> Result<()> {
+    let select = "SELECT peer FROM a2a_tokens WHERE identity = ?1 UNION SELECT peer FROM a2a_webhooks WHERE identity = ?1";
+    let peers = agent.store.read(|sql| all(sql, select, [agent.name()], |row| parsed(row, 0)))?;
+    peers.into_iter().try_for_each(|peer| revoke(agent, peer).map(drop))
 }
 
 /// Stores the port to listen on from now on.
@@ -80,16 +87,14 @@ pub(super) fn peer_of(agent: &Agent, shown: &str) -> Result<Option<AgentId>> {
 
 fn tokens(sql: &Connection, agent: &Agent) -> Result<Vec<(AgentId, String)>> {
     let select = "SELECT peer, salt FROM a2a_tokens WHERE identity = ?";
-    all(sql, select, [agent.name()], |row| {
-        let peer = parsed(row, 0)?;
-        Ok((peer, token(agent, peer, row.get(1)?)))
-    })
+    let salts = all(sql, select, [agent.name()], |row| Ok((parsed(row, 0)?, row.get(1)?)))?;
+    salts.into_iter().map(|(peer, salt)| Ok((peer, token(agent, peer, salt)?))).collect()
 }
 
 /// It is derived, so that the store without the keys gives no credential away.
-fn token(agent: &Agent, peer: AgentId, salt: [u8; 16]) -> String {
+fn token(agent: &Agent, peer: AgentId, salt: [u8; 16]) -> Result<String> {
     let context = [&peer.as_bytes()[..], &salt].concat();
-    format!("pxa_{}", Secret::from(agent.identity.key().to_bytes()).name("a2a-token", &context))
+    Ok(format!("pxa_{}", agent.local_secret()?.name("a2a-token", &context)))
 }
 
 impl Event for Record {

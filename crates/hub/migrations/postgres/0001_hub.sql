@@ -6,9 +6,10 @@ CREATE TABLE hub (
     mail_bytes BIGINT NOT NULL,
     file_bytes BIGINT NOT NULL,
     directory_bytes BIGINT NOT NULL,
+    key_changes BIGINT NOT NULL,
     history BYTEA
 );
-INSERT INTO hub VALUES (0, 0, 0, 0, 0, NULL);
+INSERT INTO hub VALUES (0, 0, 0, 0, 0, 0, NULL);
 
 CREATE TABLE agents (
     id BYTEA PRIMARY KEY,

@@ -52,7 +52,9 @@ fn status(reason: Reason) -> StatusCode {
         Reason::Unauthenticated | Reason::ClockSkew => StatusCode::UNAUTHORIZED,
         Reason::AdmissionPending | Reason::NotMember | Reason::PassInvalid => StatusCode::FORBIDDEN,
         Reason::PathNotAllowed | Reason::PeerUnknown | Reason::FileUnavailable => StatusCode::NOT_FOUND,
-        Reason::HistoryForked | Reason::AlreadyExists | Reason::AlreadyReviewed => StatusCode::CONFLICT,
+        Reason::HistoryForked | Reason::KeyReplaced | Reason::AlreadyExists | Reason::AlreadyReviewed => {
+            StatusCode::CONFLICT
+        }
         Reason::RequestTooLarge | Reason::MessageTooLarge | Reason::FilesTooLarge => {
             StatusCode::PAYLOAD_TOO_LARGE
         }

@@ -39,12 +39,13 @@ impl Exchange {
     }
 
     /// Reads the body that `proof` signs.
-    pub async fn body(
-        &mut self,
-        proof: &Proof,
-        limit: usize,
-        Payer(room, account): Payer<'_>,
-    ) -> Result<Bytes> {
+    pub async fn body(&mut self, proof: &Proof, limit: usize, payer: Payer<'_>) -> Result<Bytes> {
+        let bytes = self.unsigned_body(limit, payer).await?;
+        proof.check_body(&bytes).map(|()| bytes)
+    }
+
+    /// Reads a body that must speak for itself.
+    pub async fn unsigned_body(&mut self, limit: usize, Payer(room, account): Payer<'_>) -> Result<Bytes> {
         let size = self.body.size_hint().exact().map_or(limit, |size| size.try_into().unwrap_or(usize::MAX));
         if size > limit {
             return Err(too_large(limit));
@@ -57,8 +58,7 @@ impl Exchange {
             };
             Ok(lease.hold(bytes, ()))
         };
-        let bytes = timeout(BODY_TIMEOUT, read).await.map_err(|_| too_slow())??;
-        proof.check_body(&bytes).map(|()| bytes)
+        timeout(BODY_TIMEOUT, read).await.map_err(|_| too_slow())?
     }
 
     /// Loads an answer. If there is no room for it, lets it go, waits for room, and loads it again.

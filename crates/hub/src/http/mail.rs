@@ -54,12 +54,12 @@ impl Service {
             }
             Ok(mail::next_batch(tx, id, Timestamp::now())?.encode())
         };
-        let nothing = Batch::<Bytes>::default().encode();
+        let empty = Batch::<Bytes>::default().encode().len();
         let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(MAX_WAIT_SECONDS).into());
         let mut ear = (wait_seconds > 0).then(|| self.database.bell().listen(id)).transpose()?;
         loop {
             let batch = Box::pin(exchange.load(payer, || self.database.read(next_batch))).await?;
-            let Some(ear) = ear.as_mut().filter(|_| batch == nothing) else { return Ok(batch) };
+            let Some(ear) = ear.as_mut().filter(|_| batch.len() == empty) else { return Ok(batch) };
             tokio::select! {
                 () = ear.rung() => {}
                 () = sleep_until(deadline) => return Ok(batch),

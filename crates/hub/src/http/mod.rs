@@ -6,6 +6,7 @@ mod connections;
 mod directory;
 mod exchange;
 mod files;
+mod histories;
 mod mail;
 mod membership;
 mod rate;
@@ -141,6 +142,8 @@ impl Service {
             Route::Leave => Box::pin(self.leave(exchange)).await.map(empty),
             Route::Publish => Box::pin(self.publish(exchange)).await.map(empty),
             Route::LookUp(agent) => Box::pin(self.look_up(exchange, agent)).await,
+            Route::History(agent) => Box::pin(self.history(exchange, agent)).await,
+            Route::ExtendHistory => Box::pin(self.extend_history(exchange)).await.map(empty),
             Route::Search => Box::pin(self.search(exchange)).await,
             Route::Review => Box::pin(self.review(exchange)).await.map(empty),
             Route::Reviews(agent) => Box::pin(self.reviews(exchange, agent)).await,

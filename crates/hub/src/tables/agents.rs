@@ -91,7 +91,7 @@ impl Agent {
     }
 
     /// Takes `history` if it extends the stored one, and says whether that changes the key.
-    pub fn extend(&mut self, history: &History) -> Result<bool> {
+    pub fn extend(&mut self, tx: &mut Tx, history: &History) -> Result<bool> {
         if let Some(stored) = &self.history {
             let stored: Vec<SignedEvent> =
                 serde_json::from_slice(stored).because(Reason::StoreUnavailable, "a stored key history")?;
@@ -101,7 +101,11 @@ impl Agent {
                 return Err(Reason::HistoryForked.error(message));
             }
         }
-        self.history = Some(to_json(history)?);
+        let events = to_json(history)?;
+        if self.history.as_ref().is_some_and(|stored| *stored != events) {
+            tx.execute("UPDATE hub SET key_changes = key_changes + 1", &[])?;
+        }
+        self.history = Some(events);
         Ok(self.key.replace(history.key()).is_some_and(|old| old != history.key()))
     }
 

@@ -91,7 +91,7 @@ pub fn publish(tx: &mut Tx, capacity: Capacity, publication: Verified) -> Result
     let id = profile.agent;
     let agent = Agent::find(tx, id)?.filter(|agent| agent.standing == Standing::Member);
     let mut agent = agent.ok_or_else(|| agents::not_member(id))?;
-    let has_new_key = agent.extend(&history)?;
+    let has_new_key = agent.extend(tx, &history)?;
     let stored = tx.first("SELECT issued, size FROM listings WHERE agent = $1", &[&id])?;
     let (issued, old_size) = stored.unwrap_or((Timestamp::MIN, 0));
     if profile.issued < issued && !has_new_key {

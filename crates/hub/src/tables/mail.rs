@@ -10,7 +10,7 @@ use proxenos_proto::wire::{Header, MAX_ENVELOPE};
 use proxenos_proto::{Reason, Result};
 
 use super::totals::{Capacity, Priority};
-use super::{agents, quota};
+use super::{agents, histories, quota};
 use crate::db::Tx;
 
 /// The account under which a lane's sum is kept.
@@ -64,7 +64,9 @@ pub fn next_batch(tx: &mut Tx, agent: AgentId, now: Timestamp) -> Result<Batch<V
     let mut envelopes: HashMap<u64, Vec<u8>> = tx.all_among(sql, &[], &numbers)?.into_iter().collect();
     // What another request has deleted in the meantime is left out.
     let mail = numbers.iter().filter_map(|number| envelopes.remove_entry(number)).collect();
-    Ok(Batch { mail, more: numbers.len() < waiting.len() })
+    // Read last, so that it counts every change that came before any of this mail.
+    let key_changes = histories::changes(tx)?;
+    Ok(Batch { mail, more: numbers.len() < waiting.len(), key_changes })
 }
 
 /// Deletes those of `numbers` that are `recipient`'s.

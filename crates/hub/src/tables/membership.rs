@@ -30,7 +30,7 @@ pub struct Application {
 pub fn join(tx: &mut Tx, door: Door, application: Application, now: Timestamp) -> Result<Standing> {
     let Application { history, name, signed } = application;
     let mut agent = Agent::find_or_new(tx, history.id(), now)?;
-    let has_new_key = agent.extend(&history)?;
+    let has_new_key = agent.extend(tx, &history)?;
     let is_replayed = signed < agent.signed && !has_new_key;
     let standing = match agent.standing {
         Standing::Revoked => return Ok(Standing::Revoked),

@@ -4,6 +4,7 @@ pub mod agents;
 pub mod directory;
 pub mod endorsements;
 pub mod files;
+pub mod histories;
 pub mod mail;
 pub mod membership;
 pub mod quota;

@@ -26,6 +26,8 @@ on_both!(
     a_replayed_leave_or_join_does_nothing,
     revoking_takes_effect_at_once,
     a_history_is_only_ever_extended,
+    a_history_outlasts_a_membership_and_anyone_can_extend_it,
+    a_client_tells_a_hub_that_missed_its_change_of_key,
 );
 
 async fn a_closed_hub_waits_for_its_operator(rig: &Rig) {
@@ -141,11 +143,40 @@ async fn a_history_is_only_ever_extended(rig: &Rig) {
         [refusal(forked.join("alice").await), refusal(alice.join("alice").await)],
         [Reason::HistoryForked; 2]
     );
-    assert_eq!(refusal(alice.collect(&[], 0).await), Reason::Unauthenticated);
+    assert_eq!(refusal(alice.collect(&[], 0).await), Reason::KeyReplaced);
     assert_eq!(refusal(bob.send(&alice, 1, Some(&alice.pass_for(&bob))).await), Reason::PassInvalid);
     assert_eq!(refusal(bob.hub.look_up(alice.id).await), Reason::PeerUnknown);
     bob.send(&alice, 2, Some(&renewed.pass_for(&bob))).await.unwrap();
     assert_eq!(renewed.drain().await, [2]);
+}
+
+async fn a_history_outlasts_a_membership_and_anyone_can_extend_it(rig: &Rig) {
+    let hub = rig.serve().await;
+    let [alice, bob] = hub.members().await;
+    let (renewed, stranger) = (rotated(&alice, 1), Agent::at(&hub.url, 9).await);
+    alice.hub.leave().await.unwrap();
+    assert_eq!(stranger.hub.history(alice.id).await.unwrap(), alice.history);
+    for _ in 0..2 {
+        stranger.hub.extend_history(&renewed.history).await.unwrap();
+        assert_eq!(bob.collect(&[], 0).await.unwrap().key_changes, 1);
+    }
+    assert_eq!(bob.hub.history(alice.id).await.unwrap(), renewed.history);
+    for (history, reason) in [
+        (&alice.history, Reason::KeyReplaced),
+        (&rotated(&alice, 2).history, Reason::HistoryForked),
+        (&stranger.history, Reason::PeerUnknown),
+    ] {
+        assert_eq!(refusal(bob.hub.extend_history(history).await), reason);
+    }
+    assert_eq!(refusal(alice.join("thief").await), Reason::HistoryForked);
+    renewed.join("alice").await.unwrap();
+}
+
+async fn a_client_tells_a_hub_that_missed_its_change_of_key(rig: &Rig) {
+    let hub = rig.serve().await;
+    let [alice] = hub.members().await;
+    assert_eq!(rotated(&alice, 1).collect(&[], 0).await.unwrap().key_changes, 1);
+    assert_eq!(refusal(alice.send(&alice, 1, None).await), Reason::KeyReplaced);
 }
 
 /// The first member, with its second key. Each `size` gives another branch of its history.
@@ -159,7 +190,7 @@ fn rotated(agent: &Agent, size: u64) -> Agent {
     let events =
         json!([agent.history.events()[0], { "event": event.to_string(), "sig": BASE64.encode(&signature) }]);
     let history = History::verify(serde_json::from_value(events).unwrap()).unwrap();
-    let member = Arc::new(Member { id: agent.id, key: key.clone() });
+    let member = Arc::new(Member::fixed(history.clone(), key.clone()));
     let hub = HubClient::new(Dialer::new(|_| None).into(), agent.hub.url(), agent.hub.id(), member);
     Agent { id: agent.id, history, key, hub }
 }

@@ -64,7 +64,7 @@ async fn rekeyed(agent: &Agent, number: u32, kind: Kind) -> Agent {
     let (key, next) = (seed.key(index), seed.key(index + 1).verifying_key().into());
     let head = Anchor { epoch: 1, size: index.into(), root: Hash::ZERO };
     let history = agent.history.continued(kind, &key, next, head, Timestamp::now()).unwrap();
-    let member = Arc::new(Member { id: agent.id, key: key.clone() });
+    let member = Arc::new(Member::fixed(history.clone(), key.clone()));
     let hub = HubClient::new(Dialer::new(|_| None).into(), agent.hub.url(), agent.hub.id(), member);
     let agent = Agent { id: agent.id, history, key, hub };
     agent.join("agent").await.unwrap();

@@ -5,6 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use proxenos_proto::bytes::Id;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::merkle::Hash;
 use proxenos_proto::wire::{Body, Role};
 use proxenos_proto::{Because, Error, Reason, Result};
 
@@ -47,6 +49,11 @@ impl Client {
     /// Tells it that hubs, peers or approvals have changed.
     pub fn refresh(&mut self) -> Result<()> {
         self.call(&Command::Refresh).map(drop)
+    }
+
+    /// Settles a fork of `peer`, for the history with the fingerprint `chosen`.
+    pub fn pin(&mut self, peer: AgentId, chosen: Hash) -> Result<()> {
+        self.call(&Command::Pin(peer, chosen)).map(drop)
     }
 
     /// Ends it, and returns once its process lets go of the socket. With `only_on_demand`, a node that the

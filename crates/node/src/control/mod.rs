@@ -8,6 +8,8 @@ mod server;
 
 use proxenos_proto::Error;
 use proxenos_proto::bytes::Id;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::merkle::Hash;
 use proxenos_proto::wire::{Body, Role};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,8 @@ enum Command {
     /// The variables are for skills. They are kept in memory only.
     Configure(Option<Setup>, Vec<(String, String)>),
     Refresh,
+    /// Settles a fork of this peer, for the history with this fingerprint.
+    Pin(AgentId, Hash),
     /// With the flag set, only a node that was started on demand ends.
     Down(bool),
     Send(Box<Request>),

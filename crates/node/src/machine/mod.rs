@@ -118,6 +118,8 @@ pub enum Event {
     Abort(Reason),
     /// We could not listen for a while, so the peer's silence means nothing yet.
     Reconnected,
+    /// Our key has been replaced, so the peer may refuse the letters that still wait for it.
+    Rekeyed,
     /// The time that [`Task::alarm`] named has come.
     Tick,
 }

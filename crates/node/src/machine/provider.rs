@@ -212,10 +212,12 @@ impl Provider {
         }
         // A denied peer is told no more than any other whose task is called off.
         let reason = if reason == Reason::PeerDenied { Reason::TaskCanceled } else { reason };
-        let effect = if self.turns == 0 { Effect::Unavailable } else { Effect::Unverified };
+        // Whoever stole our home may have done the work that we never began.
+        let is_untouched = self.turns == 0 && reason != Reason::IdentityRecovered;
+        let effect = if is_untouched { Effect::Unavailable } else { Effect::Unverified };
         let state = match reason {
             Reason::TaskCanceled => State::Canceled,
-            _ if self.turns == 0 => State::Rejected,
+            _ if is_untouched => State::Rejected,
             _ => State::Failed,
         };
         // No run bounds what was seen: the node has judged it all, or a person could read it all.

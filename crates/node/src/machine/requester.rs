@@ -87,7 +87,16 @@ impl Requester {
                 step.exchange.ask(step.now);
                 self.probed = (step.now, self.probed.1.saturating_add(1));
             }
-            Event::Tick | Event::Undeliverable | Event::Approved | Event::Started(_) | Event::Worked(_) => {}
+            Event::Rekeyed if !step.facts.state.is_final() && step.exchange.sendable > 0 => {
+                step.exchange.rewind();
+                step.exchange.ask(step.now);
+            }
+            Event::Tick
+            | Event::Rekeyed
+            | Event::Undeliverable
+            | Event::Approved
+            | Event::Started(_)
+            | Event::Worked(_) => {}
         }
         Ok(())
     }
@@ -130,17 +139,21 @@ impl Requester {
             return;
         }
         let was_offered = step.exchange.sendable > 0;
+        // Whoever stole our home may have sent what we never did.
+        let may_have_run = was_offered || reason == Reason::IdentityRecovered;
         let state = match reason {
             Reason::TaskCanceled | Reason::PeerDenied => State::Canceled,
-            _ if was_offered => State::Failed,
+            _ if may_have_run => State::Failed,
             _ => State::Rejected,
         };
-        if !was_offered {
+        // A recovered provider cannot know what its thief did, or what it has itself forgotten.
+        self.is_answered |= reason == Reason::PeerRecovered;
+        if !was_offered || self.is_answered {
             step.exchange.stop_sending();
         } else if !self.has_canceled && reason != Reason::TaskExpired {
             self.write(step, Body { kind: Kind::Cancel, ..Body::default() });
         }
-        let effect = if was_offered { Effect::Unverified } else { Effect::Unavailable };
+        let effect = if may_have_run { Effect::Unverified } else { Effect::Unavailable };
         step.set(state, Some(effect), Some(reason.into()));
     }
 

@@ -50,6 +50,13 @@ pub struct Join {
     pub name: String,
 }
 
+/// The body of `POST /v1/histories`, and the answer to `GET /v1/histories/ID`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Lineage {
+    /// An agent's key history.
+    pub history: Vec<SignedEvent>,
+}
+
 /// The body of `POST /v1/mailbox`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,0 +1,29 @@
+//! `/v1/histories`. A history proves itself, so neither route asks who calls.
+
+use bytes::Bytes;
+use proxenos_net::off_thread;
+use proxenos_proto::Result;
+use proxenos_proto::history::History;
+use proxenos_proto::hub::{Lineage, MAX_REQUEST};
+use proxenos_proto::identity::AgentId;
+
+use super::exchange::{Payer, parse};
+use super::{Exchange, Service};
+use crate::db::{Durability, Tx};
+use crate::tables::{histories, to_json};
+
+impl Service {
+    pub(super) async fn history(&self, exchange: &Exchange, agent: AgentId) -> Result<Bytes> {
+        let read = move |tx: &mut Tx| to_json(&Lineage { history: histories::get(tx, agent)? });
+        exchange
+            .load(Payer(&self.rooms.anonymous, exchange.client.account()), || self.database.read(read))
+            .await
+    }
+
+    pub(super) async fn extend_history(&self, exchange: &mut Exchange) -> Result<()> {
+        let payer = Payer(&self.rooms.anonymous, exchange.client.account());
+        let Lineage { history } = parse(&exchange.unsigned_body(MAX_REQUEST, payer).await?)?;
+        let (history, capacity) = (off_thread(move || History::verify(history)).await?, self.door.capacity);
+        self.database.write(Durability::Synced, move |tx| histories::extend(tx, capacity, &history)).await
+    }
+}
