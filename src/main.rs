@@ -6,7 +6,6 @@ mod commands;
 mod context;
 mod input;
 mod output;
-#[expect(dead_code, reason = "no command takes a passphrase yet")]
 mod passphrase;
 mod runtime;
 

@@ -1,5 +1,6 @@
 //! The command line's grammar.
 
+pub mod backup;
 pub mod config;
 pub mod hub;
 pub mod reputation;
@@ -78,6 +79,10 @@ pub enum Command {
     /// Show or change the settings
     #[command(subcommand)]
     Config(config::Config),
+    /// Write the whole home to a file, under a passphrase, while its nodes and runs go on
+    Backup(backup::Write),
+    /// Bring a home back from a backup, in a new epoch
+    Restore(backup::Restore),
     #[command(flatten)]
     Network(tasks::Network),
     /// Add `proxenos mcp` to a coding agent's settings
@@ -270,10 +275,17 @@ pub enum Identity {
     },
     /// List the identities
     List,
-    /// Take over the keys of Constle's identities
+    /// Move an identity out of this home, into a file under a passphrase
+    Export(backup::Write),
+    /// Take over an exported identity, or the keys of Constle's
     Import {
+        /// What `identity export` wrote. With --as, the identity gets that name here
+        #[arg(required_unless_present = "constle", conflicts_with = "constle")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        passphrase: crate::passphrase::Source,
         /// Constle's directory, or one identity's [default: ~/.constle]
-        #[arg(long, value_name = "DIR", required = true, num_args = 0..=1)]
+        #[arg(long, value_name = "DIR", num_args = 0..=1)]
         constle: Option<PathBuf>,
     },
 }

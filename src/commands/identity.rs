@@ -21,7 +21,17 @@ pub fn identity(context: &Context, action: Identity) -> Result<()> {
         }
         Identity::Show { name: None } => show(context, &context.existing_identity()?),
         Identity::List => list(context, &store.identities()?),
-        Identity::Import { constle } => {
+        #[cfg(target_os = "linux")]
+        Identity::Export(arguments) => super::backup::export(context, &arguments),
+        #[cfg(target_os = "linux")]
+        Identity::Import { file: Some(file), passphrase, .. } => {
+            super::backup::import(context, &file, &passphrase)
+        }
+        #[cfg(not(target_os = "linux"))]
+        Identity::Export(_) | Identity::Import { file: Some(_), .. } => {
+            Err(Reason::SandboxUnavailable.into())
+        }
+        Identity::Import { constle, .. } => {
             list(context, &import(context, &constle.unwrap_or_else(|| context.home.join(".constle")))?)
         }
     }

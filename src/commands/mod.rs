@@ -5,6 +5,8 @@ mod approvals;
 mod approver;
 mod audit;
 #[cfg(target_os = "linux")]
+mod backup;
+#[cfg(target_os = "linux")]
 mod config;
 mod hub;
 mod identity;
@@ -58,6 +60,10 @@ impl Command {
             Command::Unwire { agent } => wire::unwire(context, agent)?,
             #[cfg(target_os = "linux")]
             Command::Config(action) => config::config(context, action)?,
+            #[cfg(target_os = "linux")]
+            Command::Backup(arguments) => backup::backup(context, &arguments)?,
+            #[cfg(target_os = "linux")]
+            Command::Restore(arguments) => backup::restore(context, &arguments)?,
             Command::Hub(arguments) => hub::hub(context, arguments)?,
             #[cfg(not(target_os = "linux"))]
             _ => return Err(proxenos_proto::Error::from(proxenos_proto::Reason::SandboxUnavailable).into()),

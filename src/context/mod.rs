@@ -64,6 +64,12 @@ impl Context {
         store.identity_info(&self.name_or_default(self.chosen.clone().or_else(from_file))?)
     }
 
+    /// The name that `--as` or `PROXENOS_AS` gave.
+    #[cfg(target_os = "linux")]
+    pub fn chosen(&self) -> Option<&Name> {
+        self.chosen.as_ref()
+    }
+
     /// Whether the home has no identity yet, and none was asked for by name.
     pub fn is_unused(&self) -> Result<bool> {
         Ok(self.chosen.is_none() && self.store()?.identities()?.is_empty())

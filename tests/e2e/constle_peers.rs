@@ -266,6 +266,17 @@ fn a_replay_is_refused_by_the_same_run_by_another_beside_it_and_after_any_restar
 }
 
 #[test]
+fn a_call_that_may_have_come_before_a_restore_is_refused() {
+    scenario(PROGRAMS, |world| {
+        let bob = Party::listening_for(world, &["py"]);
+        let call = bob.sealed_by("py", json!({ "body": 1 }));
+        world.proxenos("restore --in-place").ok();
+        let _agent = bob.start();
+        assert_has(&refusal(bob.post(&call).answer()), "replay_guard_unavailable");
+    });
+}
+
+#[test]
 fn a_full_inbox_sheds_one_peers_calls_and_spends_their_ids() {
     scenario(PROGRAMS, |world| {
         let bob = Party::listening_for(world, &["py", "other"]);

@@ -17,6 +17,8 @@ mod approvals_terminal;
 mod backends;
 mod backends_a2a;
 mod backends_model;
+mod backup;
+mod backup_tasks;
 mod budget;
 mod clients;
 mod constle_peers;

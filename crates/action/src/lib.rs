@@ -20,7 +20,7 @@ pub use attempt::{Attempt, Protocol};
 use budget::Hold;
 pub use budget::{Cost, Estimate, Line, Price, Settlement, Statement};
 pub use calls::{ModelCall, ToolCall};
-pub use lifecycle::{Ending, STOP, Start, record_abandoned_runs};
+pub use lifecycle::{Ending, STOP, Start, record_abandoned_runs, record_abandoned_runs_of};
 pub use network::{Connect, Inbound, Lookup};
 pub use peers::{Direction, Leg, MessageId, PeerAttempt, PeerReceive, PeerSend};
 use proxenos_approval::{Question, Queue, Rules};

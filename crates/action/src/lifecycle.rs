@@ -9,7 +9,7 @@ use proxenos_proto::journal::Event;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Reason, Result};
-use proxenos_store::{Durability, Identity, Pending, RunStatus, Store, Tx};
+use proxenos_store::{Durability, Identity, Pending, RunInfo, RunStatus, Store, Tx};
 use serde::Serialize;
 
 use crate::session::Session;
@@ -128,8 +128,13 @@ impl Actions {
 
 /// Marks each run whose supervisor is gone as interrupted, in its own identity's journal.
 pub fn record_abandoned_runs(store: &Store) -> Result<()> {
+    record_abandoned_runs_of(store, |_| true)
+}
+
+/// The same, for the runs that are wanted.
+pub fn record_abandoned_runs_of(store: &Store, is_wanted: impl Fn(&RunInfo) -> bool) -> Result<()> {
     let ending = Ending { exit_code: None, reason: Some(Reason::Interrupted), duration: None };
-    let outcomes = store.abandoned_runs()?.into_iter().map(|run| {
+    let outcomes = store.abandoned_runs()?.into_iter().filter(is_wanted).map(|run| {
         let identity = store.identity(&run.identity)?;
         store.write(Durability::Committed, move |tx| ending.close(tx, &identity, run.run)).wait()
     });

@@ -11,7 +11,7 @@ use proxenos_proto::key::DidKey;
 use proxenos_proto::text::Invalid;
 use proxenos_proto::{Error, Reason, Result, serde_as_string, words};
 use proxenos_store::rusqlite::params;
-use proxenos_store::{Durability, Identity, Tx, fill_random, sql_error};
+use proxenos_store::{Durability, Identity, Tx, fill_random, query, sql_error};
 use serde::Serialize;
 
 use crate::attempt::{MAX_NAME_BYTES, clip};
@@ -149,6 +149,12 @@ fn spend_id(tx: &Tx, call: &PeerReceive, now: Timestamp, most: u32) -> Result<()
         return Err(Reason::StaleTimestamp.error(format!("the call is dated {sent:.0}, and it is {now:.0}")));
     }
     let (recipient, sender) = (call.to_did.to_string(), call.from_did.to_string());
+    // A restored home has lost the ids of the calls that it took, which were dated up to a window ahead.
+    let select = "SELECT 1 FROM gaps JOIN identities ON name = identity WHERE did_key = ? AND ended >= ?";
+    if query::one(tx.sql(), select, (&recipient, (sent - WINDOW).as_microsecond()), |_| Ok(()))?.is_some() {
+        let error = Reason::ReplayGuardUnavailable.error("the call may have come before a restore");
+        return Err(error.hint("Call again five minutes after it."));
+    }
     tx.execute("DELETE FROM peer_calls WHERE sent < ?", [now.as_second() - MEMORY.as_secs()])?;
     let insert = "INSERT INTO peer_calls VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
     if tx.execute(insert, params![recipient, id, sender, sent.as_second()])? == 0 {

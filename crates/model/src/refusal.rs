@@ -14,7 +14,7 @@ pub(crate) fn response(provider: Provider, error: &Error) -> Response<Body> {
             (StatusCode::BAD_REQUEST, "invalid_request_error", "INVALID_ARGUMENT")
         }
         Reason::RequestTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", "INVALID_ARGUMENT"),
-        Reason::BudgetExhausted | Reason::BudgetBusy | Reason::CostAboveHold => {
+        Reason::BudgetExhausted | Reason::BudgetBusy | Reason::CostAboveHold | Reason::RestoreUnconfirmed => {
             (StatusCode::PAYMENT_REQUIRED, "billing_error", "FAILED_PRECONDITION")
         }
         Reason::UpstreamUnreachable | Reason::ProxyFailed => {

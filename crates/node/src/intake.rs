@@ -17,7 +17,7 @@ use crate::meter::{Cost, ENTRY_OVERHEAD};
 use crate::tables::papers;
 use crate::tables::refusals::{self, Asked};
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::{Agent, Node, commit, locked, peers, pins};
+use crate::{Agent, Node, commit, gap, locked, peers, pins};
 
 const APPROVAL_TIME: SignedDuration = SignedDuration::from_hours(72);
 /// A request that is dated further ahead of our clock is not refused until then.
@@ -35,6 +35,8 @@ pub enum Taken {
 pub struct Refusal {
     pub to: AgentId,
     pub task: Id,
+    /// The number of the status that says so.
+    pub seq: u32,
     pub seen: u32,
     pub reason: Reason,
     pub reply: ReplyTo,
@@ -63,6 +65,9 @@ pub fn take(tx: &mut Tx, node: &Node, hub: AgentId, opened: Opened) -> Result<Ta
             (papers.hub, papers.peer_key) = (Some(hub), Some(key));
             papers::write(tx, &task.head, &papers)?;
         }
+    }
+    if task.task.is_forgotten() {
+        return gap::answer(tx, agent, &task, &letter);
     }
     if task.task.facts.state.is_final()
         && peers::get(tx.sql(), agent, sender.id())?.standing == Standing::Denied
@@ -113,10 +118,17 @@ fn arrive(tx: &mut Tx, node: &Node, sender: &History, letter: &Letter, is_id_tak
     let standing = peers::get(tx.sql(), agent, peer)?.standing;
     let asked = Asked { peer, standing, task: letter.task, time: entry.time };
     let seen = letter.entries.last().map_or(0, |last| last.seq);
-    let refused =
-        |reason| Taken::Refused(Refusal { to: peer, task: letter.task, seen, reason, reply: reply.clone() });
+    let refused = |reason| {
+        Taken::Refused(Refusal { to: peer, task: letter.task, seq: 1, seen, reason, reply: reply.clone() })
+    };
+    let is_forgotten = gap::may_hide(tx, agent, entry)?;
     if let Some(reason) = refusals::find(tx, agent, asked)? {
-        return Ok(refused(reason));
+        // Our horizon would promise that it never ran.
+        return Ok(refused(if is_forgotten && reason == Reason::ProviderBusy {
+            Reason::TaskForgotten
+        } else {
+            reason
+        }));
     }
 
     let service = node.service();
@@ -126,6 +138,7 @@ fn arrive(tx: &mut Tx, node: &Node, sender: &History, letter: &Letter, is_id_tak
     let load = meter.load(now, load);
     (caller.standing, caller.recent) = (standing, meter.recent(&rate_key));
     let verdict = match first {
+        _ if is_forgotten => Err(Reason::TaskForgotten),
         FirstLetter::Request(_) if is_id_taken => Err(Reason::MessageMalformed),
         FirstLetter::Request(request) => machine::admit(&service.policy, request, caller, load),
         _ => Err(Reason::TaskCanceled),

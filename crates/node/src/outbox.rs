@@ -68,12 +68,17 @@ impl Node {
     }
 
     pub(crate) fn seal_refusal(&self, refusal: &Refusal) -> Result<Bytes> {
-        let state = if refusal.reason == Reason::TaskCanceled { State::Canceled } else { State::Rejected };
-        let status = Body::status(state, Some(Effect::Unavailable), Some(refusal.reason));
+        let (state, effect) = match refusal.reason {
+            Reason::TaskCanceled => (State::Canceled, Effect::Unavailable),
+            Reason::TaskForgotten => (State::Failed, Effect::Unverified),
+            _ => (State::Rejected, Effect::Unavailable),
+        };
+        let status = Body::status(state, Some(effect), Some(refusal.reason));
         let mut letter = self.letter(refusal.to, refusal.task, Role::Provider, refusal.seen);
-        letter.entries.push(Entry::new(1, letter.sent, Id(random()?), status)?);
+        letter.entries.push(Entry::new(refusal.seq, letter.sent, Id(random()?), status)?);
         // The same each time, so that replays of the request do not fill its sender's mailbox.
-        let id = self.agent.local_secret()?.name("refusal-id", &refusal.reply.key.id.0);
+        let content = [&refusal.reply.key.id.0[..], &refusal.seq.to_be_bytes()].concat();
+        let id = self.agent.local_secret()?.name("refusal-id", &content);
         seal(letter, self.agent.identity.signer(), &refusal.reply.key, id)
     }
 

@@ -129,7 +129,7 @@ impl Node {
         Ok(sent)
     }
 
-    async fn store_request(self: &Arc<Self>, draft: Draft) -> Result<(Snapshot, Sent)> {
+    async fn store_request(self: &Arc<Self>, mut draft: Draft) -> Result<(Snapshot, Sent)> {
         let (agent, node) = (&self.agent, self.clone());
         if draft.body.files().map(|file| file.size).sum::<u64>() > MAX_FILE {
             return Err(
@@ -140,6 +140,7 @@ impl Node {
             Some(_) => None,
             None => self.first_hub(draft.peer).await?,
         };
+        draft.body.key = hub.and_then(|_| Some(locked(&self.routes).get(&draft.peer)?.key.id));
         let (patience, digest) = (self.service().policy.no_response_after(), draft.digest(agent)?);
         let stored = agent.write(move |tx, agent| {
             let task = match draft.keyed(tx.sql(), agent)? {
@@ -294,7 +295,7 @@ fn digest(agent: &Agent, scope: impl Display, body: &Body) -> Result<Id> {
 
 /// What a request asks, without what differs each time that it is sent.
 fn meaning(body: &Body) -> Result<String> {
-    let mut body = body.clone();
+    let mut body = Body { key: None, ..body.clone() };
     if let Some(message) = &mut body.message {
         message.message_id = None;
         message

@@ -30,6 +30,16 @@ impl Store {
         self.read(|sql| all(sql, select, [of.name.as_str()], |row| row.get(0)))
     }
 
+    /// Fails if a run of the identity goes on.
+    pub fn check_no_runs(&self, of: &IdentityInfo) -> Result<()> {
+        for info in self.runs(true, usize::MAX)?.into_iter().filter(|info| info.identity == of.name) {
+            if self.is_supervised(info.run)? {
+                return Err(Reason::HomeInUse.error(format!("run {} of `{}` goes on", info.run, of.name)));
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the identity has left this home. Its records stay, and it signs nothing here.
     pub fn has_moved(&self, of: &IdentityInfo) -> bool {
         KeyFiles::new(self.home(), of.id).has_moved(of.key_index)

@@ -17,7 +17,7 @@ use ledger::Room;
 use proxenos_proto::journal::Event;
 use proxenos_proto::money::Usd;
 use proxenos_proto::{Error, Reason, Result};
-use proxenos_store::{Durability, Tx};
+use proxenos_store::{Durability, Gap, Tx};
 use serde::Serialize;
 pub use statement::{Line, Statement};
 use tokio::sync::{Mutex, Notify};
@@ -48,6 +48,12 @@ pub(crate) enum Worst {
     Unknown(Error),
 }
 
+impl Price {
+    fn is_free(&self) -> bool {
+        matches!(self.worst, Worst::Bounded(estimate) if estimate.at(estimate.tokens) == Usd::ZERO)
+    }
+}
+
 /// One run's share of the waiting.
 #[derive(Default)]
 pub(crate) struct Budget {
@@ -72,8 +78,7 @@ struct Held<'a, A> {
 
 /// Holds `price` and records `action`, in one synced transaction.
 pub(crate) async fn hold<A: Action>(session: &Arc<Session>, action: Arc<A>, price: Price) -> Result<Hold> {
-    let is_free =
-        matches!(price.worst, Worst::Bounded(estimate) if estimate.at(estimate.tokens) == Usd::ZERO);
+    let is_free = price.is_free();
     let call = Arc::new((action, price));
     let attempt = || {
         let call = call.clone();
@@ -109,6 +114,11 @@ pub(crate) async fn hold<A: Action>(session: &Arc<Session>, action: Arc<A>, pric
 
 fn try_hold(tx: &mut Tx, session: &Arc<Session>, action: &impl Action, price: &Price) -> Result<Hold> {
     session.check_running()?;
+    if !price.is_free()
+        && Gap::of(tx.sql(), &session.identity.info().name)?.is_some_and(|gap| !gap.is_confirmed)
+    {
+        return Err(Reason::RestoreUnconfirmed.into());
+    }
     let (amount, output_limit) = fit(&price.worst, ledger::room(tx, session)?)?;
     let asked = if let Worst::Bounded(estimate) = price.worst {
         Some(estimate.tokens).filter(|&tokens| tokens > 0)

@@ -159,7 +159,8 @@ impl Exchange {
         self.acked = self.acked.max(letter.seen.min(self.sendable));
         (self.posted, self.handed) = (self.posted.max(self.acked), self.handed.max(self.acked));
         if is_fresh && letter.ask {
-            self.rewind();
+            // That is less than it once signed for, if it has been restored.
+            self.handed = self.acked.min(letter.seen);
             self.owe(now);
         }
         let has_gap = letter.entries.first().is_some_and(|first| first.seq - 1 > self.read);

@@ -114,6 +114,8 @@ pub enum Event {
     Worked(Body),
     /// The work is gone without a word, as it is whenever the node starts.
     Interrupted,
+    /// The open task has come back from a copy, and may have gone further since that was made.
+    Restored,
     /// This side calls it off.
     Abort(Reason),
     /// We could not listen for a while, so the peer's silence means nothing yet.
@@ -227,6 +229,11 @@ impl Task {
         self.facts.state.is_final() && self.exchange.is_idle()
     }
 
+    /// Whether it is a provider's that a restore ended. Every other end of those has a receipt.
+    pub fn is_forgotten(&self) -> bool {
+        self.provider().is_some() && self.facts.state.is_final() && self.facts.receipt == ReceiptCheck::None
+    }
+
     /// Whether the work should begin.
     pub fn is_ready(&self) -> bool {
         self.provider().is_some_and(|provider| provider.phase == Phase::Ready)
@@ -267,6 +274,12 @@ impl Step<'_> {
 
     fn set(&mut self, state: State, effect: Option<Effect>, reason: Option<Code>) {
         *self.facts = Facts { state, effect, reason, receipt: self.facts.receipt };
+    }
+
+    /// Ends the task here without a word, as one of which nothing can be known.
+    fn forget(&mut self) {
+        self.exchange.stop_sending();
+        self.set(State::Failed, Some(Effect::Unverified), Some(Reason::TaskForgotten.into()));
     }
 
     fn check_open(&self) -> Result<()> {

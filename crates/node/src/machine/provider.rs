@@ -111,6 +111,10 @@ impl Provider {
             Event::Started(given) => self.start(step, given)?,
             Event::Worked(body) if is_running => self.report(step, body),
             Event::Interrupted if is_running => self.recover(step),
+            Event::Restored => {
+                (self.phase, self.stop) = (Phase::Idle, None);
+                step.forget();
+            }
             Event::Abort(reason) => self.abort(step, reason),
             Event::Tick if self.alarm().is_some_and(|until| until <= step.now) => {
                 self.abort(step, Reason::ApprovalTimeout);

@@ -7,7 +7,7 @@ use proxenos_proto::wire::{Body, Effect, Entry, Kind, LIFETIME, Letter, State};
 use proxenos_proto::{Reason, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Exchange, Facts, Step, Store};
+use super::{Event, Exchange, Facts, ReceiptCheck, Step, Store};
 
 /// The time to the first probe after something was said. It doubles with each one.
 const FIRST_PROBE: SignedDuration = SignedDuration::from_secs(3);
@@ -34,6 +34,10 @@ pub struct Requester {
     pub covered: u32,
     /// Whether a hub is known to have the provider's key. Until then nothing leaves.
     is_routed: bool,
+    /// Whether it came back from a copy. Its next number may have been used, so it only listens.
+    is_restored: bool,
+    /// Whether the provider has indeed had entries that we no longer know.
+    has_lost_entries: bool,
 }
 
 impl Requester {
@@ -49,6 +53,8 @@ impl Requester {
             has_lost_files: false,
             covered: 0,
             is_routed,
+            is_restored: false,
+            has_lost_entries: false,
         }
     }
 
@@ -71,6 +77,15 @@ impl Requester {
                 step.exchange.fetched(count);
                 self.has_lost_files = true;
                 step.facts.reason.get_or_insert(Reason::FileUnavailable.into());
+            }
+            // We could not tell a true receipt from a false one.
+            Event::ReceiptChecked(ReceiptCheck::Mismatch, _) if self.has_lost_entries => {}
+            // It may have been sent since, or recalled with the promise that it never ran.
+            Event::Restored if step.exchange.sendable == 0 => step.forget(),
+            Event::Restored => {
+                self.is_restored = true;
+                step.exchange.rewind();
+                step.exchange.ask(step.now);
             }
             Event::ReceiptChecked(check, covered) => (step.facts.receipt, self.covered) = (check, covered),
             Event::Abort(Reason::TaskExpired) if step.exchange.to_fetch().is_some() => {
@@ -108,8 +123,14 @@ impl Requester {
     fn say(&mut self, step: &mut Step, body: Body) -> Result<()> {
         step.check_open()?;
         match body.kind {
-            Kind::Cancel if step.exchange.sendable == 0 => self.abort(step, Reason::TaskCanceled),
+            Kind::Cancel if step.exchange.sendable == 0 || self.is_restored => {
+                self.abort(step, Reason::TaskCanceled)
+            }
             Kind::Cancel if self.has_canceled => {}
+            Kind::Message if self.is_restored => {
+                let error = Reason::TaskForgotten.error("the task was restored, and can only be waited for");
+                return Err(error.hint("Send a new task, in the same conversation."));
+            }
             Kind::Message if self.has_canceled => {
                 return Err(Reason::TaskEnded.error("the task is being canceled"));
             }
@@ -150,7 +171,7 @@ impl Requester {
         self.is_answered |= reason == Reason::PeerRecovered;
         if !was_offered || self.is_answered {
             step.exchange.stop_sending();
-        } else if !self.has_canceled && reason != Reason::TaskExpired {
+        } else if !self.has_canceled && !self.is_restored && reason != Reason::TaskExpired {
             self.write(step, Body { kind: Kind::Cancel, ..Body::default() });
         }
         let effect = if may_have_run { Effect::Unverified } else { Effect::Unavailable };
@@ -159,6 +180,7 @@ impl Requester {
 
     fn hear(&mut self, step: &mut Step, letter: &Letter) {
         let news = step.exchange.hear(letter, step.now);
+        self.has_lost_entries |= self.is_restored && letter.seen > step.exchange.written;
         if news.is_fresh || !news.entries.is_empty() {
             (self.heard, self.unanswered) = (step.now, None);
         }

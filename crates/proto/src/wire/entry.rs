@@ -66,6 +66,10 @@ pub struct Body {
     /// In a request: the conversation that the task belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
+    /// In a request: the id of the provider's day key, if its author had looked that up. Unlike `time`, it
+    /// shows a provider that the request is no older than that key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Id>,
     /// In a status: the new state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
