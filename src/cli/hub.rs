@@ -40,6 +40,31 @@ pub enum HubAction {
     },
     /// Show or change what an agent may store
     Quota(Quota),
+    /// Replace the hub's key; its id stays, and running replicas follow
+    Rotate {
+        #[command(flatten)]
+        key: KeyFile,
+        /// Declare the earlier keys stolen, so that agents stop believing what they sign
+        #[arg(long)]
+        stolen: bool,
+        /// Change the key file alone, and leave the database to the first replica that gets the new key
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Write the current key without its seed, for servers that are not to hold the later keys
+    ExportKey {
+        #[command(flatten)]
+        key: KeyFile,
+        /// A new file
+        file: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct KeyFile {
+    /// The hub's key, which `hub serve` makes on first use [default: hub/hub.key in $PROXENOS_HOME]
+    #[arg(long, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -50,9 +75,11 @@ pub struct Serve {
     /// Let anyone join who has not been revoked
     #[arg(long)]
     pub open: bool,
-    /// The hub's key, which is made on first use [default: hub/hub.key in $PROXENOS_HOME]
-    #[arg(long, value_name = "FILE")]
-    pub key_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub key: KeyFile,
+    /// Serve /healthz, /readyz and /metrics here, with no login
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub admin_listen: Option<SocketAddr>,
     /// The URL to announce, if agents reach the hub by a name or through a proxy
     #[arg(long)]
     pub url: Option<Url>,

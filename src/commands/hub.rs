@@ -1,6 +1,12 @@
 //! `hub`: serving a hub, and operating one.
 
-use proxenos_hub::{AgentInfo, Hub, Location, Operator, QuotaChange, Settings, Standing, Status, TlsFiles};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use proxenos_hub::{
+    AgentInfo, Hub, KeyFile, Location, Operator, QuotaChange, Settings, Standing, Status, TlsFiles,
+};
+use proxenos_proto::history::{History, Kind};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
@@ -10,6 +16,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cli::hub::{self as cli, HubAction};
 use crate::context::Context;
 use crate::output;
+
+/// From the signal to the exit, even if the database hangs. Requests get most of it.
+const EXIT_PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result<()> {
     let database = database.map_or_else(|| Ok(Location::in_home(&context.state)), |text| text.parse())?;
@@ -35,21 +44,34 @@ pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result
                 stands(context, id, Standing::Revoked)
             }
             HubAction::Quota(arguments) => quota(context, &operator.await?, arguments).await,
+            HubAction::Rotate { key, stolen, offline } => {
+                let (path, kind) =
+                    (key_path(context, key), if stolen { Kind::Recovery } else { Kind::Rotation });
+                match offline {
+                    true => signs(context, &KeyFile::rotate_offline(&path, kind)?),
+                    false => signs(context, &operator.await?.rotate(path, kind).await?),
+                }
+            }
+            HubAction::ExportKey { key, file } => {
+                let source = KeyFile::read(&key_path(context, key))?;
+                source.export(&file).and_then(|()| signs(context, source.history()))
+            }
         }
     })
 }
 
 async fn serve(context: &Context, database: Location, arguments: cli::Serve) -> Result<()> {
-    let cli::Serve { listen, open, key_file, url, tls_cert, tls_key, max_storage_mb, max_members } =
+    let cli::Serve { listen, admin_listen, open, key, url, tls_cert, tls_key, max_storage_mb, max_members } =
         arguments;
     let listen_for = |kind| signal(kind).because(Reason::HubUnreachable, "cannot listen for signals");
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
     let hub = Hub::bind(Settings {
         listen,
+        admin_listen,
         open,
         database,
-        key_file: key_file.unwrap_or_else(|| Settings::new(&context.state, listen).key_file),
+        key_file: key_path(context, key),
         tls: tls_cert.zip(tls_key).map(|(certificates, key)| TlsFiles { certificates, key }),
         max_storage_mb,
         max_members,
@@ -59,21 +81,43 @@ async fn serve(context: &Context, database: Location, arguments: cli::Serve) -> 
 
     let [url, local] = [url.as_ref().unwrap_or(hub.url()), hub.url()]
         .map(|url| url.to_string().trim_end_matches('/').to_owned());
+    let admin = hub.admin_address().map(|address| format!("http://{address}"));
     if context.json {
-        output::json(&json!({ "url": url, "local_url": local, "id": hub.id(), "open": open }))?;
+        output::json(
+            &json!({ "url": url, "local_url": local, "admin_url": admin, "id": hub.id(), "open": open }),
+        )?;
     } else {
         output::line(format_args!("listening on {url}"))?;
         let who = if open { "Anyone may join" } else { "Agents join after `proxenos hub admit ID`" };
         output::note(format_args!("This is the hub {}, at {local}. {who}.", hub.id()));
+        admin.inspect(|admin| output::note(format_args!("Its probes and metrics are at {admin}.")));
     }
     hub.serve(async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
+        // What was acknowledged is on disk, so nothing is lost by not waiting for a query.
+        std::thread::spawn(|| {
+            std::thread::sleep(EXIT_PATIENCE);
+            output::warn("the database did not answer before the end");
+            std::process::exit(0);
+        });
     })
     .await;
     Ok(())
+}
+
+fn key_path(context: &Context, cli::KeyFile { key_file }: cli::KeyFile) -> PathBuf {
+    key_file.unwrap_or_else(|| KeyFile::path_in(&context.state))
+}
+
+fn signs(context: &Context, history: &History) -> Result<()> {
+    let (id, key, rotations) = (history.id(), history.key(), history.events().len() - 1);
+    if context.json {
+        return output::json(&json!({ "id": id, "key": key, "rotations": rotations }));
+    }
+    output::facts([("id", id.to_string()), ("key", key.to_string()), ("rotations", rotations.to_string())])
 }
 
 fn status(context: &Context, database: &Location, status: Status) -> Result<()> {

@@ -41,6 +41,11 @@ impl Bell {
         self.waiting().values().for_each(|sender| sender.send_replace(()));
     }
 
+    /// The number of agents that wait.
+    pub fn listeners(&self) -> usize {
+        self.waiting().len()
+    }
+
     fn waiting(&self) -> MutexGuard<'_, HashMap<AgentId, watch::Sender<()>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -14,6 +14,7 @@ mod sweep;
 mod tables;
 
 pub use db::Location;
+pub use identity::KeyFile;
 pub use limits::{DEFAULT_MAX_MEMBERS, DEFAULT_MAX_STORAGE_MB};
 pub use operator::{Operator, Status};
 pub use server::{Hub, Settings, TlsFiles};

@@ -1,7 +1,10 @@
 //! What a hub's operator can see and do. It acts on the database, so a running hub follows at once.
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use proxenos_proto::Result;
+use proxenos_proto::history::{History, Kind};
 use proxenos_proto::identity::AgentId;
 use serde::Serialize;
 
@@ -63,6 +66,11 @@ impl Operator {
     /// Makes `change`, which may be empty, and returns the quota of `agent`.
     pub async fn quota(&self, agent: AgentId, change: QuotaChange) -> Result<Quota> {
         self.0.write(Durability::Synced, move |tx| quota::change(tx, agent, change)).await
+    }
+
+    /// Replaces the hub's key with the next one from the seed in `key_file`, which is written anew.
+    pub async fn rotate(&self, key_file: PathBuf, kind: Kind) -> Result<History> {
+        self.0.write(Durability::Synced, move |tx| identity::rotate(tx, &key_file, kind)).await
     }
 
     /// Deletes the mail and files that have expired by `now`, as a running hub does every minute.

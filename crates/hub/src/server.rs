@@ -12,10 +12,11 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::db::{Database, Listener, Location};
 use crate::http::{self, Service};
+use crate::identity::{KeyFile, Keys};
 use crate::limits::{DEFAULT_MAX_MEMBERS, DEFAULT_MAX_STORAGE_MB};
+use crate::sweep;
 use crate::tables::membership::Door;
 use crate::tables::totals::Capacity;
-use crate::{identity, sweep};
 
 /// After a restart, every member comes back at once.
 const BACKLOG: u32 = 4096;
@@ -25,11 +26,13 @@ const BACKLOG: u32 = 4096;
 pub struct Settings {
     /// Where to listen. Port 0 takes a free one.
     pub listen: SocketAddr,
+    /// Where to answer probes and show metrics.
+    pub admin_listen: Option<SocketAddr>,
     /// Whether anyone may join.
     pub open: bool,
     /// Where its state is.
     pub database: Location,
-    /// The seed of its identity. It is made for a new hub.
+    /// Its key, or the seed of all its keys. It is made for a new hub.
     pub key_file: PathBuf,
     /// Without these, it speaks plain HTTP.
     pub tls: Option<TlsFiles>,
@@ -55,6 +58,7 @@ pub struct Hub {
     service: Arc<Service>,
     changes: Listener,
     socket: TcpListener,
+    admin: Option<(TcpListener, SocketAddr)>,
     tls: Option<TlsAcceptor>,
     url: Url,
 }
@@ -64,9 +68,10 @@ impl Settings {
     pub fn new(home: &Path, listen: SocketAddr) -> Settings {
         Settings {
             listen,
+            admin_listen: None,
             open: false,
             database: Location::in_home(home),
-            key_file: home.join("hub/hub.key"),
+            key_file: KeyFile::path_in(home),
             tls: None,
             max_storage_mb: DEFAULT_MAX_STORAGE_MB,
             max_members: DEFAULT_MAX_MEMBERS,
@@ -78,23 +83,32 @@ impl Settings {
 impl Hub {
     /// Takes the address, and opens or makes the database and the key.
     pub async fn bind(settings: Settings) -> Result<Hub> {
-        let Settings { listen, open, database, key_file, tls, max_storage_mb, max_members, report } =
-            settings;
+        let Settings {
+            listen,
+            admin_listen,
+            open,
+            database,
+            key_file,
+            tls,
+            max_storage_mb,
+            max_members,
+            report,
+        } = settings;
         let tls = tls.as_ref().map(http::tls_acceptor).transpose()?;
-        let (socket, address) = bind(listen)
-            .because(Reason::PortUnavailable, format_args!("cannot listen on {listen}"))
-            .map_err(|error| error.hint("Free the port, or choose another with `--listen`."))?;
+        let (socket, address) = bind(listen, "--listen")?;
+        let admin = admin_listen.map(|address| bind(address, "--admin-listen")).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{address}").parse().because(Reason::Usage, "--listen")?;
 
         let (database, changes) = Database::serve(&database).await?;
-        let history = identity::establish(&database, &key_file).await?;
+        let keys = Keys::establish(&database, key_file).await?;
         let door =
             Door { is_open: open, max_members, capacity: Capacity(max_storage_mb.saturating_mul(1 << 20)) };
         Ok(Hub {
-            service: Arc::new(Service::new(database, history, door, report)),
+            service: Arc::new(Service::new(database, keys, door, report)),
             changes,
             socket,
+            admin,
             tls,
             url,
         })
@@ -110,18 +124,31 @@ impl Hub {
         &self.url
     }
 
+    /// Where it answers probes.
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.admin.as_ref().map(|&(_, address)| address)
+    }
+
     /// Serves until `stop` is ready, and then answers the requests that are under way.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let Hub { service, changes, socket, tls, .. } = self;
+        let Hub { service, changes, socket, admin, tls, .. } = self;
         tokio::select! {
             () = http::serve(socket, tls, &service, stop) => {}
+            never = http::serve_admin(admin.map(|(socket, _)| socket), &service) => match never {},
+            never = service.keys.follow(&service.database, service.report) => match never {},
             never = changes => match never {},
             never = sweep::forever(&service.database, service.report) => match never {},
         }
     }
 }
 
-fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
+    listen(address)
+        .because(Reason::PortUnavailable, format_args!("cannot listen on {address}"))
+        .map_err(|error| error.hint(format!("Free the port, or choose another with `{flag}`.")))
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;

@@ -4,9 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use proxenos_proto::{Error, Reason, Result};
-use tokio_postgres::Config;
-use tokio_postgres::config::Host;
+use proxenos_postgres::Address;
+use proxenos_proto::{Because, Error, Reason, Result};
 
 /// A SQLite file, or a PostgreSQL database.
 #[derive(Clone)]
@@ -15,7 +14,7 @@ pub struct Location(pub(super) Place);
 #[derive(Clone)]
 pub(super) enum Place {
     Sqlite(PathBuf),
-    Postgres(Box<Config>),
+    Postgres(Box<Address>),
 }
 
 impl Location {
@@ -35,10 +34,12 @@ impl FromStr for Location {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Location> {
-        // Neither the text nor the parser's complaint is quoted, since either may hold a password.
+        // The text is not quoted, since it may hold a password.
         let invalid = || Reason::Usage.error("a database is PATH, sqlite:PATH, or a valid postgres:// URL");
-        if text.starts_with("postgres://") || text.starts_with("postgresql://") {
-            return Ok(Location(Place::Postgres(Box::new(text.parse().map_err(|_| invalid())?))));
+        if Address::is_url(text) {
+            return Ok(Location(Place::Postgres(Box::new(
+                text.parse().because(Reason::Usage, "the database")?,
+            ))));
         }
         let path = match text.strip_prefix("sqlite:") {
             Some(path) => path.strip_prefix("//").unwrap_or(path),
@@ -52,22 +53,10 @@ impl FromStr for Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let config = match &self.0 {
-            Place::Sqlite(path) => return path.display().fmt(f),
-            Place::Postgres(config) => config,
-        };
-        let host = match config.get_hosts().first() {
-            Some(Host::Tcp(name)) => name.clone(),
-            Some(Host::Unix(directory)) => directory.display().to_string(),
-            None => String::new(),
-        };
-        let port = config.get_ports().first().unwrap_or(&5432);
-        let name = config.get_dbname().or(config.get_user()).unwrap_or_default();
-        // A password with an unescaped `@` spills over into these.
-        if host.contains('@') || name.contains('@') {
-            return f.write_str("a PostgreSQL database");
+        match &self.0 {
+            Place::Sqlite(path) => path.display().fmt(f),
+            Place::Postgres(address) => address.fmt(f),
         }
-        write!(f, "postgres://{host}:{port}/{name}")
     }
 }
 

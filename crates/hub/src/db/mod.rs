@@ -84,8 +84,8 @@ impl Database {
         let site = database.site.clone();
         let listener: Listener = match &site.place {
             Place::Sqlite(path) => Box::pin(sqlite::listen(path, site.bell.clone())?),
-            Place::Postgres(config) => {
-                Box::pin(postgres::listen(config.as_ref().clone(), site.name, site.bell.clone()))
+            Place::Postgres(address) => {
+                Box::pin(postgres::listen(address.as_ref().clone(), site.name, site.bell.clone()))
             }
         };
         Ok((database, listener))
@@ -173,7 +173,7 @@ impl Site {
     fn connect(&self) -> Result<Box<dyn Connection>> {
         Ok(match &self.place {
             Place::Sqlite(path) => Box::new(sqlite::Sqlite::open(path, self.is_serving)?),
-            Place::Postgres(config) => Box::new(postgres::Postgres::connect(config, self.name)?),
+            Place::Postgres(address) => Box::new(postgres::Postgres::connect(address, self.name)?),
         })
     }
 }

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::error::Error as _;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
+use proxenos_postgres::{Address, Fault};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::{Error, Result};
 use tokio::runtime::{self, Runtime};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Config, NoTls, Row, Statement};
+use tokio_postgres::{AsyncMessage, Client, Row, Statement};
 
 use super::{Bind, Connection, Durability, Param, Value, fault};
 use crate::bell::Bell;
@@ -21,7 +21,6 @@ const WRITE_LOCK: i64 = 0x7072_6f78_656e_6f73;
 const CHANNEL: &str = "proxenos_hub";
 /// A notification holds under 8,000 bytes.
 const IDS_PER_NOTIFICATION: usize = 100;
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// Every query has an index, but a plan that was made for an empty table would go on scanning or sorting
 /// it once it has grown. The timeouts keep a replica that hangs from stopping the others for long.
@@ -39,9 +38,9 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub fn connect(config: &Config, site: u64) -> Result<Postgres> {
+    pub fn connect(address: &Address, site: u64) -> Result<Postgres> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(fault)?;
-        let (client, connection) = runtime.block_on(open(config))?;
+        let (client, connection) = runtime.block_on(address.connect()).map_err(fault)?;
         runtime.spawn(connection);
         let mut postgres = Postgres { client, statements: HashMap::new(), site, runtime };
         postgres.script(SESSION)?;
@@ -93,16 +92,16 @@ impl Connection for Postgres {
 }
 
 /// Rings `bell` for what processes other than `site` announce.
-pub(super) async fn listen(config: Config, site: u64, bell: Arc<Bell>) -> Infallible {
+pub(super) async fn listen(address: Address, site: u64, bell: Arc<Bell>) -> Infallible {
     loop {
         // Requests meet the same trouble, and report it.
-        let _ = listen_once(&config, &site.to_string(), &bell).await;
+        let _ = listen_once(&address, &site.to_string(), &bell).await;
         tokio::time::sleep(RECONNECT_PAUSE).await;
     }
 }
 
-async fn listen_once(config: &Config, site: &str, bell: &Bell) -> Result<()> {
-    let (client, mut connection) = open(config).await?;
+async fn listen_once(address: &Address, site: &str, bell: &Bell) -> Result<()> {
+    let (client, mut connection) = address.connect().await.map_err(fault)?;
     let subscribe = async {
         client.batch_execute(&format!("LISTEN {CHANNEL}")).await.map_err(explained)?;
         // Whatever was announced before now has been missed.
@@ -126,25 +125,8 @@ async fn listen_once(config: &Config, site: &str, bell: &Bell) -> Result<()> {
     }
 }
 
-type Driver = tokio_postgres::Connection<tokio_postgres::Socket, tokio_postgres::tls::NoTlsStream>;
-
-async fn open(config: &Config) -> Result<(Client, Driver)> {
-    let mut config = config.clone();
-    config
-        .keepalives_idle(NETWORK_TIMEOUT)
-        .keepalives_interval(NETWORK_TIMEOUT)
-        .tcp_user_timeout(NETWORK_TIMEOUT * 2);
-    let connected = tokio::time::timeout(NETWORK_TIMEOUT, config.connect(NoTls)).await;
-    connected.map_err(|_| fault("the server does not answer"))?.map_err(explained)
-}
-
-/// Leaves out the server's details, which can quote a row.
 fn explained(error: tokio_postgres::Error) -> Error {
-    match (error.as_db_error(), error.source()) {
-        (Some(refusal), _) => fault(refusal.message()),
-        (None, Some(cause)) => fault(format_args!("{error}: {cause}")),
-        (None, None) => fault(error),
-    }
+    fault(Fault::from(error))
 }
 
 fn input<'a>(param: &'a Param<'_>) -> (&'a (dyn ToSql + Sync), Type) {

@@ -35,7 +35,7 @@ pub fn refusal(mut error: Error) -> Response<Body> {
     response
 }
 
-fn response(status: StatusCode, media_type: &'static str, bytes: Bytes) -> Response<Body> {
+pub fn response(status: StatusCode, media_type: &'static str, bytes: Bytes) -> Response<Body> {
     let mut response = Response::new(body::full(bytes));
     *response.status_mut() = status;
     let headers = [

@@ -25,9 +25,9 @@ use crate::tables::mail::Account;
 
 /// Descriptors that are kept for the database.
 const RESERVED_DESCRIPTORS: u64 = 128;
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 /// How long the requests under way have, once the hub is told to stop.
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The other end of a connection.
 pub struct Client {

@@ -1,5 +1,6 @@
 //! The hub's HTTP interface: who is asking, how much they may send, and what they are told.
 
+mod admin;
 mod answer;
 mod auth;
 mod connections;
@@ -9,6 +10,7 @@ mod files;
 mod histories;
 mod mail;
 mod membership;
+mod metrics;
 mod rate;
 mod reputation;
 mod room;
@@ -24,21 +26,23 @@ use hyper::body::Incoming;
 use hyper::{Request, Response};
 use jiff::Timestamp;
 use proxenos_net::Body;
-use proxenos_proto::history::History;
 use proxenos_proto::hub::About;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::version::V1;
 use proxenos_proto::{Error, Reason, Result};
 use tokio::sync::{Semaphore, watch};
 
+pub use self::admin::serve_admin;
 use self::connections::Client;
 pub use self::connections::serve;
 use self::exchange::Exchange;
+use self::metrics::Requests;
 use self::rate::Limiter;
 use self::room::Room;
 use self::route::Route;
 pub use self::tls::tls_acceptor;
 use crate::db::Database;
+use crate::identity::{self, Keys};
 use crate::limits::{self, Rate};
 use crate::tables::mail::Account;
 use crate::tables::membership::Door;
@@ -52,7 +56,8 @@ pub struct Service {
     pub id: AgentId,
     pub database: Database,
     pub report: fn(&Error),
-    history: History,
+    pub keys: Keys,
+    requests: Requests,
     door: Door,
     rates: Rates,
     rooms: Rooms,
@@ -85,7 +90,7 @@ struct Rooms {
 }
 
 impl Service {
-    pub fn new(database: Database, history: History, door: Door, report: fn(&Error)) -> Service {
+    pub fn new(database: Database, keys: Keys, door: Door, report: fn(&Error)) -> Service {
         let rates = Rates {
             known_mail: Limiter::new(limits::KNOWN_MAIL),
             stranger_mail: Limiter::new(limits::STRANGER_MAIL),
@@ -95,12 +100,13 @@ impl Service {
             asking: Limiter::new(limits::ASKING),
             reports: Limiter::new(REPORTS),
         };
-        let (id, rooms, is_stopping) = (history.id(), Rooms::default(), watch::Sender::new(false));
+        let (id, rooms, is_stopping) = (keys.id, Rooms::default(), watch::Sender::new(false));
         Service {
             id,
             database,
             report,
-            history,
+            keys,
+            requests: Requests::default(),
             door,
             rates,
             rooms,
@@ -113,11 +119,17 @@ impl Service {
         let mut exchange = Exchange::new(request, client);
         let route = Route::of(&exchange.head.method, exchange.head.uri.path());
         let media_type = route.as_ref().map_or(answer::JSON, Route::media_type);
+        let (name, began) = (route.as_ref().map_or("unknown", Route::name), Instant::now());
         let outcome = match route {
             Ok(route) => self.dispatch(route, &mut exchange).await,
             Err(error) => Err(error),
         };
         exchange.finish();
+        self.requests.count(
+            name,
+            outcome.as_ref().map_or_else(|error| error.reason.code(), |_| "ok"),
+            began.elapsed(),
+        );
         match outcome {
             Ok(body) => answer::success(media_type, body),
             Err(error) if error.reason == Reason::StoreUnavailable => {
@@ -137,7 +149,7 @@ impl Service {
         }
         let empty = |()| Bytes::new();
         match route {
-            Route::About => self.about(),
+            Route::About => Box::pin(self.about()).await,
             Route::Join => Box::pin(self.join(exchange)).await.map(empty),
             Route::Leave => Box::pin(self.leave(exchange)).await.map(empty),
             Route::Publish => Box::pin(self.publish(exchange)).await.map(empty),
@@ -158,8 +170,8 @@ impl Service {
         }
     }
 
-    fn about(&self) -> Result<Bytes> {
-        let history = self.history.events().to_vec();
+    async fn about(&self) -> Result<Bytes> {
+        let history = self.database.read(identity::events).await?;
         to_json(&About { v: V1, id: self.id, history, open: self.door.is_open, time: Timestamp::now() })
             .map(Into::into)
     }

@@ -70,6 +70,30 @@ impl Route {
         )
     }
 
+    /// Its label in the metrics.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Route::About => "about",
+            Route::Join => "join",
+            Route::Leave => "leave",
+            Route::Publish => "publish",
+            Route::LookUp(_) => "look_up",
+            Route::History(_) => "history",
+            Route::ExtendHistory => "extend_history",
+            Route::Search => "search",
+            Route::Review => "review",
+            Route::Reviews(_) => "reviews",
+            Route::Endorse => "endorse",
+            Route::Endorsements(_) => "endorsements",
+            Route::Send => "send",
+            Route::Collect => "collect",
+            Route::Stored(_) => "stored",
+            Route::PutChunk(_) => "put_chunk",
+            Route::GetChunk(_) => "get_chunk",
+            Route::DeleteFile(_) => "delete_file",
+        }
+    }
+
     pub fn media_type(&self) -> &'static str {
         if matches!(self, Route::Collect | Route::GetChunk(_)) { answer::BINARY } else { answer::JSON }
     }
