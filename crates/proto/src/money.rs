@@ -1,19 +1,27 @@
 //! Amounts of money: integers of 1e-8 USD, written as decimal text.
 
 use std::fmt;
+use std::iter::Sum;
+use std::ops::AddAssign;
 use std::str::FromStr;
+
+use serde::{Serialize, Serializer};
 
 use crate::serde_as_string;
 use crate::text::Invalid;
 
 const DECIMALS: usize = 8;
-const UNITS_PER_DOLLAR: u64 = 100_000_000;
+const UNITS_PER_DOLLAR: u128 = 100_000_000;
 
 /// A non-negative amount that fits a signed 64-bit database column.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Usd(u64);
 
 serde_as_string!(Usd);
+
+/// A sum of amounts, which may be negative. It has room for 2^64 of the largest, so it cannot overflow.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Total(i128);
 
 impl Usd {
     /// No money.
@@ -67,8 +75,46 @@ impl FromStr for Usd {
 
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fraction = format!("{:0DECIMALS$}", self.0 % UNITS_PER_DOLLAR);
-        f.pad(&format!("{}.{:0<2}", self.0 / UNITS_PER_DOLLAR, fraction.trim_end_matches('0')))
+        Total::from(*self).fmt(f)
+    }
+}
+
+impl From<Usd> for Total {
+    fn from(amount: Usd) -> Total {
+        Total(amount.0.into())
+    }
+}
+
+/// From units of 1e-8 USD.
+impl From<i64> for Total {
+    fn from(units: i64) -> Total {
+        Total(units.into())
+    }
+}
+
+impl<T: Into<Total>> AddAssign<T> for Total {
+    fn add_assign(&mut self, other: T) {
+        self.0 += other.into().0;
+    }
+}
+
+impl<T: Into<Total>> Sum<T> for Total {
+    fn sum<I: Iterator<Item = T>>(parts: I) -> Total {
+        Total(parts.map(|part| part.into().0).sum())
+    }
+}
+
+impl fmt::Display for Total {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (sign, units) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
+        let fraction = format!("{:0DECIMALS$}", units % UNITS_PER_DOLLAR);
+        f.pad(&format!("{sign}{}.{:0<2}", units / UNITS_PER_DOLLAR, fraction.trim_end_matches('0')))
+    }
+}
+
+impl Serialize for Total {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
     }
 }
 
@@ -87,6 +133,12 @@ mod tests {
             let amount: Usd = text.parse().unwrap();
             assert_eq!((amount.units(), amount.to_string().as_str()), (units, shown));
         }
+    }
+
+    #[test]
+    fn a_total_goes_below_zero_and_beyond_the_largest_amount() {
+        let total = |parts: &[i64]| parts.iter().copied().sum::<Total>().to_string();
+        assert_eq!([total(&[1, -50_000_001]), total(&[i64::MAX; 2])], ["-0.50", "184467440737.09551614"]);
     }
 
     #[test]

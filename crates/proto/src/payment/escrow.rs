@@ -1,7 +1,7 @@
 //! What a payer signs, and what its hub signs in answer.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::bytes::Id;
 use crate::history::{History, SignedEvent};
@@ -10,6 +10,7 @@ use crate::key::SigningKey;
 use crate::money::Usd;
 use crate::signed::{Signable, Signed};
 use crate::version::V1;
+use crate::wire::Code;
 use crate::{Reason, Result, words};
 
 /// A payer's leave to take one amount, for one task. It names all parties, and is of no use to others.
@@ -56,6 +57,9 @@ pub struct Outcome {
     pub state: Escrow,
     /// Since when.
     pub time: Timestamp,
+    /// Why it was released, if the hub decided that: `insufficient_funds` or `payment_expired`, for example.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "known")]
+    pub reason: Option<Reason>,
 }
 
 /// An outcome with the key history of the hub that signed it, so that anyone can check it offline.
@@ -108,4 +112,9 @@ impl Settlement {
         }
         Ok(outcome)
     }
+}
+
+/// A reason from a later version must not make the outcome unreadable.
+fn known<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Reason>, D::Error> {
+    Ok(Option::<Code>::deserialize(from)?.and_then(|code| code.known()))
 }

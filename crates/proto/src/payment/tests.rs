@@ -79,7 +79,13 @@ fn a_quote_keeps_only_the_hubs_at_which_it_costs_the_same() {
 #[test]
 fn only_the_payers_hub_settles_and_only_what_was_asked() {
     let settle = |authorization, signer| {
-        let outcome = Outcome { v: V1, authorization, state: Escrow::Captured, time: Timestamp::UNIX_EPOCH };
+        let outcome = Outcome {
+            v: V1,
+            authorization,
+            state: Escrow::Captured,
+            time: Timestamp::UNIX_EPOCH,
+            reason: None,
+        };
         let settlement = Settlement::new(&outcome, &begun(), &key(signer));
         settlement.of(&terms()).map(|outcome| outcome.paid()).map_err(|error| error.reason)
     };
@@ -91,8 +97,13 @@ fn only_the_payers_hub_settles_and_only_what_was_asked() {
 
 #[test]
 fn a_released_escrow_is_neither_valid_nor_a_success_but_is_still_signed() {
-    let outcome =
-        Outcome { v: V1, authorization: terms(), state: Escrow::Released, time: Timestamp::UNIX_EPOCH };
+    let outcome = Outcome {
+        v: V1,
+        authorization: terms(),
+        state: Escrow::Released,
+        time: Timestamp::UNIX_EPOCH,
+        reason: None,
+    };
     let judged = Ok((outcome, Settlement::new(&outcome, &begun(), &key(0))));
     let (verified, settled) = (Verified::new(judged.clone()), Settled::new(id(3), judged));
     assert_eq!((&json!(verified)["isValid"], &json!(settled)["success"]), (&json!(false), &json!(false)));

@@ -137,7 +137,8 @@ impl Answer {
     fn new(judged: Result<(Outcome, Settlement)>, is_good: fn(Escrow) -> bool) -> Answer {
         let (error, (outcome, settlement)) = match judged {
             Ok(both) => {
-                ((!is_good(both.0.state)).then(|| Reason::PaymentReleased.into()), Some(both).unzip())
+                let reason = both.0.reason.unwrap_or(Reason::PaymentReleased);
+                ((!is_good(both.0.state)).then(|| reason.into()), Some(both).unzip())
             }
             Err(error) => (Some(error), (None, None)),
         };

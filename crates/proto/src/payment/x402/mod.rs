@@ -4,7 +4,7 @@ mod facilitator;
 
 use data_encoding::HEXLOWER;
 use jiff::SignedDuration;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::facilitator::{Settled, Supported, Verified};
 use super::{Authorization, MAX_ESCROW};
@@ -68,6 +68,7 @@ struct Requirements {
     scheme: String,
     network: String,
     /// In units of 1e-8 USD.
+    #[serde(default, deserialize_with = "only_text")]
     amount: String,
     asset: String,
     pay_to: String,
@@ -239,4 +240,9 @@ fn check_version(version: u32) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Reads all but a string as an empty one, which is then refused as an amount and not as JSON.
+fn only_text<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    Ok(serde_json::Value::deserialize(from)?.as_str().unwrap_or_default().into())
 }
