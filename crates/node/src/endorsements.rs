@@ -171,7 +171,8 @@ fn sign(
 /// The list that is kept, judged by the publisher's history as it is known now.
 fn kept(sql: &Connection, agent: &Agent, publisher: AgentId) -> Result<Option<Edition>> {
     let both = stored(sql, agent, publisher)?.zip(known_history(sql, agent, publisher)?);
-    both.map(|(signed, history)| signed.verify(&history)).transpose()
+    // One from the branch of a fork that the operator has since turned down is no longer the publisher's.
+    Ok(both.and_then(|(signed, history)| signed.verify(&history).ok()))
 }
 
 fn stored(sql: &Connection, agent: &Agent, publisher: AgentId) -> Result<Option<Signed<Endorsements>>> {
