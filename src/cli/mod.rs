@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod config;
 pub mod hub;
+pub mod keys;
 pub mod reputation;
 pub mod tasks;
 
@@ -275,6 +276,8 @@ pub enum Identity {
     },
     /// List the identities
     List,
+    #[command(flatten)]
+    Keys(keys::Keys),
     /// Move an identity out of this home, into a file under a passphrase
     Export(backup::Write),
     /// Take over an exported identity, or the keys of Constle's

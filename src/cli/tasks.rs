@@ -213,9 +213,10 @@ pub enum Receipt {
         /// The id of the provider that must have signed
         #[arg(long)]
         did: Option<AgentId>,
-        /// The provider's latest key history: its `card --json`, or its `audit export`
+        /// The provider's latest key history: its `card --json`, or its `audit export`, which can also prove a receipt
+        /// of a replaced key. Repeat it for each epoch
         #[arg(long, value_name = "FILE")]
-        history: Option<PathBuf>,
+        history: Vec<PathBuf>,
     },
 }
 

@@ -3,13 +3,32 @@
 use std::path::Path;
 
 use proxenos_proto::key::DidKey;
+use proxenos_proto::merkle::Hash;
 use proxenos_proto::name::Name;
 use proxenos_proto::{Reason, Result};
 use proxenos_store::IdentityInfo;
+use serde::Serialize;
 
 use crate::cli::Identity;
 use crate::context::Context;
 use crate::output;
+
+/// An identity as it is printed.
+#[derive(Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    info: &'a IdentityInfo,
+    history: Hash,
+    protected: bool,
+}
+
+impl<'a> Shown<'a> {
+    fn of(context: &Context, info: &'a IdentityInfo) -> Result<Self> {
+        let store = context.store()?;
+        let protected = store.seed(info).is_ok_and(|seed| seed.is_none());
+        Ok(Shown { info, history: store.history(&info.name)?.fingerprint(), protected })
+    }
+}
 
 pub fn identity(context: &Context, action: Identity) -> Result<()> {
     let store = context.store()?;
@@ -20,6 +39,10 @@ pub fn identity(context: &Context, action: Identity) -> Result<()> {
             show(context, store.identity_or_create(&Name::default())?.info())
         }
         Identity::Show { name: None } => show(context, &context.existing_identity()?),
+        #[cfg(target_os = "linux")]
+        Identity::Keys(action) => super::network::keys(context, action),
+        #[cfg(not(target_os = "linux"))]
+        Identity::Keys(_) => Err(Reason::SandboxUnavailable.into()),
         Identity::List => list(context, &store.identities()?),
         #[cfg(target_os = "linux")]
         Identity::Export(arguments) => super::backup::export(context, &arguments),
@@ -62,14 +85,22 @@ fn import(context: &Context, directory: &Path) -> Result<Vec<IdentityInfo>> {
     found.iter().map(import_one).collect()
 }
 
-fn show(context: &Context, info: &IdentityInfo) -> Result<()> {
+pub fn show(context: &Context, info: &IdentityInfo) -> Result<()> {
+    let shown = Shown::of(context, info)?;
     if context.json {
-        return output::json(info);
+        return output::json(&shown);
     }
+    let seed = if shown.protected {
+        "protected: it is not in this home"
+    } else {
+        "in this home: see `proxenos identity protect`"
+    };
     let rows = [
         ("name", Some(info.name.to_string())),
         ("id", Some(info.id.to_string())),
         ("key", Some(info.did_key.to_string())),
+        ("history", Some(shown.history.to_string())),
+        ("seed", Some(seed.into())),
         ("owner", info.owner.clone()),
         ("created", Some(format!("{:.0}", info.created))),
     ];
@@ -78,7 +109,7 @@ fn show(context: &Context, info: &IdentityInfo) -> Result<()> {
 
 fn list(context: &Context, identities: &[IdentityInfo]) -> Result<()> {
     if context.json {
-        return identities.iter().try_for_each(output::json);
+        return identities.iter().try_for_each(|info| output::json(&Shown::of(context, info)?));
     }
     let rows = identities.iter().map(|info| [info.name.to_string(), info.id.to_string()]);
     output::table([["NAME", "ID"].map(Into::into)].into_iter().chain(rows)).iter().try_for_each(output::line)

@@ -35,6 +35,7 @@ mod hub;
 mod identities;
 mod isolation;
 mod journal;
+mod keys;
 mod lifecycle;
 mod limits;
 mod manual;

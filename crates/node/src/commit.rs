@@ -126,7 +126,9 @@ fn check_receipt(
         return Ok((ReceiptCheck::Mismatch, 0));
     }
     let provider: Option<History> = pins::history(tx.sql(), agent, head.peer)?;
-    let Some(receipt) = provider.and_then(|provider| receipt.open_from(&provider).ok()) else {
+    let proof = papers::read(tx.sql(), head)?.proof;
+    let Some((receipt, _)) = provider.and_then(|provider| receipt.open_from(&provider, proof.as_ref()).ok())
+    else {
         return Ok((ReceiptCheck::Mismatch, 0));
     };
     let is_true = (receipt.task, receipt.requester) == (head.id, agent.id())

@@ -37,6 +37,7 @@ impl Node {
             match async { pending?.await }.await {
                 Ok(Taken::Task(snapshot)) => drop(self.show(snapshot)),
                 Ok(Taken::Refused(refusal)) => self.refuse(link, refusal),
+                Ok(Taken::ProofWanted(snapshot)) => self.send_proof(link, snapshot),
                 Ok(Taken::Nothing) => {}
                 Err(error) if is_ours(error.reason) => outcome = Err(error),
                 Err(error) => self.drop_mail(link, &error),

@@ -17,7 +17,7 @@ use crate::meter::{Cost, ENTRY_OVERHEAD};
 use crate::tables::papers;
 use crate::tables::refusals::{self, Asked};
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::{Agent, Node, commit, gap, locked, peers, pins};
+use crate::{Agent, Node, commit, gap, locked, peers, pins, proofs};
 
 const APPROVAL_TIME: SignedDuration = SignedDuration::from_hours(72);
 /// A request that is dated further ahead of our clock is not refused until then.
@@ -28,6 +28,8 @@ const MAX_PASS: usize = 1024;
 pub enum Taken {
     Task(Snapshot),
     Refused(Refusal),
+    /// The requester wants the proof of this task's receipt.
+    ProofWanted(Snapshot),
     Nothing,
 }
 
@@ -58,6 +60,10 @@ pub fn take(tx: &mut Tx, node: &Node, hub: AgentId, opened: Opened) -> Result<Ta
         },
     };
     pins::admit(tx, agent, &sender, &letter)?;
+    if letter.prove && task.head.role == Role::Provider && task.task.facts.state.is_final() {
+        return Ok(Taken::ProofWanted(task));
+    }
+    proofs::keep(tx, agent, &task.head, &letter)?;
     if let Some(ReplyTo { key, pass }) = letter.reply.take() {
         pass.map(|grant| peers::keep_pass(tx, agent, sender.id(), &grant)).transpose()?;
         let mut papers = papers::read(tx.sql(), &task.head)?;

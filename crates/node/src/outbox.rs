@@ -50,8 +50,12 @@ impl Node {
                 let mut letter = agent.store.read(|sql| self.compose(sql, head, task, &mut dispatch))?;
                 let is_last = letter.entries.last().is_some_and(|last| last.seq == task.exchange.written);
                 letter.receipt = papers.receipt.clone().filter(|_| is_last && head.role == Role::Provider);
-                let content =
-                    [*dispatch.entries.start(), *dispatch.entries.end(), dispatch.seen, dispatch.ask.into()];
+                letter.prove = dispatch.is_for_proof && head.role == Role::Requester;
+                if head.role == Role::Provider && (is_last || dispatch.is_for_proof) {
+                    letter.proof = papers.receipt.as_ref().and_then(|receipt| agent.prove(receipt));
+                }
+                let flags = u32::from(dispatch.ask) | u32::from(dispatch.is_for_proof) << 1;
+                let content = [*dispatch.entries.start(), *dispatch.entries.end(), dispatch.seen, flags];
                 let signer = agent.identity.signer();
                 // With the key in its name, a letter does not give way to one that a replaced key signed.
                 let content =
@@ -132,6 +136,8 @@ impl Node {
             reply: None,
             entries,
             receipt: None,
+            prove: false,
+            proof: None,
         }
     }
 }

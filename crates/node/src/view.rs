@@ -318,7 +318,10 @@ impl Dossier {
         };
         let (asked, answered) =
             if with_content { (&self.asked[..], &self.answered[..]) } else { Default::default() };
-        Export::new(self.papers.receipt.clone().ok_or_else(missing)?, &provider, asked, answered)
+        let receipt = self.papers.receipt.clone().ok_or_else(missing)?;
+        let proof =
+            if head.role == Role::Provider { agent.prove(&receipt) } else { self.papers.proof.clone() };
+        Ok(Export::new(receipt, &provider, asked, answered)?.with_proof(proof))
     }
 }
 

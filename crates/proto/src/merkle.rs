@@ -1,5 +1,7 @@
 //! The Merkle tree of RFC 6962, section 2.1, built one leaf at a time.
 
+pub mod inclusion;
+
 use std::fmt;
 use std::str::FromStr;
 

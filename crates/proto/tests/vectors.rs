@@ -179,6 +179,8 @@ fn letter() -> Letter {
         reply: Some(ReplyTo { key: REQUESTER.opening.public(), pass: Some(pass) }),
         entries: vec![request()],
         receipt: None,
+        prove: false,
+        proof: None,
     }
 }
 

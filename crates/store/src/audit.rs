@@ -32,6 +32,13 @@ impl Store {
         Ok(IdentityInfo { journal: JournalId(found.ok_or_else(missing)?), ..of.clone() })
     }
 
+    /// The line of one record in any of the identity's journals, and the tree hash that is stored beside it.
+    pub fn record(&self, of: &IdentityInfo, epoch: u32, seq: u64) -> Result<Option<(String, Hash)>> {
+        let place = self.in_epoch(of, epoch)?.journal.place(seq.min(MAX_SEQ));
+        let select = "SELECT line, subtree FROM records WHERE place = ?";
+        self.read(|sql| one(sql, select, [place], |row| Ok((row.get(0)?, Hash(row.get(1)?)))))
+    }
+
     /// Gives `each` the `seq` and line of every record after `after_seq`, or of one run's. Verifies nothing.
     pub fn records(
         &self,

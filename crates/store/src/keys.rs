@@ -55,6 +55,25 @@ impl KeyFiles {
         })
     }
 
+    /// Reads the seed, if it is here.
+    pub fn seed(&self) -> Result<Option<Seed>> {
+        let path = self.seed_path();
+        match read(&path, SEED_LABEL) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            secret => secret
+                .map(Seed)
+                .map(Some)
+                .because(Reason::KeyUnusable, format_args!("reading {}", path.display())),
+        }
+    }
+
+    /// Overwrites and removes the seed, durably.
+    pub fn erase_seed(&self) -> Result<()> {
+        let path = self.seed_path();
+        let erased = erase(&path).and_then(|()| home::sync_directory(&self.directory));
+        erased.because(Reason::StoreUnavailable, format_args!("erasing {}", path.display()))
+    }
+
     /// Removes what [`KeyFiles::create`] wrote, for an identity that did not come to be.
     pub fn discard(&self) {
         for path in [self.key_path(0), self.seed_path()] {

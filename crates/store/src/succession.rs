@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use proxenos_proto::history::{Anchor, History, Kind};
+use proxenos_proto::identity::Seed;
 use proxenos_proto::journal::{Cause, EpochStarted, KeyRotated};
 use proxenos_proto::key::{DidKey, SigningKey};
 use proxenos_proto::name::Name;
@@ -33,6 +34,15 @@ pub struct Successor {
     pub next: DidKey,
 }
 
+impl Successor {
+    /// The one that `seed` gives for `history`, if that has committed to it. `heir` gives the key after it.
+    pub fn of(history: &History, seed: &Seed, heir: &Seed) -> Option<Successor> {
+        let index = history.events().len() as u32;
+        let (key, next) = (seed.key(index), heir.key(index + 1).verifying_key().into());
+        history.is_continued_by(key.verifying_key().into()).then_some(Successor { key, next })
+    }
+}
+
 impl Tx<'_> {
     /// Replaces the identity's key, at the journal's head. Once that is synced, call [`Store::erase_old_keys`].
     pub fn rotate_key(&mut self, identity: &Identity, successor: Successor) -> Result<Arc<Signer>> {
@@ -59,11 +69,16 @@ impl Tx<'_> {
         Ok(identity)
     }
 
-    /// Takes up an identity in a new epoch, and declares its key stolen. That key is not needed.
-    pub fn recover_identity(&mut self, arrival: Arrival, successor: Successor) -> Result<Identity> {
+    /// Takes up an identity in a new epoch, under its next key. The old one is not needed.
+    pub fn recover_identity(
+        &mut self,
+        arrival: Arrival,
+        kind: Kind,
+        successor: Successor,
+    ) -> Result<Identity> {
         // Nothing is signed until the transaction ends, and by then the history has this key.
         let identity = self.open_epoch(arrival, successor.key.clone(), Cause::Recovery)?;
-        self.change_key(&identity, Kind::Recovery, successor).map(Identity::new)
+        self.change_key(&identity, kind, successor).map(Identity::new)
     }
 
     fn change_key(&mut self, identity: &Identity, kind: Kind, successor: Successor) -> Result<Arc<Signer>> {
@@ -134,9 +149,19 @@ impl Tx<'_> {
 }
 
 impl Store {
-    /// Overwrites the keys that the identity has replaced.
+    /// The seed in this home, unless it has none that can replace the identity's key.
+    pub fn seed(&self, of: &IdentityInfo) -> Result<Option<Seed>> {
+        let history = self.history(&of.name)?;
+        Ok(KeyFiles::new(self.home(), of.id)
+            .seed()?
+            .filter(|seed| Successor::of(&history, seed, seed).is_some()))
+    }
+
+    /// Overwrites the keys that the identity has replaced, and a seed that it has outgrown.
     pub fn erase_old_keys(&self, identity: &Identity) -> Result<()> {
         self.reload(identity)?;
-        KeyFiles::new(self.home(), identity.info().id).erase_before(identity.info().key_index)
+        let (info, files) = (identity.info(), KeyFiles::new(self.home(), identity.info().id));
+        files.erase_before(info.key_index)?;
+        if self.seed(info)?.is_none() { files.erase_seed() } else { Ok(()) }
     }
 }

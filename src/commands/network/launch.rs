@@ -71,9 +71,14 @@ pub fn refresh(agent: &Agent) -> Result<()> {
 
 /// The right to be the node, once any that is ending has gone. `None` if another serves.
 pub fn seat(agent: &Agent) -> Result<Option<Seat>> {
-    poll(|| match place(agent).take_seat()? {
+    seat_at(&place(agent))
+}
+
+/// The same, for an identity whose key need not be here.
+pub fn seat_at(place: &Place) -> Result<Option<Seat>> {
+    poll(|| match place.take_seat()? {
         Some(seat) => Ok(Some(Some(seat))),
-        None => Ok(running(agent)?.map(|_| None)),
+        None => Ok(Client::connect(place)?.map(|_| None)),
     })
 }
 

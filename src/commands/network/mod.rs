@@ -4,6 +4,8 @@ mod a2a;
 mod demo;
 mod directory;
 mod endorse;
+mod evidence;
+mod keys;
 mod launch;
 mod mcp;
 mod node;
@@ -14,6 +16,7 @@ mod review;
 mod send;
 mod task;
 
+pub use keys::keys;
 pub use launch::refresh;
 pub use mcp::node_of_run;
 pub use task::held_request;

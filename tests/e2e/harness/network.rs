@@ -77,6 +77,11 @@ impl<'a> Party<'a> {
         party
     }
 
+    /// The same identity in the home `../NAME`, which is empty so far.
+    pub fn elsewhere(&self, name: &'static str) -> Party<'a> {
+        Party { id: self.id.clone(), name, world: self.world, node: None }
+    }
+
     /// A member of the hub at `url`.
     pub fn at(world: &'a World, name: &'static str, url: &str) -> Party<'a> {
         let party = Party::new(world, name);

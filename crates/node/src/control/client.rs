@@ -51,6 +51,11 @@ impl Client {
         self.call(&Command::Refresh).map(drop)
     }
 
+    /// Has it get the proof for the receipt of `task` from the provider.
+    pub fn prove(&mut self, task: Id) -> Result<()> {
+        self.call(&Command::Prove(task)).map(drop)
+    }
+
     /// Settles a fork of `peer`, for the history with the fingerprint `chosen`.
     pub fn pin(&mut self, peer: AgentId, chosen: Hash) -> Result<()> {
         self.call(&Command::Pin(peer, chosen)).map(drop)

@@ -29,6 +29,8 @@ enum Command {
     /// The variables are for skills. They are kept in memory only.
     Configure(Option<Setup>, Vec<(String, String)>),
     Refresh,
+    /// Asks this task's provider for the proof of its receipt.
+    Prove(Id),
     /// Settles a fork of this peer, for the history with this fingerprint.
     Pin(AgentId, Hash),
     /// With the flag set, only a node that was started on demand ends.

@@ -129,6 +129,7 @@ impl Server {
                 self.is_on_demand.send_replace(false);
             }
             Command::Refresh => node.refresh()?,
+            Command::Prove(task) => Box::pin(node.fetch_proof(task)).await?,
             Command::Pin(peer, chosen) => node.settle_fork(peer, chosen).await?,
             Command::Down(only_on_demand) if only_on_demand && !*self.is_on_demand.borrow() => {
                 return Err(Reason::AlreadyExists.error("the node is already up"));

@@ -63,6 +63,8 @@ pub struct Dispatch {
     pub seen: u32,
     /// Whether it asks for an answer.
     pub ask: bool,
+    /// Whether it only asks for the proof of the receipt, or brings it.
+    pub is_for_proof: bool,
     causes: u32,
 }
 
@@ -82,7 +84,13 @@ impl Exchange {
     /// The letter that is owed, and when.
     pub fn letter(&self) -> Option<(Timestamp, Dispatch)> {
         let Exchange { handed, sendable, read: seen, ask, causes, .. } = *self;
-        Some((self.due?, Dispatch { entries: handed + 1..=sendable, seen, ask, causes }))
+        Some((self.due?, Dispatch { entries: handed + 1..=sendable, seen, ask, is_for_proof: false, causes }))
+    }
+
+    /// A letter with no entries, which is no part of the exchange.
+    pub fn proof_letter(&self) -> Dispatch {
+        let Exchange { written, read: seen, causes, .. } = *self;
+        Dispatch { entries: written + 1..=written, seen, ask: false, is_for_proof: true, causes }
     }
 
     /// Whether a hub has taken some of the entries of `letter` before.

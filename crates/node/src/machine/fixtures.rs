@@ -60,5 +60,7 @@ pub fn letter(role: Role, sent: Timestamp, seen: u32, entries: Vec<Entry>) -> Le
         reply: None,
         entries,
         receipt: None,
+        prove: false,
+        proof: None,
     }
 }

@@ -2,8 +2,9 @@
 
 use proxenos_proto::Result;
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::name::Name;
 use proxenos_proto::url::Url;
-use proxenos_store::{Tx, parsed};
+use proxenos_store::{Store, Tx, parsed};
 use serde::{Deserialize, Serialize};
 
 use super::all;
@@ -23,13 +24,18 @@ pub struct Hub {
 impl Agent {
     /// Its hubs, by URL.
     pub fn hubs(&self) -> Result<Vec<Hub>> {
-        let select = "SELECT hub, url, is_leaving FROM hubs WHERE identity = ? ORDER BY url";
-        self.store.read(|sql| {
-            all(sql, select, [self.name()], |row| {
-                Ok(Hub { id: parsed(row, 0)?, url: parsed(row, 1)?, is_leaving: row.get(2)? })
-            })
-        })
+        of(&self.store, &self.identity.info().name)
     }
+}
+
+/// The hubs of the identity `name`, whose key need not be here.
+pub fn of(store: &Store, name: &Name) -> Result<Vec<Hub>> {
+    let select = "SELECT hub, url, is_leaving FROM hubs WHERE identity = ? ORDER BY url";
+    store.read(|sql| {
+        all(sql, select, [name.as_str()], |row| {
+            Ok(Hub { id: parsed(row, 0)?, url: parsed(row, 1)?, is_leaving: row.get(2)? })
+        })
+    })
 }
 
 pub fn save(tx: &Tx, agent: &Agent, hub: &Hub) -> Result<()> {

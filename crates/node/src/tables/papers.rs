@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::signed::Signed;
-use proxenos_proto::wire::{Receipt, Sandboxed, SealingKey};
+use proxenos_proto::wire::{Precedence, Receipt, Sandboxed, SealingKey};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::Tx;
 use proxenos_store::rusqlite::Connection;
@@ -24,6 +24,8 @@ pub struct Papers {
     /// The peer's key for this task.
     pub peer_key: Option<SealingKey>,
     pub receipt: Option<Signed<Receipt>>,
+    /// That the receipt is older than a change of the provider's key.
+    pub proof: Option<Precedence>,
     /// The latest run that worked on it.
     pub sandbox: Option<Sandboxed>,
     /// Why the work failed, for our operator alone.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Grant, Kind, LIFETIME, Receipt, Role, SKEW, SealingKey, is_default};
+use super::{Entry, Grant, Kind, LIFETIME, Precedence, Receipt, Role, SKEW, SealingKey, is_default};
 use crate::bytes::Id;
 use crate::history::{History, SignedEvent};
 use crate::identity::AgentId;
@@ -42,6 +42,12 @@ pub struct Letter {
     /// Comes with the provider's last entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Signed<Receipt>>,
+    /// Asks the provider for the proof of its receipt, and for nothing else.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prove: bool,
+    /// Comes with a receipt whose key has been replaced, or when it is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Precedence>,
 }
 
 /// How to write to the sender of a letter.

@@ -10,6 +10,7 @@ mod file;
 mod letter;
 mod message;
 mod pass;
+mod precedence;
 mod receipt;
 mod seal;
 #[cfg(test)]
@@ -24,7 +25,8 @@ pub use self::file::{CHUNK, FileRef, MAX_CHUNKS, MAX_FILE, MAX_SEALED_CHUNK};
 pub use self::letter::{Letter, Opened, ReplyTo};
 pub use self::message::{Artifact, Message, Part};
 pub use self::pass::{Grant, Pass};
-pub use self::receipt::{Checked, Export, Place, Receipt, Sandboxed, Transcript};
+pub use self::precedence::Precedence;
+pub use self::receipt::{Checked, Export, KeyStatus, Place, Receipt, Sandboxed, Transcript};
 pub use self::seal::{Day, DayKey, OpeningKey, SealingKey};
 
 /// The longest that a letter, or a request that nobody has answered, stays good.

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Body, Code, Effect, Entry, State};
+use super::precedence::unproven;
+use super::{Body, Code, Effect, Entry, Precedence, State};
 use crate::bytes::Id;
 use crate::history::{History, SignedEvent};
 use crate::identity::AgentId;
@@ -14,7 +15,7 @@ use crate::name::RunId;
 use crate::payment::{Outcome, Settlement};
 use crate::signed::{Signable, Signed};
 use crate::version::V1;
-use crate::{Because, Reason, Result, lines, version};
+use crate::{Because, Reason, Result, lines, version, words};
 
 /// What a provider signs when a task that it accepted ends.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -87,10 +88,24 @@ pub struct Export {
     provider: AgentId,
     receipt: Signed<Receipt>,
     history: Vec<SignedEvent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proof: Option<Precedence>,
     /// Each entry's exact text, as a string, so that the file can be laid out anew. Both are empty if the
     /// content is withheld.
     asked: Vec<String>,
     answered: Vec<String>,
+}
+
+words! {
+    /// What has become of the key that signed a receipt.
+    pub enum KeyStatus {
+        /// It is the newest that is known.
+        Current = "current",
+        /// It has been replaced, and the receipt is proven to be older than that.
+        ReplacedLater = "replaced_later",
+        /// It has been replaced by plan. Only the receipt's own word says that it is older.
+        Replaced = "replaced",
+    }
 }
 
 /// An export that has been checked.
@@ -98,6 +113,8 @@ pub struct Export {
 pub struct Checked {
     /// What the provider signed.
     pub receipt: Receipt,
+    /// What has become of its key.
+    pub key_status: KeyStatus,
     /// The requester's entries that it covers, unless the content is withheld.
     pub asked: Vec<Entry>,
     /// The provider's.
@@ -137,16 +154,25 @@ impl Receipt {
 }
 
 impl Signed<Receipt> {
-    /// The receipt, if a key of `provider` signed it. One of a key that has been replaced is refused, since
-    /// a receipt alone does not show that it was signed before that.
-    pub fn open_from(&self, provider: &History) -> Result<Receipt> {
+    /// The receipt, if a key of `provider` signed it. One of a stolen key needs `proof`.
+    pub fn open_from(&self, provider: &History, proof: Option<&Precedence>) -> Result<(Receipt, KeyStatus)> {
         let receipt = self.claimed()?;
         self.check(receipt.key)?;
-        if receipt.provider != provider.id() || receipt.key != provider.key() {
-            let message = format!("the receipt is not signed by the current key of {}", provider.id());
+        if receipt.provider != provider.id() || provider.tenure(receipt.key).is_none() {
+            let message = format!("the receipt is not signed by a key of {}", provider.id());
             return Err(Reason::SignerMismatch.error(message));
         }
-        Ok(receipt)
+        let Place { epoch, seq } = receipt.journal;
+        let status = match (provider.retirement(receipt.key), proof) {
+            (None, _) => KeyStatus::Current,
+            (Some(_), Some(proof)) => proof.check(self, provider).map(|()| KeyStatus::ReplacedLater)?,
+            (Some(end), None) if end.is_stolen => return Err(unproven("may have been stolen")),
+            (Some(end), None) if (epoch, seq) >= (end.anchor.epoch, end.anchor.size) => {
+                return Err(unproven("it claims a later place in the journal"));
+            }
+            (Some(_), None) => KeyStatus::Replaced,
+        };
+        Ok((receipt, status))
     }
 }
 
@@ -168,13 +194,29 @@ impl Export {
             provider: said.provider,
             receipt,
             history: provider.events().to_vec(),
+            proof: None,
             asked: covered(asked, said.asked),
             answered: covered(answered, said.answered),
         })
     }
 
+    /// Adds the proof that the receipt is older than a change of key.
+    #[must_use]
+    pub fn with_proof(self, proof: Option<Precedence>) -> Export {
+        Export { proof, ..self }
+    }
+
     /// Checks an export. `latest` is the provider's key history from a fresher source.
     pub fn verify(file: &[u8], latest: Option<&History>) -> Result<Checked> {
+        Export::verify_with(file, latest, |_, _| None)
+    }
+
+    /// The same, where `find` may supply a proof that the export lacks.
+    pub fn verify_with(
+        file: &[u8],
+        latest: Option<&History>,
+        find: impl FnOnce(&Signed<Receipt>, &History) -> Option<Precedence>,
+    ) -> Result<Checked> {
         let file = lines::without_bom(file);
         version::refuse_newer(file, "the receipt")?;
         let export: Export =
@@ -184,12 +226,14 @@ impl Export {
             let message = format!("the given key history does not extend that of {}", history.id());
             return Err(Reason::HistoryForked.error(message));
         }
-        let receipt = export.receipt.open_from(latest.unwrap_or(&history))?;
+        let history = latest.unwrap_or(&history);
+        let proof = export.proof.or_else(|| find(&export.receipt, history));
+        let (receipt, key_status) = export.receipt.open_from(history, proof.as_ref())?;
         if (export.requester, export.provider) != (receipt.requester, receipt.provider) {
             return Err(Reason::ReceiptInvalid.error("the file names other parties than the signed receipt"));
         }
         if export.asked.is_empty() && export.answered.is_empty() {
-            return Ok(Checked { receipt, asked: Vec::new(), answered: Vec::new() });
+            return Ok(Checked { receipt, key_status, asked: Vec::new(), answered: Vec::new() });
         }
         let asked = entries(export.asked, receipt.asked, "request")?;
         let answered = entries(export.answered, receipt.answered, "answer")?;
@@ -198,7 +242,7 @@ impl Export {
                 Reason::ReceiptInvalid.error("the receipt does not agree with the messages that it covers")
             );
         }
-        Ok(Checked { receipt, asked, answered })
+        Ok(Checked { receipt, key_status, asked, answered })
     }
 }
 

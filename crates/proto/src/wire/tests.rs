@@ -35,6 +35,8 @@ fn letter() -> Letter {
         reply: None,
         entries: vec![said(1, "count these")],
         receipt: None,
+        prove: false,
+        proof: None,
     }
 }
 
@@ -175,11 +177,13 @@ fn no_byte_of_an_exported_receipt_can_change() {
 }
 
 #[test]
-fn a_receipt_survives_an_editor_but_not_a_fresher_history_without_its_key() {
+fn a_receipt_survives_an_editor_but_not_a_rotation_before_its_place() {
     let value: serde_json::Value = serde_json::from_slice(&export()).unwrap();
     let saved = format!("\u{feff}{value:#}\n").replace('\n', "\r\n");
     assert!(Export::verify(saved.as_bytes(), Some(&begun())).is_ok());
     let refusal = |latest| Export::verify(&export(), Some(&latest)).unwrap_err().reason;
-    assert_eq!(refusal(rotated(&begun(), 1, Hash::ZERO)), Reason::SignerMismatch);
+    assert_eq!(refusal(rotated(&begun(), 1, Hash::ZERO)), Reason::ReceiptUnproven);
+    let later = Export::verify(&export(), Some(&rotated(&begun(), 99, Hash::ZERO))).unwrap();
+    assert_eq!(later.key_status, KeyStatus::Replaced);
     assert_eq!(refusal(History::begin(&key(5), did_key(6), NOW)), Reason::HistoryForked);
 }

@@ -1,4 +1,4 @@
-use proxenos_proto::history::Anchor;
+use proxenos_proto::history::{Anchor, Kind};
 use proxenos_proto::journal::{Cause, EpochStarted, Expect, Record};
 use proxenos_proto::key::SigningKey;
 use proxenos_proto::merkle::Hash;
@@ -103,7 +103,10 @@ fn recovery_needs_no_old_key_here_or_in_an_empty_home() {
     std::fs::remove_file(f.home.path().join(format!("keys/{}.0.key", f.agent.info().id.base32()))).unwrap();
     for (store, is_cited) in [(Store::open(elsewhere.path()).unwrap(), false), (f.reopen(), true)] {
         let (arrival, successor) = (arrival(&f, &[]), first_successor(&f));
-        store.write(Durability::Synced, move |tx| tx.recover_identity(arrival, successor)).wait().unwrap();
+        store
+            .write(Durability::Synced, move |tx| tx.recover_identity(arrival, Kind::Recovery, successor))
+            .wait()
+            .unwrap();
         let agent = store.identity(&Name::default()).unwrap();
         let verified = store.verify(agent.info(), Expect::default()).unwrap();
         assert_eq!((verified.signer, verified.epoch, verified.records), (f.agent.info().id, 2, 2));

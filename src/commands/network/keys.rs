@@ -1,0 +1,180 @@
+//! `identity protect`, `rotate` and `recover`.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use proxenos_net::Dialer;
+use proxenos_node::control::{Client, Place, Seat};
+use proxenos_node::{Agent, Kit, Recovery};
+use proxenos_passphrase::{Kind, Passphrase, Reader, Writer, explain};
+use proxenos_proto::{Because, Reason, Result, history};
+use proxenos_store::{NewFile, sync_directory};
+use tempfile::NamedTempFile;
+use zeroize::Zeroizing;
+
+use super::launch;
+use crate::cli::keys::{Keys, Recover, Seed};
+use crate::commands::identity::show;
+use crate::context::{self, Context};
+use crate::output;
+use crate::passphrase::Source;
+use crate::runtime::block_on;
+
+/// More than the longest key history takes.
+const MAX_KIT: usize = 4 << 20;
+
+/// A recovery file, and its passphrase.
+struct RecoveryFile {
+    path: PathBuf,
+    passphrase: Passphrase,
+}
+
+pub fn keys(context: &Context, action: Keys) -> Result<()> {
+    let agent = match action {
+        Keys::Protect { file, seed } => protect(context, file, &seed),
+        Keys::Rotate(seed) => rotate(context, &seed),
+        Keys::Recover(arguments) => recover(context, &arguments),
+    }?;
+    show(context, agent.identity.info())
+}
+
+/// The old seed may have been copied while it lay in the home, so the identity moves on to a fresh one. The file
+/// has both until then, and so can replace the key wherever this is cut short.
+fn protect(context: &Context, path: PathBuf, seed: &Seed) -> Result<Agent> {
+    let agent = context.agent()?;
+    check_is_off_home(&path, agent.store.home())?;
+    drop(NewFile::create(&path)?);
+    let kit = kit_of(&agent, seed)?.0.with_fresh_seed()?;
+    let file = RecoveryFile { path, passphrase: seed.passphrase.choose()? };
+    file.write(&kit, NewFile::create(&file.path)?)?.keep()?;
+    // What takes over is what the file gives back.
+    change_key(&agent, file.read()?, Some(&file))?;
+    output::note(format_args!(
+        "Move {} off this machine, and remember its passphrase: nothing else can replace the key.",
+        file.path.display()
+    ));
+    Ok(agent)
+}
+
+fn rotate(context: &Context, seed: &Seed) -> Result<Agent> {
+    let agent = context.agent()?;
+    let (kit, file) = kit_of(&agent, seed)?;
+    change_key(&agent, kit, file.as_ref()).map(|()| agent)
+}
+
+fn recover(context: &Context, arguments: &Recover) -> Result<Agent> {
+    let file = RecoveryFile::open(&arguments.file, &arguments.passphrase)?;
+    let (kit, store) = (file.read()?, context.store()?);
+    let id = kit.history()?.id();
+    let known = store.identities()?.into_iter().find(|info| info.id == id).map(|info| info.name);
+    let name = known.or_else(|| context.chosen().cloned()).unwrap_or_else(|| kit.name.clone());
+    let dialer = || Dialer::new(|name| std::env::var(name).ok());
+    let recovery =
+        block_on(Recovery::prepare(store, dialer().into(), &kit, name, &arguments.hub, arguments.offline))?;
+    recovery.faults.iter().for_each(|fault| output::warn(&fault.message));
+
+    let _seat = stop_node(&Place::new(store.home(), id))?;
+    let kind = if arguments.lost { history::Kind::Rotation } else { history::Kind::Recovery };
+    let (agent, ended) = recovery.commit(store, dialer(), kind)?;
+    proxenos_api::a2a::access::revoke_all(&agent)?;
+    announce(&agent)?;
+    file.renew(&kit, &agent);
+    output::note(format_args!(
+        "Open tasks ended: {ended}. A2A tokens are revoked. Replace any credentials that were on the machine, and \
+         start the node with `proxenos up`."
+    ));
+    Ok(agent)
+}
+
+fn kit_of(agent: &Agent, seed: &Seed) -> Result<(Kit, Option<RecoveryFile>)> {
+    let Some(path) = &seed.recovery else { return Ok((agent.kit_at_home()?, None)) };
+    let file = RecoveryFile::open(path, &seed.passphrase)?;
+    Ok((agent.kit_from(&file.read()?)?, Some(file)))
+}
+
+fn change_key(agent: &Agent, kit: Kit, file: Option<&RecoveryFile>) -> Result<()> {
+    let kit = Arc::new(kit);
+    agent.rotate(kit.clone())?;
+    // The node first, so that it has the new key by the time that hubs refuse the old one.
+    if let Err(error) = launch::refresh(agent) {
+        output::warn(&format!("the node was not told, and must be restarted: {error}"));
+    }
+    announce(agent)?;
+    file.inspect(|file| file.renew(&kit, agent));
+    Ok(())
+}
+
+fn announce(agent: &Agent) -> Result<()> {
+    for fault in block_on(agent.announce())? {
+        output::warn(&format!(
+            "a hub may still take the old key, until the node reaches it: {fault} [{}]",
+            fault.reason
+        ));
+    }
+    Ok(())
+}
+
+fn stop_node(place: &Place) -> Result<Seat> {
+    Client::connect(place)?.map(|mut node| node.down(false)).transpose()?;
+    launch::seat_at(place)?.ok_or_else(|| Reason::NodeUnavailable.error("the node was started again"))
+}
+
+fn check_is_off_home(path: &Path, home: &Path) -> Result<()> {
+    let (path, home) = (context::absolute(path)?, home.canonicalize());
+    let directory = path.parent().and_then(|directory| directory.canonicalize().ok());
+    if directory.zip(home.ok()).is_some_and(|(directory, home)| directory.starts_with(home)) {
+        let error = Reason::Usage.error(format!("{} is inside the home", path.display()));
+        return Err(error.hint("Name a file elsewhere, such as on a removable disk."));
+    }
+    Ok(())
+}
+
+impl RecoveryFile {
+    /// Asks for the passphrase only if the file looks right.
+    fn open(path: &Path, source: &Source) -> Result<RecoveryFile> {
+        Kind::Seed.check(open(path)?)?;
+        Ok(RecoveryFile { path: path.into(), passphrase: source.of(path)? })
+    }
+
+    fn read(&self) -> Result<Kit> {
+        let reader = Reader::new(open(&self.path)?, Kind::Seed, &self.passphrase)?;
+        let mut json = Zeroizing::new(Vec::with_capacity(MAX_KIT));
+        let read = reader.take(MAX_KIT as u64).read_to_end(&mut json);
+        read.map_err(|error| explain(error, Reason::FileUnreadable, "cannot read the recovery file"))?;
+        // The parser's complaint could quote a seed.
+        serde_json::from_slice(&json).map_err(|_| {
+            Reason::FileDamaged.error("the file holds no recovery seed that this version can read")
+        })
+    }
+
+    fn write<W: Write>(&self, kit: &Kit, output: W) -> Result<W> {
+        let mut writer = Writer::new(output, Kind::Seed, &self.passphrase)?;
+        let written =
+            serde_json::to_writer(&mut writer, kit).map_err(io::Error::from).and_then(|()| writer.finish());
+        written.because(Reason::FileUnwritable, format_args!("cannot write {}", self.path.display()))
+    }
+
+    /// Gives the file the latest history and hubs. An older one still works with a hub, so a failure only warns.
+    fn renew(&self, kit: &Kit, agent: &Agent) {
+        let attempt = || -> Result<(), Box<dyn std::error::Error>> {
+            let path = fs::canonicalize(&self.path)?;
+            let directory = path.parent().unwrap_or(&path);
+            let draft = self.write(&kit.renewed(agent)?, NamedTempFile::new_in(directory)?)?;
+            draft.as_file().sync_all()?;
+            draft.persist(&path)?;
+            Ok(sync_directory(directory)?)
+        };
+        if let Err(cause) = attempt() {
+            output::warn(&format!(
+                "{} still works, but lacks the latest key history: {cause}",
+                self.path.display()
+            ));
+        }
+    }
+}
+
+fn open(path: &Path) -> Result<File> {
+    File::open(path).because(Reason::FileUnreadable, format_args!("cannot read {}", path.display()))
+}
