@@ -20,6 +20,8 @@ use crate::tables::tasks::{self, Snapshot};
 use crate::{Agent, Hub, commit, peers};
 
 const PATIENCE: Duration = Duration::from_secs(5);
+const OUTDATED: &str = "Restore a later copy, or run `proxenos identity recover FILE --lost` with its recovery \
+    file. Do not run `identity rotate` or `protect` here, which would fork its key history.";
 const UNHEARD: &str = "If it later objects to the new epoch, run `proxenos restore --in-place`.";
 
 /// How an identity goes on after a gap.
@@ -72,9 +74,7 @@ impl Agent {
             return Ok(());
         }
         let replaced = format!("its key has been replaced since this copy was made, as {} shows", hub.url);
-        Err(Reason::KeyUnusable
-            .error(replaced)
-            .hint("Restore a later copy, or run `proxenos identity recover`."))
+        Err(Reason::KeyUnusable.error(replaced).hint(OUTDATED))
     }
 }
 
