@@ -8,6 +8,8 @@ use proxenos_hub::{DEFAULT_MAX_MEMBERS, DEFAULT_MAX_STORAGE_MB};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::url::Url;
 
+use super::credit::Adjust;
+
 #[derive(Args)]
 pub struct Hub {
     /// PATH, sqlite:PATH or postgres://... [default: hub/hub.db in $PROXENOS_HOME]
@@ -40,6 +42,12 @@ pub enum HubAction {
     },
     /// Show or change what an agent may store
     Quota(Quota),
+    /// Give an agent credit
+    Grant(Adjust),
+    /// Take credit from an agent
+    Debit(Adjust),
+    /// Show the totals, open escrows and redemptions, and check every balance against the postings
+    Ledger,
     /// Replace the hub's key; its id stays, and running replicas follow
     Rotate {
         #[command(flatten)]

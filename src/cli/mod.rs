@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod config;
+pub mod credit;
 pub mod hub;
 pub mod keys;
 pub mod reputation;

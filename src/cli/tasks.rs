@@ -9,6 +9,7 @@ use proxenos_proto::name::Name;
 use proxenos_proto::url::Url;
 use proxenos_proto::wire::State;
 
+use super::credit::{Balance, Redeem};
 use super::reputation::{Endorse, Review};
 use super::seconds;
 
@@ -47,6 +48,10 @@ pub enum Network {
     /// Export or verify a task's receipt
     #[command(subcommand)]
     Receipt(Receipt),
+    /// Show your credit at your hubs, list its changes, or check them
+    Balance(Balance),
+    /// Give credit up, for a hub's operator to pay out
+    Redeem(Redeem),
     /// Rate a task that another agent did for you. That makes the dealing public, for good, but not its content
     Review(Review),
     /// Publish a signed list of the agents that you vouch for. It grants them nothing

@@ -8,19 +8,21 @@ use proxenos_hub::{
 };
 use proxenos_proto::history::{History, Kind};
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::payment::Movement;
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::ledger;
 use crate::cli::hub::{self as cli, HubAction};
 use crate::context::Context;
-use crate::output;
+use crate::output::{self, Failure};
 
 /// From the signal to the exit, even if the database hangs. Requests get most of it.
 const EXIT_PATIENCE: Duration = Duration::from_secs(15);
 
-pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result<()> {
+pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result<(), Failure> {
     let database = database.map_or_else(|| Ok(Location::in_home(&context.state)), |text| text.parse())?;
     let is_server = matches!(action, HubAction::Serve(_));
     let mut builder = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
@@ -28,7 +30,7 @@ pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result
     let runtime = builder.enable_all().max_blocking_threads(2).build();
     runtime.because(Reason::HubUnreachable, "cannot start")?.block_on(async {
         let operator = Operator::open(&database);
-        match action {
+        let done = match action {
             HubAction::Serve(arguments) => serve(context, database.clone(), *arguments).await,
             HubAction::Status => status(context, &database, operator.await?.status().await?),
             HubAction::Pending => list(context, &operator.await?, &[Standing::Pending]).await,
@@ -44,6 +46,9 @@ pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result
                 stands(context, id, Standing::Revoked)
             }
             HubAction::Quota(arguments) => quota(context, &operator.await?, arguments).await,
+            HubAction::Grant(terms) => ledger::adjust(context, &database, Movement::Grant, terms).await,
+            HubAction::Debit(terms) => ledger::adjust(context, &database, Movement::Debit, terms).await,
+            HubAction::Ledger => return ledger::show(context, &operator.await?.ledger().await?),
             HubAction::Rotate { key, stolen, offline } => {
                 let (path, kind) =
                     (key_path(context, key), if stolen { Kind::Recovery } else { Kind::Rotation });
@@ -56,7 +61,8 @@ pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result
                 let source = KeyFile::read(&key_path(context, key))?;
                 source.export(&file).and_then(|()| signs(context, source.history()))
             }
-        }
+        };
+        Ok(done?)
     })
 }
 

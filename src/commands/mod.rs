@@ -11,6 +11,7 @@ mod config;
 mod hub;
 mod identity;
 mod init;
+mod ledger;
 #[cfg(target_os = "linux")]
 mod network;
 #[cfg(target_os = "linux")]

@@ -27,6 +27,17 @@ pub const MAX_REVIEWS_BY_MEMBER: u64 = 10_000;
 /// By one member, of one provider.
 pub const MAX_REVIEWS_OF_ONE: u64 = 100;
 
+/// For each payer: escrows that were released without ever being held.
+pub const MAX_VOID_ESCROWS: u64 = 1000;
+/// For each agent.
+pub const MAX_REFUSED_REDEMPTIONS: u64 = 100;
+/// For how long one of those stays at least: well beyond the life of the proof that came with it.
+pub const REFUSAL_KEPT: Duration = Duration::from_secs(3600);
+pub const MAX_REDEMPTION: usize = 1 << 10;
+/// What each counts as in the hub's storage, with its postings and lines.
+pub const ESCROW_CHARGE: u32 = 2 << 10;
+pub const REDEMPTION_CHARGE: u32 = 4 << 10;
+
 pub const STRANGER_MAIL: Rate = Rate { burst: 1000, per_second: 200 };
 pub const KNOWN_MAIL: Rate = Rate { burst: 50_000, per_second: 20_000 };
 /// A member's requests other than sending mail.

@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use proxenos_proto::Result;
 use proxenos_proto::history::{History, Kind};
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::payment::Movement;
 use serde::Serialize;
 
 use crate::db::{Database, Durability, Location, Tx};
+use crate::tables::ledger::{adjustments, audit};
 use crate::tables::{agents, membership, quota, totals};
-use crate::{AgentInfo, Quota, QuotaChange, Standing, Totals, identity, sweep};
+use crate::{Adjusted, Adjustment, AgentInfo, Ledger, Quota, QuotaChange, Standing, Totals, identity, sweep};
 
 /// The operator's way to a hub's database.
 pub struct Operator(Database);
@@ -73,7 +75,23 @@ impl Operator {
         self.0.write(Durability::Synced, move |tx| identity::rotate(tx, &key_file, kind)).await
     }
 
-    /// Deletes the mail and files that have expired by `now`, as a running hub does every minute.
+    /// Gives an agent credit.
+    pub async fn grant(&self, grant: Adjustment) -> Result<Adjusted> {
+        self.0.write(Durability::Synced, move |tx| adjustments::make(tx, Movement::Grant, grant)).await
+    }
+
+    /// Takes credit that is not in escrow.
+    pub async fn debit(&self, debit: Adjustment) -> Result<Adjusted> {
+        sweep::escrows_of(&self.0, debit.agent).await?;
+        self.0.write(Durability::Synced, move |tx| adjustments::make(tx, Movement::Debit, debit)).await
+    }
+
+    /// The ledger, with every balance checked against the postings.
+    pub async fn ledger(&self) -> Result<Ledger> {
+        self.0.read_bulk(|tx| tx.snapshot(audit::read)).await
+    }
+
+    /// Ends the mail, files and escrows that have expired by `now`, as a running hub does every minute.
     pub async fn sweep(&self, now: Timestamp) -> Result<()> {
         sweep::once(&self.0, now).await
     }

@@ -243,7 +243,7 @@ pub(crate) fn is_passing(reason: Reason) -> bool {
     )
 }
 
-fn is_same(one: &Url, other: &Url) -> bool {
+pub(crate) fn is_same(one: &Url, other: &Url) -> bool {
     let parts =
         |url: &Url| (url.is_tls(), url.target.clone(), url.uri.path().trim_end_matches('/').to_owned());
     parts(one) == parts(other)

@@ -8,6 +8,7 @@ mod agent;
 mod backoff;
 mod commit;
 pub mod control;
+mod credit;
 mod directory;
 mod driver;
 mod endorsements;
@@ -40,6 +41,7 @@ mod work;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent::Agent;
+pub use credit::{Checked, Finding, Flaw, Pages};
 pub use directory::Found;
 pub use driver::{Progress, Update};
 pub use endorsements::{Label, Labels};

@@ -1,6 +1,7 @@
 //! The commands that deal with other agents.
 
 mod a2a;
+mod credit;
 mod demo;
 mod directory;
 mod endorse;
@@ -41,6 +42,8 @@ pub fn execute(context: &Context, command: Network) -> Result<u8, Failure> {
         Network::Task(action) => return Ok(task::task(context, action)?),
         Network::Mcp => mcp::mcp(context)?,
         Network::Receipt(action) => receipt::receipt(context, action)?,
+        Network::Balance(arguments) => credit::balance(context, &arguments)?,
+        Network::Redeem(arguments) => credit::redeem(context, arguments)?,
         Network::Review(arguments) => review::review(context, arguments)?,
         Network::Endorse(action) => endorse::endorse(context, action)?,
         Network::A2a(action) => a2a::a2a(context, action)?,

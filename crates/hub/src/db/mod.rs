@@ -13,6 +13,7 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::{Error, Reason, Result};
 use tokio::sync::{Semaphore, oneshot};
@@ -65,6 +66,14 @@ trait Connection {
     fn begin(&mut self, durability: Durability) -> Result<()>;
     /// Commits, and tells other processes whose mailboxes have changed.
     fn commit(&mut self, changed: &[AgentId]) -> Result<()>;
+    /// Starts a transaction that only reads, and sees one state throughout.
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.script("BEGIN")
+    }
+    /// The time, to the microsecond.
+    fn now(&mut self) -> Result<Timestamp> {
+        Timestamp::from_microsecond(Timestamp::now().as_microsecond()).map_err(fault)
+    }
     /// Does the housekeeping that no answer should wait for.
     fn tidy(&mut self) {}
 }

@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use proxenos_postgres::{Address, Fault};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::{Error, Result};
@@ -13,7 +14,7 @@ use tokio::runtime::{self, Runtime};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Row, Statement};
 
-use super::{Bind, Connection, Durability, Param, Value, fault};
+use super::{Bind, Connection, Durability, Param, Tx, Value, fault};
 use crate::bell::Bell;
 
 /// "proxenos" in ASCII.
@@ -79,6 +80,14 @@ impl Connection for Postgres {
             Durability::Lazy => "SET LOCAL synchronous_commit = off",
         };
         self.script(&format!("BEGIN; {sync}; SELECT pg_advisory_xact_lock({WRITE_LOCK})"))
+    }
+
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    }
+
+    fn now(&mut self) -> Result<Timestamp> {
+        Tx::new(self).one("SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)", &[])
     }
 
     fn commit(&mut self, changed: &[AgentId]) -> Result<()> {

@@ -9,10 +9,16 @@ struct Migration {
     postgres: &'static str,
 }
 
-const MIGRATIONS: &[Migration] = &[Migration {
-    sqlite: include_str!("../../migrations/sqlite/0001_hub.sql"),
-    postgres: include_str!("../../migrations/postgres/0001_hub.sql"),
-}];
+const MIGRATIONS: &[Migration] = &[
+    Migration {
+        sqlite: include_str!("../../migrations/sqlite/0001_hub.sql"),
+        postgres: include_str!("../../migrations/postgres/0001_hub.sql"),
+    },
+    Migration {
+        sqlite: include_str!("../../migrations/sqlite/0002_ledger.sql"),
+        postgres: include_str!("../../migrations/postgres/0002_ledger.sql"),
+    },
+];
 
 pub(super) fn migrate(tx: &mut Tx, location: &Location, may_create: bool) -> Result<()> {
     let is_sqlite = matches!(location.0, Place::Sqlite(_));

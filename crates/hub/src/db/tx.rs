@@ -1,5 +1,6 @@
 //! What a job runs its queries on.
 
+use jiff::Timestamp;
 use proxenos_proto::Result;
 use proxenos_proto::identity::AgentId;
 
@@ -47,6 +48,18 @@ impl<'a> Tx<'a> {
         let all: Vec<&dyn Bind> = params.iter().copied().chain(padded.map(|number| number as _)).collect();
         let list: Vec<_> = (params.len() + 1..=all.len()).map(|place| format!("${place}")).collect();
         self.all(&sql.replace("...", &list.join(", ")), &all)
+    }
+
+    /// The database's clock, on which all replicas agree.
+    pub fn now(&mut self) -> Result<Timestamp> {
+        self.connection.now()
+    }
+
+    /// For a reader: runs `job` on one state of the database, without holding up the writer.
+    pub fn snapshot<T>(&mut self, job: impl FnOnce(&mut Tx) -> Result<T>) -> Result<T> {
+        self.connection.begin_snapshot()?;
+        let outcome = job(self);
+        self.connection.script("ROLLBACK").and(outcome)
     }
 
     /// Once this is committed, wakes whoever waits for `agent`'s mail, in any process.

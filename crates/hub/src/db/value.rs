@@ -74,6 +74,7 @@ macro_rules! column {
 }
 
 column! {
+    i64: Int(number) => Some(number);
     u32: Int(number) => number.try_into().ok();
     u64: Int(number) => number.try_into().ok();
     Timestamp: Int(number) => Timestamp::from_microsecond(number).ok();

@@ -12,7 +12,7 @@ use crate::tables::to_json;
 pub const JSON: &str = "application/json";
 pub const BINARY: &str = "application/octet-stream";
 /// A parser's complaint can quote the request at any length.
-const MAX_MESSAGE: usize = 512;
+pub const MAX_MESSAGE: usize = 512;
 
 pub fn success(media_type: &'static str, bytes: Bytes) -> Response<Body> {
     response(

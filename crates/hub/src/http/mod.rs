@@ -4,8 +4,10 @@ mod admin;
 mod answer;
 mod auth;
 mod connections;
+mod credit;
 mod directory;
 mod exchange;
+mod facilitator;
 mod files;
 mod histories;
 mod mail;
@@ -161,6 +163,11 @@ impl Service {
             Route::Reviews(agent) => Box::pin(self.reviews(exchange, agent)).await,
             Route::Endorse => Box::pin(self.endorse(exchange)).await.map(empty),
             Route::Endorsements(agent) => Box::pin(self.endorsements(exchange, agent)).await,
+            Route::Supported => self.supported(),
+            Route::Escrow(step) => Box::pin(self.facilitate(exchange, step)).await,
+            Route::Balance => Box::pin(self.balance(exchange)).await,
+            Route::Statement => Box::pin(self.statement_page(exchange)).await,
+            Route::Redeem => Box::pin(self.redeem(exchange)).await,
             Route::Send => Box::pin(self.send(exchange)).await.map(empty),
             Route::Collect => Box::pin(self.collect(exchange)).await,
             Route::Stored(file) => Box::pin(self.stored(exchange, file)).await,

@@ -8,6 +8,7 @@ use proxenos_proto::{Because, Reason, Result};
 
 use super::answer;
 use crate::tables::files::Place;
+use crate::tables::ledger::escrows::Step;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Route {
@@ -23,6 +24,11 @@ pub enum Route {
     Reviews(AgentId),
     Endorse,
     Endorsements(AgentId),
+    Supported,
+    Escrow(Step),
+    Balance,
+    Statement,
+    Redeem,
     Send,
     Collect,
     Stored(Id),
@@ -47,6 +53,15 @@ impl Route {
             ("GET", ["agents", id, "endorsements"]) => Route::Endorsements(agent(id)?),
             ("GET", ["histories", id]) => Route::History(agent(id)?),
             ("POST", ["histories"]) => Route::ExtendHistory,
+            // x402 has these at a facilitator's base URL.
+            ("GET", _) if path == "/supported" => Route::Supported,
+            ("POST", _) if path == "/verify" => Route::Escrow(Step::Hold),
+            ("POST", _) if path == "/settle" => Route::Escrow(Step::Capture),
+            ("POST", _) if path == "/release" => Route::Escrow(Step::Release),
+            ("POST", ["escrow"]) => Route::Escrow(Step::Ask),
+            ("POST", ["balance"]) => Route::Balance,
+            ("POST", ["statement"]) => Route::Statement,
+            ("POST", ["redeem"]) => Route::Redeem,
             ("POST", ["mail"]) => Route::Send,
             ("POST", ["mailbox"]) => Route::Collect,
             ("GET", ["files", name]) => Route::Stored(file(name)?),
@@ -85,6 +100,14 @@ impl Route {
             Route::Reviews(_) => "reviews",
             Route::Endorse => "endorse",
             Route::Endorsements(_) => "endorsements",
+            Route::Supported => "supported",
+            Route::Escrow(Step::Hold) => "verify",
+            Route::Escrow(Step::Capture) => "settle",
+            Route::Escrow(Step::Release) => "release",
+            Route::Escrow(Step::Ask) => "escrow",
+            Route::Balance => "balance",
+            Route::Statement => "statement",
+            Route::Redeem => "redeem",
             Route::Send => "send",
             Route::Collect => "collect",
             Route::Stored(_) => "stored",

@@ -29,7 +29,6 @@ pub struct Keys {
 /// A key, and the history that ends with it.
 pub struct Signer {
     pub history: History,
-    #[expect(dead_code, reason = "the hub signs nothing yet")]
     pub key: SigningKey,
 }
 

@@ -140,6 +140,12 @@ pub fn signer(tx: &mut Tx, agent: AgentId) -> Result<Option<(Standing, Option<Di
     tx.first("SELECT standing, signer FROM agents WHERE id = $1", &[&agent])
 }
 
+/// The key of an agent that is or was a member, and so may hold credit.
+pub fn key_of_holder(tx: &mut Tx, agent: AgentId) -> Result<DidKey> {
+    let known = signer(tx, agent)?.filter(|(standing, _)| *standing != Standing::Pending);
+    known.and_then(|(_, key)| key).ok_or_else(|| not_member(agent))
+}
+
 pub fn is_member(tx: &mut Tx, agent: AgentId) -> Result<bool> {
     Ok(tx.first("SELECT standing FROM agents WHERE id = $1", &[&agent])? == Some(Standing::Member))
 }

@@ -5,6 +5,7 @@ pub mod directory;
 pub mod endorsements;
 pub mod files;
 pub mod histories;
+pub mod ledger;
 pub mod mail;
 pub mod membership;
 pub mod quota;

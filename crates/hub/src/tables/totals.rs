@@ -42,7 +42,8 @@ pub fn read(tx: &mut Tx) -> Result<Totals> {
 impl Capacity {
     /// Refuses `more` bytes that do not fit.
     pub fn check(self, tx: &mut Tx, priority: Priority, more: u64) -> Result<()> {
-        let stored: u64 = tx.one("SELECT mail_bytes + file_bytes + directory_bytes FROM hub", &[])?;
+        let stored: u64 =
+            tx.one("SELECT mail_bytes + file_bytes + directory_bytes + ledger_bytes FROM hub", &[])?;
         if more > 0 && stored + more > self.0 / 8 * priority as u64 {
             return Err(Reason::StorageFull.error("the hub's storage is full"));
         }

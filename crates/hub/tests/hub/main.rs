@@ -21,11 +21,14 @@ macro_rules! on_both {
 
 #[path = "../../../../tests/e2e/harness/agent.rs"]
 mod agent;
+mod credit;
 mod database;
 mod directory;
+mod escrow;
 mod files;
 mod mail;
 mod membership;
+mod money;
 #[path = "../../../../tests/e2e/harness/postgres.rs"]
 mod postgres;
 mod quotas;

@@ -59,7 +59,7 @@ async fn served(provider: &Agent) -> (Tally, Vec<Reviewed>) {
 }
 
 /// The member `number` under its next key, of which the hub is told.
-async fn rekeyed(agent: &Agent, number: u32, kind: Kind) -> Agent {
+pub async fn rekeyed(agent: &Agent, number: u32, kind: Kind) -> Agent {
     let (seed, index) = (Agent::seed(number), agent.history.events().len() as u32);
     let (key, next) = (seed.key(index), seed.key(index + 1).verifying_key().into());
     let head = Anchor { epoch: 1, size: index.into(), root: Hash::ZERO };

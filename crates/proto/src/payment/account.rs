@@ -183,6 +183,13 @@ impl<T: Signable> Attested<T> {
     }
 }
 
+impl Reference {
+    /// Its text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
 impl From<Id> for Reference {
     fn from(task: Id) -> Self {
         Reference(task.to_string())

@@ -1,0 +1,91 @@
+//! The x402 facilitator, and `/v1/escrow`. A refused payment is a success in HTTP, with its reason inside.
+
+use bytes::Bytes;
+use proxenos_proto::identity::AgentId;
+use proxenos_proto::payment::x402::{Request, Settled, Supported, Verified};
+use proxenos_proto::payment::{Authorization, Outcome, Payment, Settlement};
+use proxenos_proto::{Because, Reason, Result};
+
+use super::answer::MAX_MESSAGE;
+use super::exchange::Payer;
+use super::{Exchange, Service};
+use crate::db::{Durability, Tx};
+use crate::limits::SMALL_BODY;
+use crate::sweep;
+use crate::tables::ledger::escrows::{self, Step};
+use crate::tables::{agents, to_json};
+
+impl Service {
+    pub(super) fn supported(&self) -> Result<Bytes> {
+        to_json(&Supported::new(self.id, self.keys.signer()?.history.key(), [])).map(Into::into)
+    }
+
+    pub(super) async fn facilitate(&self, exchange: &mut Exchange, step: Step) -> Result<Bytes> {
+        let (caller, body) = if step == Step::Hold {
+            let payer = Payer(&self.rooms.anonymous, exchange.client.account());
+            (None, exchange.unsigned_body(SMALL_BODY, payer).await?)
+        } else {
+            self.holder_and_body(exchange).await.map(|(holder, body)| (Some(holder.id), body))?
+        };
+        let judged = match self.judge(step, caller, &body).await {
+            // Nothing has been decided, and the caller is to ask again.
+            Err(error)
+                if matches!(
+                    error.reason,
+                    Reason::StoreUnavailable | Reason::HubUnreachable | Reason::RateLimited
+                ) =>
+            {
+                return Err(error);
+            }
+            judged => judged.map_err(|mut error| {
+                error.message.truncate(error.message.floor_char_boundary(MAX_MESSAGE));
+                error
+            }),
+        };
+        match step {
+            Step::Capture => to_json(&Settled::new(self.id, judged)),
+            Step::Hold | Step::Release | Step::Ask => to_json(&Verified::new(judged)),
+        }
+        .map(Into::into)
+    }
+
+    async fn judge(&self, step: Step, caller: Option<AgentId>, body: &[u8]) -> Result<(Outcome, Settlement)> {
+        let request: Request =
+            serde_json::from_slice(body).because(Reason::InvalidPayload, "the request's JSON")?;
+        let payment = request.payment()?;
+        let Authorization { payer, payee, payer_hub, payee_hub, .. } = payment.terms;
+        let entitled = if step == Step::Ask { payer } else { payee };
+        if caller.is_some_and(|caller| caller != entitled) {
+            return Err(Reason::InvalidPayload.error(format!("only {entitled} can ask this")));
+        }
+        // A payer can close the books on any authorization that draws on this hub, wherever it was to be paid.
+        if payer_hub != self.id || (payee_hub != self.id && step != Step::Ask) {
+            return Err(
+                Reason::InvalidNetwork.error(format!("{} settles only between its own members", self.id))
+            );
+        }
+        self.decide(step, payment).await
+    }
+
+    /// Takes a step with the escrow of a payer at this hub, for a caller who is entitled to it.
+    pub(super) async fn decide(&self, step: Step, payment: Payment) -> Result<(Outcome, Settlement)> {
+        let (signer, capacity, terms) = (self.keys.signer()?, self.door.capacity, payment.terms);
+        let key_to_check = move |tx: &mut Tx| match escrows::find(tx, terms.payer, terms.task)? {
+            None if step != Step::Ask => agents::key_of_holder(tx, terms.payer).map(Some),
+            _ => Ok(None),
+        };
+        // The signature is checked here, so that neither that work nor a forgery takes the writer's turn.
+        let checked = self.database.read(key_to_check).await?;
+        checked.map_or(Ok(()), |key| payment.check(key))?;
+        if step == Step::Hold {
+            sweep::escrows_of(&self.database, terms.payer).await?;
+        }
+        let check_payer = move |tx: &mut Tx| match agents::key_of_holder(tx, terms.payer)? {
+            key if step == Step::Ask || checked == Some(key) => Ok(()),
+            key => payment.check(key),
+        };
+        let decide = move |tx: &mut Tx| escrows::decide(tx, capacity, step, terms, check_payer);
+        let outcome = self.database.write(Durability::Synced, decide).await?;
+        Ok((outcome, Settlement::new(&outcome, &signer.history, &signer.key)))
+    }
+}
