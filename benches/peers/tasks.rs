@@ -94,7 +94,8 @@ fn fill(network: &Network, count: usize) -> Result {
     let send_one = |_| -> Result {
         let mut client = Client::connect(&place)?.ok_or("the node has ended")?;
         let message = Message::of(vec![Part::text("hello")]);
-        let task = client.send(Request { peer, skill: None, context: None, message, key: None })?;
+        let task =
+            client.send(Request { peer, skill: None, context: None, message, key: None, max_price: None })?;
         Ok(client.wait(task, Role::Requester, true, None, |_| {})?)
     };
     thread::scope(|scope| {

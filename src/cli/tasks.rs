@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::money::Usd;
 use proxenos_proto::name::Name;
 use proxenos_proto::url::Url;
 use proxenos_proto::wire::State;
@@ -42,6 +43,8 @@ pub enum Network {
     },
     /// Give an agent a task, and wait for the result
     Send(Box<Send>),
+    /// Approve the price of a task, and wait for its result
+    Pay(Pay),
     /// List, follow and answer tasks
     #[command(subcommand)]
     Task(Task),
@@ -109,6 +112,20 @@ pub struct Send {
     /// Sending the same request with the same key again gives the same task
     #[arg(long)]
     pub key: Option<String>,
+    /// Pay up to this much, if the task completes
+    #[arg(long, value_name = "USD", allow_negative_numbers = true)]
+    pub max_price: Option<Usd>,
+    /// Print the task's id, and do not wait
+    #[arg(long, conflicts_with_all = ["out", "timeout"])]
+    pub no_wait: bool,
+    #[command(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(Args)]
+pub struct Pay {
+    /// The start of the task's id
+    pub id: String,
     /// Print the task's id, and do not wait
     #[arg(long, conflicts_with_all = ["out", "timeout"])]
     pub no_wait: bool,

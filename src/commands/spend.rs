@@ -13,11 +13,11 @@ pub fn spend(context: &Context) -> Result<()> {
     if context.json {
         return output::json(&statement);
     }
-    let Statement { day_usd, month_usd, held_usd, runs, models, tools } = statement;
+    let Statement { day_usd, month_usd, held_usd, runs, models, tools, agents } = statement;
     output::line(format_args!(
         "Today ${day_usd}, this month ${month_usd}, held ${held_usd}. Days and months are UTC's."
     ))?;
-    for (heading, lines) in [("RUN", runs), ("MODEL", models), ("TOOL", tools)] {
+    for (heading, lines) in [("RUN", runs), ("MODEL", models), ("TOOL", tools), ("AGENT", agents)] {
         if lines.is_empty() {
             continue;
         }

@@ -41,6 +41,7 @@ mod limits;
 mod manual;
 mod models;
 mod outside;
+mod payments;
 mod protocol;
 mod reviews;
 mod settings;

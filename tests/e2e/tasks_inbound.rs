@@ -164,7 +164,14 @@ fn connect(party: &Party) -> Client {
 
 fn flood(from: &Party, to: &Party) -> Vec<Id> {
     let message = Message::of(vec![Part::text("job".to_owned())]);
-    let request = Request { peer: to.id.parse().unwrap(), skill: None, context: None, message, key: None };
+    let request = Request {
+        peer: to.id.parse().unwrap(),
+        skill: None,
+        context: None,
+        message,
+        key: None,
+        max_price: None,
+    };
     let start = |()| {
         let (mut node, request) = (connect(from), request.clone());
         std::thread::spawn(move || [(); 10].map(|()| node.send(request.clone()).unwrap()))

@@ -9,7 +9,7 @@ use proxenos_proto::{Error, Result};
 use proxenos_store::{Durability, Identity, Pending, Store, Tx};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::budget::Budget;
+use crate::budget::{Account, Budget};
 
 /// What a run's actions tell its supervisor.
 #[derive(Debug)]
@@ -55,6 +55,10 @@ impl Session {
             notices,
             aborted: OnceLock::new(),
         })
+    }
+
+    pub fn account(&self) -> Account<'_> {
+        Account { identity: &self.identity, run: Some(self.run), spending: self.policy.spending }
     }
 
     /// Queues `job` at once.

@@ -42,7 +42,11 @@ impl Approval {
     /// What is asked, on one line that is safe for a terminal.
     pub fn summary(&self) -> String {
         let Approval { kind, subject, server, .. } = self;
-        let relation = if kind == "task" { "from" } else { "on" };
+        let relation = match kind.as_str() {
+            "task" => "from",
+            "payment" => "to",
+            _ => "on",
+        };
         format!("{} {} {relation} {}", Escaped(kind), quoted(subject), Escaped(server))
     }
 }

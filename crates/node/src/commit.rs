@@ -3,6 +3,7 @@
 use proxenos_proto::bytes::Id;
 use proxenos_proto::history::History;
 use proxenos_proto::merkle::Hash;
+use proxenos_proto::payment::Settlement;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::version::V1;
 use proxenos_proto::wire::{Effect, Entry, Kind, Place, Receipt, Role};
@@ -38,6 +39,18 @@ pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Resul
                 )?;
             }
             Store::IssueReceipt(given) => issue_receipt(tx, agent, head, &task, given, last_record)?,
+            Store::Settle(terms, signed) => {
+                let (outcome, settlement) = signed.map(|signed| *signed).unzip();
+                proxenos_action::settle_payment(
+                    tx,
+                    &agent.identity,
+                    head.run,
+                    head.role,
+                    &terms,
+                    outcome.as_ref(),
+                )?;
+                papers::amend(tx, head, |papers| papers.settlement = settlement)?;
+            }
             Store::CheckReceipt(last) => {
                 let Some(receipt) = receipt.clone() else { continue };
                 let (check, covered) = check_receipt(tx, agent, head, &last, &receipt)?;
@@ -51,6 +64,9 @@ pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Resul
     if let Some(approval) = head.approval.as_ref().filter(|_| is_held(&before.task) && !is_held(&task)) {
         let has_expired = task.facts.reason == Some(Reason::ApprovalTimeout.into());
         proxenos_approval::withdraw(tx, &agent.identity, approval, has_expired)?;
+    }
+    if let Some((_, approval)) = before.task.unpaid().filter(|_| task.unpaid().is_none()) {
+        proxenos_approval::withdraw(tx, &agent.identity, approval, false)?;
     }
     let (has_changed, after) = (task.version != before.task.version, Snapshot { head: before.head, task });
     if has_changed {
@@ -105,7 +121,7 @@ fn issue_receipt(
         answered: entries::transcript(tx.sql(), head, Role::Provider, task.exchange.written)?,
         journal: Place { epoch: tx.epoch(&agent.identity)?, seq: record },
         sandbox: papers.sandbox,
-        payment: None,
+        payment: papers.settlement.as_ref().map(Settlement::open).transpose()?.map(|(outcome, _)| outcome),
     };
     let sha256 = Hash::of(&[papers.receipt.insert(Signed::new(&receipt, &signer.key)).text().as_bytes()]);
     papers::write(tx, head, &papers)?;

@@ -29,7 +29,7 @@ const ANSWER_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 /// A task stays in memory this long at rest, so that an older copy of it cannot be taken for news.
 const LINGER: Duration = Duration::from_secs(1);
 /// Whoever answered an approval may have died before it could tell us.
-const RECHECK: Duration = Duration::from_secs(2);
+pub const RECHECK: Duration = Duration::from_secs(2);
 /// Timers do not count a suspended machine's sleep, so the clock is read again this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
@@ -94,7 +94,7 @@ impl Live {
     }
 
     /// Returns once `time` has come, or with `None` as soon as the task changes.
-    async fn sleep_until(&self, task: &Task, time: Timestamp) -> Option<()> {
+    pub async fn sleep_until(&self, task: &Task, time: Timestamp) -> Option<()> {
         while let Ok(left) = Duration::try_from(Timestamp::now().duration_until(time)) {
             if timeout(left.min(LONGEST_SLEEP), self.until(|now| now.version != task.version)).await.is_ok() {
                 return None;
@@ -114,6 +114,8 @@ impl Node {
         tell: &watch::Sender<Update>,
     ) -> Result<()> {
         let live = self.attend(id, role)?;
+        // Or whoever has just approved its price would be told that it waits for that.
+        self.heed_approval(&live).await?;
         let mut updates = live.update.subscribe();
         let relay = async {
             loop {
@@ -217,6 +219,7 @@ impl Node {
             never = node.repeat(live, || node.send_letter(live)) => match never {},
             never = node.repeat(live, || node.upload(live)) => match never {},
             never = node.repeat(live, || node.fetch(live)) => match never {},
+            never = node.repeat(live, || node.run_errand(live)) => match never {},
             never = node.repeat(live, || node.keep_time(live)) => match never {},
             never = node.repeat(live, || node.obey_operator(live)) => match never {},
             () = node.retire(live) => {}

@@ -17,7 +17,7 @@ use crate::meter::{Cost, ENTRY_OVERHEAD};
 use crate::tables::papers;
 use crate::tables::refusals::{self, Asked};
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::{Agent, Node, commit, gap, locked, peers, pins, proofs};
+use crate::{Node, commit, gap, locked, peers, pins, proofs};
 
 const APPROVAL_TIME: SignedDuration = SignedDuration::from_hours(72);
 /// A request that is dated further ahead of our clock is not refused until then.
@@ -155,7 +155,7 @@ fn arrive(tx: &mut Tx, node: &Node, sender: &History, letter: &Letter, is_id_tak
             if is_stranger || skill.is_some_and(|skill| skill.quota.per_caller_per_minute.is_some()) {
                 meter.count(now, rate_key, is_stranger);
             }
-            accept(tx, agent, &service.policy, skill, asked, entry, verdict).map(Taken::Task)
+            accept(tx, node, &service.policy, skill, asked, entry, verdict).map(Taken::Task)
         }
         // Its refusal could move the horizon into the future. Nothing was promised, and it will be repeated.
         Err(_) if now.duration_until(entry.time) > AHEAD => Ok(Taken::Nothing),
@@ -171,13 +171,14 @@ fn arrive(tx: &mut Tx, node: &Node, sender: &History, letter: &Letter, is_id_tak
 
 fn accept(
     tx: &mut Tx,
-    agent: &Agent,
+    node: &Node,
     policy: &Policy,
     skill: Option<&Skill>,
     Asked { peer, standing, task, .. }: Asked,
     request: &Entry,
     verdict: Verdict,
 ) -> Result<Snapshot> {
+    let (agent, sale) = (&node.agent, skill.and_then(|skill| node.sale(skill, task, peer)));
     let (now, skill) = (tx.now(), skill.map(|skill| skill.id.as_str()));
     agent.record(tx, &Record::TaskReceived { task, peer, skill })?;
     let mut head = Head::new(task, Role::Provider, peer, request.body.context.clone(), now)?;
@@ -193,7 +194,7 @@ fn accept(
         let standing = proxenos_approval::Standing { question, approver: policy.approver(), expires };
         head.approval = Some(proxenos_approval::post(tx, &agent.identity, standing)?);
     }
-    let side = Side::Provider(Provider::new(verdict.handler, held_until));
+    let side = Side::Provider(Provider::new(verdict.handler, held_until).selling(sale));
     tasks::insert(tx, agent, head, Task::new(side, verdict.max_file_bytes, now), None)
 }
 

@@ -8,6 +8,7 @@ use jiff::SignedDuration;
 use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
+use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
 use proxenos_proto::wire::{Body, MAX_FILE, Message, Role};
 use proxenos_proto::{Reason, Result};
@@ -20,7 +21,7 @@ use crate::machine::{Event, Requester, Side, Standing, Task};
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::{self, Head, Snapshot};
 use crate::tables::{entries, to_json};
-use crate::{Agent, Node, commit, locked, peers, random};
+use crate::{Agent, Node, Purse, commit, locked, peers, random};
 
 /// How long after its end a task still answers the retry of a caller that never heard of it.
 const REJOIN_TIME: SignedDuration = SignedDuration::from_mins(10);
@@ -39,6 +40,8 @@ pub struct Request {
     pub message: Message,
     /// The same key gives the same task, however often it is sent.
     pub key: Option<String>,
+    /// The most to pay unasked. From the operator it is also an approval.
+    pub max_price: Option<Usd>,
 }
 
 /// Who sends a task.
@@ -46,6 +49,7 @@ pub struct Request {
 pub struct Origin {
     pub run: Option<RunId>,
     pub may_rejoin: bool,
+    pub purse: Purse,
 }
 
 /// A task whose caller waits for an answer. If this is dropped before [`Sent::answered`], the caller is
@@ -68,11 +72,12 @@ struct Draft {
 impl Node {
     /// Stores a task, which is then sent however long that takes. After an error, nothing was sent.
     pub async fn send(self: &Arc<Self>, request: Request) -> Result<Id> {
-        Ok(self.send_from(Origin::default(), request).await?.id)
+        let purse = Purse::of(&self.service().policy).approved(request.max_price);
+        Ok(self.send_from(Origin { purse, ..Origin::default() }, request).await?.id)
     }
 
     pub(crate) async fn send_from(self: &Arc<Self>, origin: Origin, request: Request) -> Result<Sent> {
-        let Request { peer, skill, context, message, key } = request;
+        let Request { peer, skill, context, message, key, .. } = request;
         self.send_body(origin, peer, Body { skill, context, ..Body::message(message) }, key).await
     }
 
@@ -216,7 +221,7 @@ impl Draft {
 fn create(
     tx: &mut Tx,
     agent: &Agent,
-    Draft { origin: Origin { run, .. }, peer, mut body, key }: Draft,
+    Draft { origin: Origin { run, purse, .. }, peer, mut body, key }: Draft,
     digest: Option<Id>,
     hub: Option<AgentId>,
     patience: Option<Duration>,
@@ -243,7 +248,7 @@ fn create(
     if digest.is_some() {
         tasks::set_unanswered(tx, task.head.number, digest)?;
     }
-    papers::write(tx, &task.head, &Papers { hub, ..Papers::default() })?;
+    papers::write(tx, &task.head, &Papers { hub, purse: Some(purse), ..Papers::default() })?;
     commit::step(tx, agent, task, Event::Said(body))
 }
 

@@ -6,9 +6,11 @@ mod exchange;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use proxenos_policy::Policy;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::hub::Contact;
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
 use proxenos_proto::wire::{Body, Kind, Part, Role, State};
 use proxenos_proto::{Because, Reason, Result};
@@ -18,7 +20,7 @@ use crate::events::Record;
 use crate::request::{Origin, Sent};
 use crate::tables::tasks::{self, Snapshot};
 use crate::tables::{from_json, one, to_json};
-use crate::{Agent, Dossier, Found, Node, Request};
+use crate::{Agent, Dossier, Found, Node, Purse, Request};
 
 /// One caller's way to the node. Clones are cheap.
 #[derive(Clone)]
@@ -28,6 +30,7 @@ pub struct Session {
     /// Whom it may hire, as the policy writes it. `None` is anyone.
     to: Option<Arc<[String]>>,
     may_hire_itself: bool,
+    purse: Purse,
 }
 
 /// Which tasks to list. Each field that is set must match.
@@ -68,16 +71,18 @@ pub struct Followed {
 }
 
 impl Agent {
-    /// Stores whom `run` may hire and how many bytes it may send them, for the node to apply while it lasts.
-    pub async fn grant(&self, run: RunId, to: Vec<String>, room: u64) -> Result<()> {
+    /// Stores whom `run` may hire, what it may pay and how much it may send, for the node to apply while it lasts.
+    pub async fn grant(&self, run: RunId, policy: &Policy) -> Result<()> {
+        let (to, room) = (to_json(&policy.hires())?, policy.sandbox.disk_mb << 20);
+        let purse = to_json(&Purse::of(policy))?;
         let stored = self.write(move |tx, agent| {
             tx.execute(
                 "DELETE FROM grants WHERE run NOT IN (SELECT run FROM runs WHERE status = 'running')",
                 [],
             )?;
             tx.execute(
-                "INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?)",
-                (run.to_string(), agent.name(), to_json(&to)?, room),
+                "INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?, ?)",
+                (run.to_string(), agent.name(), to, room, purse),
             )
         });
         stored.await.map(drop)
@@ -87,14 +92,19 @@ impl Agent {
 impl Node {
     /// The session of a run, or with `None` that of a caller outside any sandbox.
     pub fn session(self: &Arc<Self>, run: Option<RunId>) -> Result<Session> {
-        let to: Option<Vec<String>> = match run {
-            None => self.service().policy.delegation.as_ref().and_then(|delegation| delegation.to.clone()),
+        let (to, purse): (Option<Vec<String>>, _) = match run {
+            None => {
+                let policy = &self.service().policy;
+                (policy.delegation.as_ref().and_then(|delegation| delegation.to.clone()), Purse::of(policy))
+            }
             Some(run) => {
                 let (select, store) =
-                    ("SELECT peers FROM grants WHERE run = ? AND identity = ?", &self.agent.store);
+                    ("SELECT peers, purse FROM grants WHERE run = ? AND identity = ?", &self.agent.store);
                 let key = (run.to_string(), self.agent.name());
-                match store.read(|sql| one(sql, select, key, |row| row.get::<_, String>(0)))? {
-                    Some(to) if store.is_supervised(run)? => Some(from_json(to)?),
+                match store.read(|sql| one(sql, select, key, |row| <(String, String)>::try_from(row)))? {
+                    Some((to, purse)) if store.is_supervised(run)? => {
+                        (Some(from_json(to)?), from_json(purse)?)
+                    }
                     _ => {
                         return Err(Reason::RunNotActive.error(format!("run {run} is not one that may hire")));
                     }
@@ -105,7 +115,7 @@ impl Node {
         let is_us = |peer: &String| self.agent.resolve(peer) == Ok(self.agent.id());
         let may_hire_itself = run.is_none() || to.iter().flatten().any(is_us);
         let to = to.filter(|to| !to.iter().any(|peer| peer == "*")).map(Into::into);
-        Ok(Session { node: self.clone(), run, to, may_hire_itself })
+        Ok(Session { node: self.clone(), run, to, may_hire_itself, purse })
     }
 }
 
@@ -169,8 +179,15 @@ impl Session {
     /// caller went away unanswered. Dropping the future does not stop the sending.
     pub async fn send(&self, request: Request, may_rejoin: bool) -> Result<Sent> {
         self.check(request.peer, &request.message.parts).await?;
-        let (node, run) = (self.node.clone(), self.run);
-        detached(async move { node.send_from(Origin { run, may_rejoin }, request).await }).await
+        let (node, origin) = (self.node.clone(), self.origin(may_rejoin, request.max_price));
+        detached(async move { node.send_from(origin, request).await }).await
+    }
+
+    /// Pays the price of one of its tasks, if the policy would have but for the caller's own limit.
+    pub async fn pay(&self, task: &Followed) -> Result<()> {
+        self.check(task.peer(), []).await?;
+        let (node, live) = (self.node.clone(), task.live.clone());
+        detached(async move { node.pay_within_policy(&live).await }).await
     }
 
     /// Adds a message, a status or a cancel to one of its tasks. Dropping the future does not stop that.
@@ -217,6 +234,10 @@ impl Session {
         let Err(error) = self.resolve(&peer.to_string()) else { return Ok(()) };
         self.agent().files.unstage(parts.into_iter().filter_map(|part| part.file.as_ref()));
         Err(self.refuse(peer, error).await)
+    }
+
+    fn origin(&self, may_rejoin: bool, max_price: Option<Usd>) -> Origin {
+        Origin { run: self.run, may_rejoin, purse: self.purse.limited_to(max_price) }
     }
 
     fn hireable(&self) -> Option<Vec<AgentId>> {

@@ -74,6 +74,10 @@ pub struct TaskView {
     pub result: Option<String>,
     /// The files that the peer sent.
     pub files: Vec<FileView>,
+    /// What the provider asks for it.
+    pub price_usd: Option<Usd>,
+    /// The approval that its price waits for.
+    pub approval: Option<String>,
     /// What was paid for it.
     pub paid_usd: Usd,
     /// The numbers of our messages that the provider's receipt does not cover.
@@ -117,7 +121,7 @@ impl Agent {
     /// The task that the approval `id` is about.
     pub fn task_held_by(&self, id: &str) -> Result<Option<Dossier>> {
         let select = "SELECT id FROM tasks INDEXED BY active_tasks
-            WHERE identity = ? AND role = 'provider' AND stage = 'held' AND approval = ?";
+            WHERE identity = ?1 AND (stage = 'held' AND approval = ?2 OR stage = 'unpaid' AND machine ->> '$.side.requester.purchase.asked[1]' = ?2)";
         let task: Option<String> =
             self.store.read(|sql| one(sql, select, [self.name(), id], |row| row.get(0)))?;
         task.map(|task| self.task(&task)).transpose()
@@ -283,7 +287,9 @@ impl Dossier {
             result: text(self.assemble(continue_text).iter().flat_map(|artifact| &artifact.parts))
                 .or_else(|| said(last_word?)),
             files: theirs.iter().flat_map(|entry| entry.body.parts()).filter_map(FileView::of).collect(),
-            paid_usd: Usd::ZERO,
+            price_usd: task.bill().map(|(price, _)| price),
+            approval: task.unpaid().map(|(_, approval)| approval.into()),
+            paid_usd: task.bill().map_or(Usd::ZERO, |(_, paid)| paid),
             unseen: covered.into_iter().flat_map(|covered| covered + 1..=task.exchange.written).collect(),
             cancel_requested: requester.is_some_and(|side| side.has_canceled),
             run: self.papers.sandbox.map(|sandbox| sandbox.run),
@@ -321,7 +327,9 @@ impl Dossier {
         let receipt = self.papers.receipt.clone().ok_or_else(missing)?;
         let proof =
             if head.role == Role::Provider { agent.prove(&receipt) } else { self.papers.proof.clone() };
-        Ok(Export::new(receipt, &provider, asked, answered)?.with_proof(proof))
+        Ok(Export::new(receipt, &provider, asked, answered)?
+            .with_proof(proof)
+            .settled(self.papers.settlement.clone()))
     }
 }
 

@@ -140,7 +140,7 @@ words! {
 }
 
 /// Caps on what is spent. None of them is zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Spending {
     /// In one run.
     pub per_run: Option<Usd>,

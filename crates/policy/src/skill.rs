@@ -155,20 +155,27 @@ impl Policy {
     /// The dotted names of declared fields that no node serves yet. A node must refuse to start on any.
     pub fn unserved(&self) -> Vec<String> {
         let of_skills = self.skills.iter().flat_map(|skill| {
-            let mut fields = match &skill.backend {
+            let fields = match &skill.backend {
                 Backend::Run(policy) => policy.unenforced(),
                 Backend::Service(_) | Backend::A2a(_) | Backend::Model(_) => Vec::new(),
                 Backend::Device => vec!["device"],
             };
-            fields.extend(skill.price.map(|_| "price_usd"));
             fields.into_iter().map(|field| format!("skills[{}].{field}", skill.id))
         });
-        let pays = self.delegation.as_ref().is_some_and(|delegation| delegation.auto_pay_up_to != Usd::ZERO);
-        of_skills.chain(pays.then(|| "delegation.auto_pay_up_to_usd".into())).collect()
+        of_skills.collect()
     }
 }
 
 impl Skill {
+    /// How long one turn of its work may take.
+    pub fn time_limit(&self) -> Option<Duration> {
+        match &self.backend {
+            Backend::Run(policy) | Backend::Model(Chat { policy, .. }) => policy.time_limit,
+            Backend::Service(endpoint) | Backend::A2a(endpoint) => Some(endpoint.time_limit),
+            Backend::Device => None,
+        }
+    }
+
     /// The policy of its runs, if it is a program.
     pub fn policy(&self) -> Option<&Arc<Policy>> {
         match &self.backend {

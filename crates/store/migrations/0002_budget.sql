@@ -1,6 +1,7 @@
 -- Amounts are in units of 1e-8 USD. A day is a UTC date, written YYYY-MM-DD.
 
 -- One row for each call that is under way. `call` is the `seq` of the record that admitted it.
+-- A payment has a row too, with a `call` from its task's id, and an empty `run` if no run sent that.
 CREATE TABLE holds (
     run      TEXT NOT NULL,
     call     INTEGER NOT NULL,

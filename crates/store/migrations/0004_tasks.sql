@@ -77,7 +77,8 @@ CREATE TABLE grants (
     run      TEXT PRIMARY KEY,
     identity TEXT NOT NULL,
     peers    TEXT NOT NULL,             -- its `delegation.to`, as JSON
-    room     INTEGER NOT NULL           -- how many more bytes it may send
+    room     INTEGER NOT NULL,          -- how many more bytes it may send
+    purse    TEXT NOT NULL              -- what it may pay, as JSON
 ) STRICT, WITHOUT ROWID;
 
 -- Apart from `tasks`, whose rows change often and stay small.

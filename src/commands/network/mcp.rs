@@ -37,11 +37,7 @@ pub fn node_of_run(context: &Context, identity: Identity, policy: Arc<Policy>) -
     Ok(NodeSocket::new(move |run| {
         let mut is_granted = is_granted.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(run) = run.filter(|_| !*is_granted) {
-            Handle::current().block_on(agent.grant(
-                run,
-                policy.hires().into(),
-                policy.sandbox.disk_mb << 20,
-            ))?;
+            Handle::current().block_on(agent.grant(run, &policy))?;
             *is_granted = true;
         }
         connect(&agent)

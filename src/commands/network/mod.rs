@@ -10,6 +10,7 @@ mod keys;
 mod launch;
 mod mcp;
 mod node;
+mod pay;
 mod peers;
 mod progress;
 mod receipt;
@@ -40,6 +41,7 @@ pub fn execute(context: &Context, command: Network) -> Result<u8, Failure> {
         Network::Card { peer } => directory::card(context, &peer)?,
         Network::Send(arguments) => return Ok(send::send(context, *arguments)?),
         Network::Task(action) => return Ok(task::task(context, action)?),
+        Network::Pay(arguments) => return Ok(pay::pay(context, arguments)?),
         Network::Mcp => mcp::mcp(context)?,
         Network::Receipt(action) => receipt::receipt(context, action)?,
         Network::Balance(arguments) => credit::balance(context, &arguments)?,

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::money::Usd;
+use proxenos_proto::payment::Outcome;
 use proxenos_proto::wire::{Checked, Export, KeyStatus};
 use proxenos_proto::{Reason, Result};
 use serde_json::json;
@@ -41,7 +43,7 @@ fn export(context: &Context, id: &str, with_content: bool) -> Result<()> {
 fn verify(context: &Context, file: &Path, did: Option<AgentId>, history: &[PathBuf]) -> Result<()> {
     let evidence = Evidence::read(history)?;
     let latest = evidence.history.as_ref();
-    let Checked { receipt, key_status, asked, answered } =
+    let Checked { receipt, key_status, asked, answered, payment } =
         Export::verify_with(&input::read(file, MAX_EXPORT)?, latest, |receipt, history| {
             evidence.prove(receipt, history)
         })?;
@@ -58,6 +60,7 @@ fn verify(context: &Context, file: &Path, did: Option<AgentId>, history: &[PathB
         object["ok"] = json!(true);
         object["revocation_checked"] = json!(latest.is_some());
         object["key_status"] = json!(key_status);
+        object["paid_usd"] = json!(payment.as_ref().map_or(Usd::ZERO, Outcome::paid));
         object["content_included"] = json!(!asked.is_empty());
         return output::json(&object);
     }
@@ -69,6 +72,9 @@ fn verify(context: &Context, file: &Path, did: Option<AgentId>, history: &[PathB
         KeyStatus::ReplacedLater => Some("replaced since; the provider's journal had the receipt by then"),
         KeyStatus::Replaced => Some("replaced by plan; the receipt is not shown to be older than that"),
     };
+    let payment = payment.map(|Outcome { authorization: terms, state, .. }| {
+        format!("${} {state}, as the hub {} signed", terms.amount_usd, terms.payer_hub)
+    });
     let rows = [
         ("receipt", Some("verified: the provider signed all that follows".into())),
         ("task", Some(receipt.task.to_string())),
@@ -78,6 +84,7 @@ fn verify(context: &Context, file: &Path, did: Option<AgentId>, history: &[PathB
         ("ended", Some(format!("{:.0}, {} with effect {}", receipt.time, receipt.state, receipt.effect))),
         ("reason", receipt.reason.map(|code| code.to_string())),
         ("sandbox", sandbox),
+        ("payment", payment),
         ("content", asked.is_empty().then(|| "withheld".into())),
     ];
     output::facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))?;

@@ -8,6 +8,7 @@ use indicatif::ProgressBar;
 use proxenos_node::control::Client;
 use proxenos_node::{Agent, Dossier, ReceiptCheck, Request, TaskView, Update};
 use proxenos_proto::bytes::Id;
+use proxenos_proto::money::Usd;
 use proxenos_proto::wire::{Effect, MAX_ENTRY, MAX_FILE, Message, Part, Role};
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_run::skill::create_unique;
@@ -22,7 +23,7 @@ const EXIT_NEEDS_INPUT: u8 = 3;
 const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 pub fn send(context: &Context, arguments: Send) -> Result<u8> {
-    let Send { peer, content, skill, context: conversation, key, no_wait, waiting } = arguments;
+    let Send { peer, content, skill, context: conversation, key, max_price, no_wait, waiting } = arguments;
     if content.text.is_none() && content.args.is_none() && content.file.is_empty() && skill.is_none() {
         return Err(Reason::Usage
             .error("there is nothing to send")
@@ -38,10 +39,16 @@ pub fn send(context: &Context, arguments: Send) -> Result<u8> {
         context: conversation,
         message: message(&agent, &content)?,
         key,
+        max_price,
     })?;
     if !no_wait {
         return wait(context, &agent, client, id, Role::Requester, &waiting);
     }
+    print_id(context, &agent, id)
+}
+
+/// What is printed of a task that is not waited for.
+pub fn print_id(context: &Context, agent: &Agent, id: Id) -> Result<u8> {
     if context.json { output::json(&agent.task(&id.to_string())?.view()) } else { output::line(id) }
         .map(|()| 0)
 }
@@ -165,8 +172,14 @@ pub fn conclude(context: &Context, task: &Dossier, waiting: &Waiting, obstacle: 
     if !view.unseen.is_empty() {
         output::warn(&format!("the provider had not seen your messages {:?} when it finished", view.unseen));
     }
+    if view.paid_usd > Usd::ZERO && view.role == Role::Requester {
+        output::note(format_args!("Paid ${}.", view.paid_usd));
+    }
     match fault {
         Some(error) => output::report(&error.into(), false),
+        None if let Some(price) = view.price_usd.filter(|_| view.approval.is_some()) => {
+            output::note(format_args!("It costs ${price}, if it completes. To pay: proxenos pay {short}"))
+        }
         None if code == EXIT_NEEDS_INPUT => {
             output::note(format_args!("It waits for you: proxenos task reply {short} TEXT"))
         }

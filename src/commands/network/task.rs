@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use proxenos_approval::Approval;
 use proxenos_node::{Agent, Dossier, TaskView};
+use proxenos_proto::payment::Note;
 use proxenos_proto::wire::{Body, Entry, Kind, Role, State};
 use proxenos_proto::{Reason, Result};
 
@@ -95,6 +96,7 @@ fn show(context: &Context, agent: &Agent, task: &Dossier) -> Result<()> {
         ("receipt", Some(view.receipt.to_string())),
         ("delivery", Some(view.delivery.to_string())),
         ("reason", reason),
+        ("price", view.price_usd.map(|price| format!("${price}, of which ${} is paid", view.paid_usd))),
         ("unseen", Some(format!("messages {:?}", view.unseen)).filter(|_| !view.unseen.is_empty())),
         ("run", view.run.map(|run| run.to_string())),
         ("trouble", view.trouble),
@@ -112,6 +114,9 @@ pub fn print_conversation(asked: &[Entry], answered: &[Entry]) -> Result<()> {
     for (by, entry) in entries {
         let what = match (entry.body.kind, entry.body.state) {
             (Kind::Cancel, _) => ": cancel".into(),
+            (Kind::Payment, _) => {
+                Note::of(&entry.body).map(|note| format!(": {}", note.status)).unwrap_or_default()
+            }
             (_, Some(state)) => format!(": {state}"),
             _ => String::new(),
         };

@@ -110,7 +110,7 @@ impl Drop for Hold {
         }
         // Not waited for: a settlement that is lost costs the hold, which is the safe side.
         drop(self.session.write(Durability::Committed, move |tx, session| {
-            let Some((kind, cost_usd)) = ledger::settle(tx, session.run, call, settlement.cost)? else {
+            let Some((kind, cost_usd)) = ledger::settle(tx, Some(session.run), call, settlement.cost)? else {
                 return Ok(());
             };
             let metered = settlement.cost.is_some();
@@ -128,7 +128,7 @@ impl Drop for Hold {
 /// Books each hold that `run` still has at its full amount.
 pub(crate) fn settle_all(tx: &mut Tx, identity: &Identity, run: RunId) -> Result<()> {
     for call in ledger::open_calls(tx, run)? {
-        if let Some((kind, cost_usd)) = ledger::settle(tx, run, call, None)? {
+        if let Some((kind, cost_usd)) = ledger::settle(tx, Some(run), call, None)? {
             let settlement = Settlement::default();
             tx.append(
                 identity,
@@ -153,7 +153,7 @@ fn alert_if_due(tx: &mut Tx, session: &Session) -> Result<()> {
     let Some((threshold_pct, cap)) = spending.warn_at_pct_of_daily.zip(spending.per_day) else {
         return Ok(());
     };
-    let spent = ledger::spent_today(tx, session)?;
+    let spent = ledger::spent_today(tx, &session.account())?;
     let is_due = u128::from(spent.units()) * 100 >= u128::from(cap.units()) * u128::from(threshold_pct);
     if is_due && !session.budget.has_alerted.swap(true, Ordering::Relaxed) {
         session.notify(Notice::Warning(format!("${spent} of the daily cap of ${cap} is spent")));
@@ -169,7 +169,7 @@ impl Event for CallEnded {
     fn name(&self) -> &'static str {
         match self.kind {
             Kind::Model => "model_call_end",
-            Kind::Tool => "tool_call_end",
+            Kind::Tool | Kind::Payment => "tool_call_end",
         }
     }
 }

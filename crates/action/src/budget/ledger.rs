@@ -1,20 +1,26 @@
 //! The tables of holds and spending. Every change here shares its transaction with a record.
 
 use jiff::Timestamp;
+use proxenos_policy::Spending;
 use proxenos_proto::Result;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
 use proxenos_store::rusqlite::{self, Connection, OptionalExtension, Params, Row};
-use proxenos_store::{Tx, sql_error};
-
-use super::Price;
-use crate::session::Session;
+use proxenos_store::{Identity, Tx, sql_error};
 
 /// What money is spent on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Model,
     Tool,
+    Payment,
+}
+
+/// Whose money it is, and its caps.
+pub(crate) struct Account<'a> {
+    pub identity: &'a Identity,
+    pub run: Option<RunId>,
+    pub spending: Spending,
 }
 
 /// What the caps leave.
@@ -35,6 +41,7 @@ impl Kind {
         match self {
             Kind::Model => "model",
             Kind::Tool => "tool",
+            Kind::Payment => "payment",
         }
     }
 }
@@ -49,25 +56,26 @@ impl Days {
     }
 }
 
-/// `None` if the run has no cap.
-pub(super) fn room(tx: &Tx, session: &Session) -> Result<Option<Room>> {
-    let (sql, spending) = (tx.sql(), session.policy.spending);
+/// `None` if there is no cap.
+pub(super) fn room(tx: &Tx, account: &Account) -> Result<Option<Room>> {
+    let (sql, spending) = (tx.sql(), account.spending);
     // Each cap's period, its amount, and what is spent and held against it.
     let mut caps = Vec::new();
     if let Some(cap) = spending.per_run {
-        let run = session.run.to_string();
+        // With no run, no row matches.
+        let run = account.run.map(|run| run.to_string());
         let spent = sum(sql, "SELECT amount FROM spend WHERE run = ?", [&run])?;
         caps.push(("run", cap, spent, sum(sql, "SELECT amount FROM holds WHERE run = ?", [&run])?));
     }
     if spending.per_day.or(spending.per_month).is_some() {
         let held =
-            sum(sql, "SELECT amount FROM holds WHERE identity = ?", [session.identity.info().name.as_str()])?;
+            sum(sql, "SELECT amount FROM holds WHERE identity = ?", [account.identity.info().name.as_str()])?;
         for (period, cap, days) in [
             ("day", spending.per_day, Days::day(tx.now())),
             ("month", spending.per_month, Days::month(tx.now())),
         ] {
             if let Some(cap) = cap {
-                caps.push((period, cap, spent_in(sql, session, days)?, held));
+                caps.push((period, cap, spent_in(sql, account, days)?, held));
             }
         }
     }
@@ -78,19 +86,31 @@ pub(super) fn room(tx: &Tx, session: &Session) -> Result<Option<Room>> {
     Ok(rooms.reduce(|a, b| Room { free: a.free.min(b.free), ..if b.left < a.left { b } else { a } }))
 }
 
-pub(super) fn spent_today(tx: &Tx, session: &Session) -> Result<Usd> {
-    spent_in(tx.sql(), session, Days::day(tx.now()))
+pub(super) fn spent_today(tx: &Tx, account: &Account) -> Result<Usd> {
+    spent_in(tx.sql(), account, Days::day(tx.now()))
 }
 
-pub(super) fn hold(tx: &Tx, session: &Session, call: u64, price: &Price, amount: Usd) -> Result<()> {
-    let (run, identity) = (session.run.to_string(), session.identity.info().name.as_str());
-    let row = (run, call, identity, day_of(tx.now()), price.kind.as_str(), &price.subject, amount.units());
+pub(super) fn hold(
+    tx: &Tx,
+    account: &Account,
+    call: u64,
+    kind: Kind,
+    subject: &str,
+    amount: Usd,
+) -> Result<()> {
+    let (run, identity) = (run_column(account.run), account.identity.info().name.as_str());
+    let row = (run, call, identity, day_of(tx.now()), kind.as_str(), subject, amount.units());
     tx.execute("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?, ?)", row).map(drop)
 }
 
 /// Books a hold at `cost`, or else at its own amount, and returns that. `None` if it is not open.
-pub(super) fn settle(tx: &Tx, run: RunId, call: u64, cost: Option<Usd>) -> Result<Option<(Kind, Usd)>> {
-    let run = run.to_string();
+pub(super) fn settle(
+    tx: &Tx,
+    run: Option<RunId>,
+    call: u64,
+    cost: Option<Usd>,
+) -> Result<Option<(Kind, Usd)>> {
+    let run = run_column(run);
     let found: Option<(String, String, String, String, u64)> = tx
         .sql()
         .prepare_cached("SELECT identity, day, kind, subject, amount FROM holds WHERE run = ? AND call = ?")
@@ -110,11 +130,13 @@ pub(super) fn settle(tx: &Tx, run: RunId, call: u64, cost: Option<Usd>) -> Resul
          SET amount = amount + min(excluded.amount, 0x7fffffffffffffff - amount)",
         (identity, day, cost.units()),
     )?;
-    Ok(Some((if kind == Kind::Model.as_str() { Kind::Model } else { Kind::Tool }, cost)))
+    let known = [Kind::Model, Kind::Tool].into_iter().find(|known| known.as_str() == kind);
+    Ok(Some((known.unwrap_or(Kind::Payment), cost)))
 }
 
+/// The run's calls that are under way. Its payments are not among them, since they outlast it.
 pub(super) fn open_calls(tx: &Tx, run: RunId) -> Result<Vec<u64>> {
-    let query = tx.sql().prepare_cached("SELECT call FROM holds WHERE run = ?");
+    let query = tx.sql().prepare_cached("SELECT call FROM holds WHERE run = ? AND kind != 'payment'");
     query
         .and_then(|mut query| query.query_map([run.to_string()], |row| row.get(0))?.collect())
         .map_err(sql_error)
@@ -133,9 +155,13 @@ pub(super) fn amount(row: &Row, column: usize) -> rusqlite::Result<Usd> {
     row.get::<_, u64>(column).map(|units| Usd::saturating(units.into()))
 }
 
-fn spent_in(sql: &Connection, session: &Session, Days(first, last): Days) -> Result<Usd> {
+fn spent_in(sql: &Connection, account: &Account, Days(first, last): Days) -> Result<Usd> {
     let select = "SELECT amount FROM spend_by_day WHERE identity = ? AND day BETWEEN ? AND ?";
-    sum(sql, select, (session.identity.info().name.as_str(), first, last))
+    sum(sql, select, (account.identity.info().name.as_str(), first, last))
+}
+
+fn run_column(run: Option<RunId>) -> String {
+    run.map(|run| run.to_string()).unwrap_or_default()
 }
 
 fn day_of(now: Timestamp) -> String {

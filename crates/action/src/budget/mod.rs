@@ -12,10 +12,13 @@ use std::time::Duration;
 pub use estimate::{Cost, Estimate};
 pub use hold::Settlement;
 pub(crate) use hold::{Hold, settle_all};
-pub(crate) use ledger::Kind;
 use ledger::Room;
+pub(crate) use ledger::{Account, Kind};
+use proxenos_proto::bytes::Id;
+use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
 use proxenos_proto::money::Usd;
+use proxenos_proto::name::RunId;
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::{Durability, Gap, Tx};
 use serde::Serialize;
@@ -114,12 +117,10 @@ pub(crate) async fn hold<A: Action>(session: &Arc<Session>, action: Arc<A>, pric
 
 fn try_hold(tx: &mut Tx, session: &Arc<Session>, action: &impl Action, price: &Price) -> Result<Hold> {
     session.check_running()?;
-    if !price.is_free()
-        && Gap::of(tx.sql(), &session.identity.info().name)?.is_some_and(|gap| !gap.is_confirmed)
-    {
-        return Err(Reason::RestoreUnconfirmed.into());
+    if !price.is_free() {
+        check_confirmed(tx, &session.account())?;
     }
-    let (amount, output_limit) = fit(&price.worst, ledger::room(tx, session)?)?;
+    let (amount, output_limit) = fit(&price.worst, ledger::room(tx, &session.account())?)?;
     let asked = if let Worst::Bounded(estimate) = price.worst {
         Some(estimate.tokens).filter(|&tokens| tokens > 0)
     } else {
@@ -132,8 +133,33 @@ fn try_hold(tx: &mut Tx, session: &Arc<Session>, action: &impl Action, price: &P
         output_limit_lowered_to: output_limit,
     };
     let call = session.append(tx, &held)?;
-    ledger::hold(tx, session, call, price, amount)?;
+    ledger::hold(tx, &session.account(), call, price.kind, &price.subject, amount)?;
     Ok(Hold::new(session.clone(), call, action.attempt(), amount, output_limit))
+}
+
+/// Holds the price of `task`, or fails with nothing changed.
+pub(crate) fn hold_for_task(tx: &Tx, account: &Account, task: Id, peer: AgentId, price: Usd) -> Result<()> {
+    let flat =
+        Estimate { fixed: Cost::flat(price), per_token: Cost::flat(Usd::ZERO), tokens: 0, min_tokens: 0 };
+    check_confirmed(tx, account)?;
+    fit(&Worst::Bounded(flat), ledger::room(tx, account)?)?;
+    ledger::hold(tx, account, call_of(task), Kind::Payment, &peer.to_string(), price)
+}
+
+/// Books the hold of `task` at what was `paid`, or else in full.
+pub(crate) fn settle_for_task(tx: &Tx, run: Option<RunId>, task: Id, paid: Option<Usd>) -> Result<()> {
+    ledger::settle(tx, run, call_of(task), paid).map(drop)
+}
+
+/// After a restore, what was spent since the backup is not known.
+fn check_confirmed(tx: &Tx, account: &Account) -> Result<()> {
+    let gap = Gap::of(tx.sql(), &account.identity.info().name)?;
+    if gap.is_some_and(|gap| !gap.is_confirmed) { Err(Reason::RestoreUnconfirmed.into()) } else { Ok(()) }
+}
+
+/// A hold's number for a task. It is random, as the task's id is, and above every record's `seq`.
+fn call_of(task: Id) -> u64 {
+    (u128::from_be_bytes(task.0) >> 66) as u64 | 1 << 62
 }
 
 /// The amount to hold, and the output limit if it has to be lowered. With no cap there is no `room`.

@@ -18,7 +18,7 @@ pub struct Statement {
     pub day_usd: Usd,
     /// Settled in this UTC month.
     pub month_usd: Usd,
-    /// Held for calls that are under way.
+    /// Held for calls and payments that are under way.
     pub held_usd: Usd,
     /// By run.
     pub runs: Vec<Line>,
@@ -26,9 +26,11 @@ pub struct Statement {
     pub models: Vec<Line>,
     /// By `server/tool`.
     pub tools: Vec<Line>,
+    /// By the id of the agent that was hired.
+    pub agents: Vec<Line>,
 }
 
-/// What one run, model or tool cost.
+/// What one run, model, tool or agent cost.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Line {
     /// Which one.
@@ -55,6 +57,7 @@ impl Statement {
                 runs: by("run", None)?,
                 models: by("subject", Some(Kind::Model))?,
                 tools: by("subject", Some(Kind::Tool))?,
+                agents: by("subject", Some(Kind::Payment))?,
             })
         })
     }
@@ -67,7 +70,8 @@ fn lines(
     Days(first, last): Days,
 ) -> rusqlite::Result<Vec<Line>> {
     let mut query = sql.prepare(&format!(
-        "SELECT {column}, calls, amount FROM spend WHERE day BETWEEN ? AND ? AND kind = coalesce(?, kind)"
+        "SELECT {column}, calls, amount FROM spend
+        WHERE day BETWEEN ? AND ? AND kind = coalesce(?, kind) AND {column} != ''"
     ))?;
     let mut rows = query.query((first, last, kind.map(Kind::as_str)))?;
     let mut totals = BTreeMap::<String, (u64, Usd)>::new();

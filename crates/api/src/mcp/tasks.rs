@@ -81,7 +81,7 @@ pub async fn send(session: &Session, call: Send) -> Result<Value, Fault> {
     }
     // A caller that has keys has chosen which calls are the same.
     let may_rejoin = key.is_none();
-    let request = Request { peer, skill, context, message: staged.into_message(), key };
+    let request = Request { peer, skill, context, message: staged.into_message(), key, max_price: None };
     let sent = session.send(request, may_rejoin).await.map_err(Fault::Quoting)?;
     let report = settle(session.follow(&sent.id.to_string())?, patience).await?;
     sent.answered();

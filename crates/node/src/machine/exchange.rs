@@ -52,6 +52,8 @@ pub struct Exchange {
     peer_clock: Option<Timestamp>,
     /// Whether we have stopped uploading.
     has_given_up: bool,
+    /// Whether our last entry may not leave yet.
+    pub(super) is_withheld: bool,
 }
 
 /// A letter to send.
@@ -83,8 +85,11 @@ impl Exchange {
 
     /// The letter that is owed, and when.
     pub fn letter(&self) -> Option<(Timestamp, Dispatch)> {
-        let Exchange { handed, sendable, read: seen, ask, causes, .. } = *self;
-        Some((self.due?, Dispatch { entries: handed + 1..=sendable, seen, ask, is_for_proof: false, causes }))
+        let Exchange { handed, read: seen, ask, causes, .. } = *self;
+        Some((
+            self.due?,
+            Dispatch { entries: handed + 1..=self.offered(), seen, ask, is_for_proof: false, causes },
+        ))
     }
 
     /// A letter with no entries, which is no part of the exchange.
@@ -109,7 +114,7 @@ impl Exchange {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.due.is_none() && self.to_upload().is_none() && self.to_fetch().is_none()
+        self.due.is_none() && !self.is_withheld && self.to_upload().is_none() && self.to_fetch().is_none()
     }
 
     pub(super) fn delivery(&self) -> Delivery {
@@ -137,6 +142,16 @@ impl Exchange {
         (self.sendable, self.due) = (0, None);
     }
 
+    /// Keeps the entry that was written last from leaving until [`Exchange::disclose`].
+    pub(super) fn withhold_last(&mut self) {
+        self.is_withheld = true;
+    }
+
+    pub(super) fn disclose(&mut self, now: Timestamp) {
+        self.is_withheld = false;
+        self.owe(now);
+    }
+
     pub(super) fn uploaded(&mut self, count: u32, now: Timestamp) {
         if self.to_upload().is_some_and(|waiting| waiting.contains(&count)) {
             self.sendable = count;
@@ -155,7 +170,7 @@ impl Exchange {
         if first <= self.handed + 1 {
             self.handed = self.handed.max(last);
         }
-        if letter.causes == self.causes && self.handed == self.sendable {
+        if letter.causes == self.causes && self.handed == self.offered() {
             (self.due, self.ask) = (None, false);
         }
     }
@@ -164,7 +179,7 @@ impl Exchange {
     pub(super) fn hear(&mut self, letter: &Letter, now: Timestamp) -> News {
         let is_fresh = Some(letter.sent) > self.peer_clock;
         self.peer_clock = self.peer_clock.max(Some(letter.sent));
-        self.acked = self.acked.max(letter.seen.min(self.sendable));
+        self.acked = self.acked.max(letter.seen.min(self.offered()));
         (self.posted, self.handed) = (self.posted.max(self.acked), self.handed.max(self.acked));
         if is_fresh && letter.ask {
             // That is less than it once signed for, if it has been restored.
@@ -214,6 +229,11 @@ impl Exchange {
 
     pub(super) fn stop_sending(&mut self) {
         (self.due, self.ask, self.has_given_up) = (None, false, true);
+    }
+
+    /// How many of our entries may leave.
+    fn offered(&self) -> u32 {
+        self.sendable.min(self.written - u32::from(self.is_withheld))
     }
 
     fn owe(&mut self, when: Timestamp) {

@@ -5,25 +5,32 @@
 //! again has nothing to replay.
 
 mod admission;
+mod errand;
 mod exchange;
 #[cfg(test)]
 mod fixtures;
 mod provider;
+mod purchase;
 mod requester;
+mod sale;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;
 
 use jiff::Timestamp;
+use proxenos_proto::payment::{Authorization, Outcome, Payment, Settlement};
 use proxenos_proto::wire::{Body, Code, Effect, Entry, Kind, LIFETIME, Letter, Role, State};
 use proxenos_proto::{Reason, Result, words};
 use serde::{Deserialize, Serialize};
 
 pub use self::admission::{Caller, FirstLetter, Load, Standing, Verdict, admit};
+pub use self::errand::{Errand, Word};
 pub use self::exchange::{Dispatch, Exchange};
 pub use self::provider::{Handler, Phase, Provider};
+use self::purchase::Purchase;
 pub use self::requester::Requester;
+pub use self::sale::Sale;
 
 words! {
     /// How the provider's receipt compares with our own logs.
@@ -106,8 +113,14 @@ pub enum Event {
     FilesLost(u32),
     /// The receipt that [`Store::CheckReceipt`] asked about has been checked.
     ReceiptChecked(ReceiptCheck, u32),
-    /// The operator has approved it.
+    /// It has been approved: for the provider the task, and for the requester its price.
     Approved,
+    /// A person has been asked about the price, in this approval.
+    Asked(String),
+    /// The budget holds the price, and we have signed for it.
+    Authorized(Box<Payment>),
+    /// A hub has been asked about the payment.
+    Escrow(Word),
     /// The work is about to begin, with this many of the requester's entries.
     Started(u32),
     /// The work adds an entry. A status that is final, or that waits for the requester, ends its turn.
@@ -139,6 +152,8 @@ pub enum Store {
     IssueReceipt(u32),
     /// The verdict on the receipt in the letter that ended the task with this entry.
     CheckReceipt(Entry),
+    /// The end of the payment on these terms, with the hub's word if there is one.
+    Settle(Box<Authorization>, Option<Box<(Outcome, Settlement)>>),
 }
 
 /// One step in the making.
@@ -204,9 +219,9 @@ impl Task {
         }
     }
 
-    /// The state to show. An answer is not shown until its files are here.
+    /// The state to show. An answer is not shown until its files are here, and what it cost.
     pub fn state(&self) -> State {
-        let is_incomplete = self.role() == Role::Requester && self.exchange.to_fetch().is_some();
+        let is_incomplete = self.role() == Role::Requester && !self.is_whole();
         if is_incomplete && self.facts.reason.is_none() { State::Working } else { self.facts.state }
     }
 
@@ -221,17 +236,18 @@ impl Task {
             Side::Requester(_) => self.facts.state.is_interrupted(),
             Side::Provider(provider) => provider.awaits_operator(),
         };
-        (self.facts.state.is_final() || is_our_turn) && self.exchange.to_fetch().is_none()
+        (self.facts.state.is_final() || is_our_turn) && self.is_whole()
     }
 
     /// Whether nothing is left to do, unless a letter comes.
     pub fn is_at_rest(&self) -> bool {
-        self.facts.state.is_final() && self.exchange.is_idle()
+        self.has_said_all() && self.errand().is_none()
     }
 
-    /// Whether it is a provider's that a restore ended. Every other end of those has a receipt.
+    /// Whether it is a provider's that a restore ended. Every other end of those has a receipt, or waits for one.
     pub fn is_forgotten(&self) -> bool {
-        self.provider().is_some() && self.facts.state.is_final() && self.facts.receipt == ReceiptCheck::None
+        let has_receipt = self.facts.receipt != ReceiptCheck::None || self.exchange.is_withheld;
+        self.provider().is_some() && self.facts.state.is_final() && !has_receipt
     }
 
     /// Whether the work should begin.
@@ -248,13 +264,21 @@ impl Task {
     /// When a [`Event::Tick`] is due.
     pub fn alarm(&self) -> Option<Timestamp> {
         let sooner = match &self.side {
-            _ if self.is_at_rest() => return None,
+            _ if self.has_said_all() => return None,
             Side::Requester(requester) => requester.alarm(&self.facts, &self.exchange),
             // It is being stopped, and its end is the next event.
             Side::Provider(Provider { stop: Some(_), .. }) => return None,
-            Side::Provider(provider) => provider.alarm(),
+            Side::Provider(provider) => provider.alarm(&self.facts),
         };
         sooner.into_iter().chain([self.deadline()]).min()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.exchange.to_fetch().is_none() && !self.awaits_outcome()
+    }
+
+    fn has_said_all(&self) -> bool {
+        self.facts.state.is_final() && self.exchange.is_idle()
     }
 
     fn deadline(&self) -> Timestamp {
@@ -280,6 +304,11 @@ impl Step<'_> {
     fn forget(&mut self) {
         self.exchange.stop_sending();
         self.set(State::Failed, Some(Effect::Unverified), Some(Reason::TaskForgotten.into()));
+    }
+
+    fn issue_receipt(&mut self, covered: u32) {
+        self.facts.receipt = ReceiptCheck::Verified;
+        self.effects.push(Store::IssueReceipt(covered));
     }
 
     fn check_open(&self) -> Result<()> {

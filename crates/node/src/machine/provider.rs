@@ -5,7 +5,7 @@ use proxenos_proto::wire::{Body, Effect, Kind, Letter, State};
 use proxenos_proto::{Reason, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, ReceiptCheck, Step, Store};
+use super::{Event, Facts, Sale, Step, Store};
 
 /// How often idempotent work is begun before it is taken to be what stops the node.
 const MAX_ATTEMPTS: u32 = 3;
@@ -30,6 +30,9 @@ pub struct Provider {
     turns: u32,
     /// How many of them were interrupted.
     interruptions: u32,
+    /// Its payment, if it has a price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sale: Option<Box<Sale>>,
 }
 
 /// Who does the work.
@@ -71,7 +74,14 @@ impl Provider {
             is_request_only: held_until.is_some(),
             turns: 0,
             interruptions: 0,
+            sale: None,
         }
+    }
+
+    /// The same, with a price.
+    #[must_use]
+    pub fn selling(self, sale: Option<Sale>) -> Provider {
+        Provider { sale: sale.map(Box::new), ..self }
     }
 
     /// Whether it waits for approval.
@@ -88,8 +98,14 @@ impl Provider {
         self.handler == Handler::Operator && self.phase == Phase::Idle && self.has_news()
     }
 
-    pub(super) fn alarm(&self) -> Option<Timestamp> {
-        if let Phase::Held(until) = self.phase { Some(until) } else { None }
+    pub(super) fn alarm(&self, facts: &Facts) -> Option<Timestamp> {
+        let sale = self.sale.as_deref();
+        match self.phase {
+            _ if facts.state.is_final() => sale?.withheld_until(),
+            Phase::Held(until) => Some(until),
+            Phase::Idle | Phase::Ready => sale?.lapses(),
+            Phase::Running => None,
+        }
     }
 
     pub(super) fn step(&mut self, step: &mut Step, event: Event) -> Result<()> {
@@ -116,13 +132,28 @@ impl Provider {
                 step.forget();
             }
             Event::Abort(reason) => self.abort(step, reason),
-            Event::Tick if self.alarm().is_some_and(|until| until <= step.now) => {
-                self.abort(step, Reason::ApprovalTimeout);
+            Event::Escrow(word) => {
+                if let Some(Err(reason)) = self.sale.as_mut().map(|sale| sale.learn(step, word)) {
+                    self.abort(step, reason);
+                }
+            }
+            Event::Tick if self.is_due(step) => {
+                self.abort(
+                    step,
+                    if self.is_held() { Reason::ApprovalTimeout } else { Reason::PaymentExpired },
+                );
             }
             _ => {}
         }
+        if step.facts.state.is_final() && self.is_due(step) {
+            self.sale.iter_mut().for_each(|sale| sale.disclose(step));
+        }
         self.take_turn(step);
         Ok(())
+    }
+
+    fn is_due(&self, step: &Step) -> bool {
+        self.alarm(step.facts).is_some_and(|time| time <= step.now)
     }
 
     /// Whether the requester has said something that the work has not been given.
@@ -158,6 +189,12 @@ impl Provider {
                 _ if step.facts.state.is_final() => {}
                 Kind::Cancel => self.abort(step, Reason::TaskCanceled),
                 Kind::Message => self.last_message = entry.seq,
+                Kind::Payment => {
+                    if let Some(Err(reason)) = self.sale.as_mut().map(|sale| sale.hear(&entry.body, step.now))
+                    {
+                        self.abort(step, reason);
+                    }
+                }
                 _ => {}
             }
             if self.is_held() && entry.seq == 1 {
@@ -175,6 +212,12 @@ impl Provider {
         if self.phase != Phase::Idle || !self.has_news() {
             return;
         }
+        if let Some(sale) = self.sale.as_mut().filter(|sale| !sale.is_held()) {
+            if sale.quote(step) {
+                self.report(step, Body::status(State::InputRequired, None, Some(Reason::PaymentRequired)));
+            }
+            return;
+        }
         if step.facts.state.is_interrupted() {
             self.report(step, Body::status(State::Working, None, None));
         }
@@ -186,7 +229,7 @@ impl Provider {
     }
 
     fn start(&mut self, step: &mut Step, given: u32) -> Result<()> {
-        if self.phase != Phase::Ready || step.exchange.to_fetch().is_some() {
+        if self.phase != Phase::Ready || step.exchange.to_fetch().is_some() || self.is_due(step) {
             return Err(Reason::TaskEnded.error("the task is no longer ready"));
         }
         (self.phase, self.given, self.turns) = (Phase::Running, given, self.turns + 1);
@@ -250,10 +293,12 @@ impl Provider {
         step.set(state, effect, body.reason.clone());
         step.write(body);
         if state.is_final() {
-            (self.phase, self.stop, step.facts.receipt) = (Phase::Idle, None, ReceiptCheck::Verified);
+            (self.phase, self.stop) = (Phase::Idle, None);
             // A cancel that follows all that the work was given has been heeded too.
             let covered = if self.has_news() { self.given } else { step.exchange.read };
-            step.effects.push(Store::IssueReceipt(covered));
+            if !self.sale.as_mut().is_some_and(|sale| sale.withhold(step, covered)) {
+                step.issue_receipt(covered);
+            }
         } else if state.is_interrupted() && self.phase == Phase::Running {
             (self.phase, self.is_request_only) = (Phase::Idle, false);
             if let Some(reason) = self.stop.take() {

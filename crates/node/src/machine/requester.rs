@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use proxenos_proto::payment::{Note, Payment, Status};
 use proxenos_proto::wire::{Body, Effect, Entry, Kind, LIFETIME, Letter, State};
 use proxenos_proto::{Reason, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Exchange, Facts, ReceiptCheck, Step, Store};
+use super::{Event, Exchange, Facts, Purchase, ReceiptCheck, Step, Store};
 
 /// The time to the first probe after something was said. It doubles with each one.
 const FIRST_PROBE: SignedDuration = SignedDuration::from_secs(3);
@@ -38,6 +39,9 @@ pub struct Requester {
     is_restored: bool,
     /// Whether the provider has indeed had entries that we no longer know.
     has_lost_entries: bool,
+    /// Its payment, once the provider has named a price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) purchase: Option<Box<Purchase>>,
 }
 
 impl Requester {
@@ -55,6 +59,7 @@ impl Requester {
             is_routed,
             is_restored: false,
             has_lost_entries: false,
+            purchase: None,
         }
     }
 
@@ -83,6 +88,8 @@ impl Requester {
             // It may have been sent since, or recalled with the promise that it never ran.
             Event::Restored if step.exchange.sendable == 0 => step.forget(),
             Event::Restored => {
+                // The lost state may have paid, so this one neither pays nor says that nothing was.
+                self.purchase.take_if(|purchase| purchase.quote().is_some());
                 self.is_restored = true;
                 step.exchange.rewind();
                 step.exchange.ask(step.now);
@@ -106,12 +113,18 @@ impl Requester {
                 step.exchange.rewind();
                 step.exchange.ask(step.now);
             }
-            Event::Tick
-            | Event::Rekeyed
-            | Event::Undeliverable
-            | Event::Approved
-            | Event::Started(_)
-            | Event::Worked(_) => {}
+            Event::Asked(approval) => self.judge(step, Some(approval)),
+            Event::Approved => self.judge(step, None),
+            Event::Authorized(payment) => self.pay(step, *payment),
+            Event::Escrow(word) => {
+                if let Some(purchase) = &mut self.purchase {
+                    purchase.learn(step, word);
+                }
+            }
+            Event::Tick | Event::Rekeyed | Event::Undeliverable | Event::Started(_) | Event::Worked(_) => {}
+        }
+        if let Some(purchase) = self.purchase.as_mut().filter(|_| step.facts.state.is_final()) {
+            purchase.lapse();
         }
         Ok(())
     }
@@ -123,7 +136,7 @@ impl Requester {
     fn say(&mut self, step: &mut Step, body: Body) -> Result<()> {
         step.check_open()?;
         match body.kind {
-            Kind::Cancel if step.exchange.sendable == 0 || self.is_restored => {
+            Kind::Cancel if step.exchange.sendable == 0 || self.is_restored || self.is_unpaid() => {
                 self.abort(step, Reason::TaskCanceled)
             }
             Kind::Cancel if self.has_canceled => {}
@@ -134,6 +147,7 @@ impl Requester {
             Kind::Message if self.has_canceled => {
                 return Err(Reason::TaskEnded.error("the task is being canceled"));
             }
+            Kind::Message if self.is_unpaid() => return Err(Reason::PaymentRequired.into()),
             Kind::Cancel | Kind::Message => self.write(step, body),
             _ => return Err(Reason::Usage.error("only the provider can set a task's state")),
         }
@@ -154,14 +168,41 @@ impl Requester {
         (self.probed, self.heard, self.unanswered) = ((step.now, 0), step.now, None);
     }
 
-    /// Ends the task here. Only a request that no hub was ever offered has certainly not run.
+    /// Whether the provider has said that it waits for a payment, which we have not made.
+    fn is_unpaid(&self) -> bool {
+        self.purchase.as_ref().is_some_and(|purchase| purchase.quote().is_some())
+    }
+
+    /// Has the price wait for `approval`, or with none be paid.
+    fn judge(&mut self, step: &mut Step, approval: Option<String>) {
+        let Some(purchase) = self.purchase.as_deref_mut() else { return };
+        let Some(quote) = purchase.quote().cloned() else { return };
+        match approval {
+            Some(approval) => {
+                *purchase = Purchase::Asked(quote, approval);
+                step.set(State::InputRequired, None, Some(Reason::PaymentRequired.into()));
+            }
+            None => {
+                *purchase = Purchase::Approved(quote);
+                step.set(State::Submitted, None, None);
+            }
+        }
+    }
+
+    fn pay(&mut self, step: &mut Step, payment: Payment) {
+        let note = Note { payload: Some(payment.clone().into()), ..Note::new(Status::Submitted) };
+        self.purchase = Some(Purchase::Authorized { payment, is_overdue: false }.into());
+        self.write(step, note.body());
+    }
+
+    /// Ends the task here. It has certainly not run if no hub was ever offered it, or its price is unpaid.
     fn abort(&mut self, step: &mut Step, reason: Reason) {
         if step.facts.state.is_final() {
             return;
         }
         let was_offered = step.exchange.sendable > 0;
         // Whoever stole our home may have sent what we never did.
-        let may_have_run = was_offered || reason == Reason::IdentityRecovered;
+        let may_have_run = (was_offered && !self.is_unpaid()) || reason == Reason::IdentityRecovered;
         let state = match reason {
             Reason::TaskCanceled | Reason::PeerDenied => State::Canceled,
             _ if may_have_run => State::Failed,
@@ -193,8 +234,10 @@ impl Requester {
             }
             step.effects.push(Store::Keep(entry.clone()));
             self.probed = (step.now, 0);
-            if let (Kind::Status, Some(state)) = (entry.body.kind, entry.body.state) {
-                self.take_status(step, state, &entry);
+            match (entry.body.kind, entry.body.state) {
+                (Kind::Status, Some(state)) => self.take_status(step, state, &entry),
+                (Kind::Payment, _) => self.take_quote(step, &entry.body),
+                _ => {}
             }
         }
         if self.is_answered {
@@ -202,10 +245,28 @@ impl Requester {
         }
     }
 
+    /// A price is named once, before any work, and is not paid for a task that we have asked to stop.
+    fn take_quote(&mut self, step: &mut Step, body: &Body) {
+        let may_pay = !self.has_canceled && !self.is_restored;
+        if self.purchase.is_some() || step.facts.state != State::Submitted || !may_pay {
+            return;
+        }
+        match Purchase::quoted(body) {
+            Ok(purchase) => self.purchase = purchase.map(Box::new),
+            Err(reason) => {
+                self.write(step, Body { kind: Kind::Cancel, ..Body::default() });
+                step.set(State::Rejected, Some(Effect::Unavailable), Some(reason.into()));
+            }
+        }
+    }
+
     fn take_status(&mut self, step: &mut Step, state: State, entry: &Entry) {
         let Body { effect, reason, .. } = &entry.body;
         if !state.is_final() {
-            if !step.facts.state.is_final() {
+            // Whether the task waits for a payment is for our own policy to say.
+            let is_quote = self.purchase.is_some() && *reason == Some(Reason::PaymentRequired.into());
+            let is_about_price = is_quote || self.is_unpaid();
+            if !step.facts.state.is_final() && !is_about_price {
                 step.set(state, None, reason.clone());
             }
             return;

@@ -6,13 +6,12 @@ use proxenos_proto::wire::Body;
 
 use super::{Followed, Session, detached};
 use crate::Sent;
-use crate::request::Origin;
 
 impl Session {
     /// Sends `body` as a new task, unless `key` or a lost connection shows it to be a repeat.
     pub async fn ask(&self, peer: AgentId, body: Body, key: String) -> Result<Sent> {
         self.check(peer, body.parts()).await?;
-        let (node, origin) = (self.node.clone(), Origin { run: self.run, may_rejoin: true });
+        let (node, origin) = (self.node.clone(), self.origin(true, None));
         detached(async move { node.send_body(origin, peer, body, Some(key)).await }).await
     }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
+use proxenos_proto::payment::Settlement;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::wire::{Precedence, Receipt, Sandboxed, SealingKey};
 use proxenos_proto::{Reason, Result};
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tasks::Head;
 use super::{from_json, one, to_json};
-use crate::random;
+use crate::{Purse, random};
 
 const PURPOSE: &str = "stored-papers";
 
@@ -31,6 +32,10 @@ pub struct Papers {
     /// Why the work failed, for our operator alone.
     pub trouble: Option<String>,
     pub remote: Option<Remote>,
+    /// The limits of whoever sent it.
+    pub purse: Option<Purse>,
+    /// The hub's last word on its payment.
+    pub settlement: Option<Settlement>,
 }
 
 /// The task that a skill's A2A agent has made of ours.

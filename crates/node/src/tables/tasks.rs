@@ -322,6 +322,7 @@ fn stage(head: &Head, task: &Task) -> Option<&'static str> {
     Some(match task.provider().map(|provider| provider.phase) {
         _ if task.is_at_rest() => return None,
         _ if task.facts.state.is_final() => "ending",
+        _ if task.unpaid().is_some() => "unpaid",
         Some(Phase::Held(_)) if head.approval.is_none() => "shunned",
         Some(Phase::Held(_)) => "held",
         Some(Phase::Ready | Phase::Running) => "busy",

@@ -1,6 +1,7 @@
 //! Checks of skills, and of whom an agent may hire.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::Name;
@@ -16,6 +17,8 @@ use crate::{Address, Backend, Delegation, Policy, Quota, Skill};
 const MAX_SKILLS: usize = 256;
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 const MAX_IN_FLIGHT: u64 = 65_535;
+/// With the time for mail and a free place, this fits the longest escrow.
+const MAX_PAID_TIME: Duration = Duration::from_secs(23 * 3600);
 
 impl Check<'_> {
     pub(super) fn delegation(&mut self, file: file::Delegation) -> Delegation {
@@ -80,16 +83,22 @@ impl Check<'_> {
             self.fail(text.place, message, "Shorten it.");
         }
         let (quota, backend) = (self.quota(&skill.quota), self.backend(&mut skill, agent)?);
-        Some(Skill {
+        let (place, price) = (skill.id.place, skill.price_usd.filter(|price| *price != Usd::ZERO));
+        let skill = Skill {
             id: skill.id.value.0,
             description: skill.description.map(|text| text.value).unwrap_or_default(),
             is_default: skill.default.is_some_and(|flag| flag.value),
             is_public: skill.public.unwrap_or(false),
             is_idempotent: skill.idempotent.unwrap_or(false),
-            price: skill.price_usd.filter(|price| *price != Usd::ZERO),
+            price,
             quota,
             backend,
-        })
+        };
+        if price.is_some() && skill.time_limit().is_some_and(|limit| limit > MAX_PAID_TIME) {
+            let message = format!("the skill `{}` has a price, so it can take at most 23 hours", skill.id);
+            self.fail(place, message, "Lower its `limits.max_duration_seconds`.");
+        }
+        Some(skill)
     }
 
     fn quota(&mut self, quota: &file::Quota) -> Quota {

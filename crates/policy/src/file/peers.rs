@@ -34,7 +34,7 @@ sections! {
     struct Delegation {
         /// Local names, ids, or "*". Default: nobody for a run, and anyone for callers outside a sandbox.
         to: Listed<At<String>>,
-        /// The price of a task above which a person decides. Not served yet, so `up` refuses.
+        /// The price of a task above which a person decides. Default: 0, so nothing is paid unattended.
         auto_pay_up_to_usd: Option<Usd>,
         /// How long a peer may stay silent, or 0 for ever. Default: 15m.
         no_response_after: Option<Period>,
@@ -56,7 +56,7 @@ sections! {
         default: Option<At<bool>>,
         /// Whether strangers may use it.
         public: Option<bool>,
-        /// The price of a task. Not served yet, so `up` refuses.
+        /// The price of a task, which is paid only if it completes.
         price_usd: Option<Usd>,
         /// Whether interrupted work may be run again.
         idempotent: Option<bool>,

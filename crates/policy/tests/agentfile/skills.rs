@@ -103,6 +103,17 @@ fn a_task_goes_to_the_named_skill_the_default_or_the_only_one() {
 }
 
 #[test]
+fn work_with_a_price_ends_before_the_longest_escrow_does() {
+    let file = |price, seconds| {
+        ours(&format!(
+            "skills: [{{ id: a, run: [x], price_usd: {price}, limits: {{ max_duration_seconds: {seconds} }} }}]"
+        ))
+    };
+    assert_eq!([valid(file(1, 82_800)), valid(file(0, 82_801))].map(|policy| policy.skills.len()), [1, 1]);
+    assert_problem(file(1, 82_801), 2, "at most 23 hours");
+}
+
+#[test]
 fn what_no_node_serves_is_named() {
     let policy = valid(ours(
         "delegation: { auto_pay_up_to_usd: 1 }\nmodels: [{ provider: openai }]\nskills:\n\
@@ -114,8 +125,7 @@ fn what_no_node_serves_is_named() {
     ));
     assert_eq!(
         policy.unserved().join(" "),
-        "skills[d].device skills[e].sandbox.image skills[e].sandbox.network.rules \
-         skills[e].price_usd delegation.auto_pay_up_to_usd"
+        "skills[d].device skills[e].sandbox.image skills[e].sandbox.network.rules"
     );
     assert!(policy.unenforced().is_empty());
     let Backend::Service(service) = &policy.skills[0].backend else { panic!("not a service") };

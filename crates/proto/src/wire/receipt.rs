@@ -48,9 +48,9 @@ pub struct Receipt {
     /// Where the work ran, if in a sandbox.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandboxed>,
-    /// The word of the payer's hub on what was paid, if the provider had it by then.
+    /// What became of the payment, if the provider knew by then.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub payment: Option<Settlement>,
+    pub payment: Option<Outcome>,
 }
 
 /// The first `count` entries of a log.
@@ -94,6 +94,8 @@ pub struct Export {
     /// content is withheld.
     asked: Vec<String>,
     answered: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settlement: Option<Settlement>,
 }
 
 words! {
@@ -119,6 +121,8 @@ pub struct Checked {
     pub asked: Vec<Entry>,
     /// The provider's.
     pub answered: Vec<Entry>,
+    /// What the payer's hub signed.
+    pub payment: Option<Outcome>,
 }
 
 impl Signable for Receipt {
@@ -135,15 +139,17 @@ impl Transcript {
 }
 
 impl Receipt {
-    /// What the payer's hub says was paid. It is an error if that is forged, or is of another task.
-    pub fn outcome(&self) -> Result<Option<Outcome>> {
-        let Some(payment) = &self.payment else { return Ok(None) };
-        let (outcome, _) = payment.open().because(Reason::ReceiptInvalid, "its payment")?;
+    /// The outcome in `settlement`, if a hub signed it for this task, and the receipt says no other.
+    fn settled(&self, settlement: &Settlement) -> Result<Outcome> {
+        let (outcome, _) = settlement.open().because(Reason::ReceiptInvalid, "the settlement")?;
         let terms = outcome.authorization;
-        if (terms.task, terms.payer, terms.payee) != (self.task, self.requester, self.provider) {
-            return Err(Reason::ReceiptInvalid.error("its payment is for another task"));
+        let is_ours = (terms.task, terms.payer, terms.payee) == (self.task, self.requester, self.provider);
+        if !is_ours
+            || self.payment.is_some_and(|said| (said.authorization, said.state) != (terms, outcome.state))
+        {
+            return Err(Reason::ReceiptInvalid.error("the hub's settlement does not agree with the receipt"));
         }
-        Ok(Some(outcome))
+        Ok(outcome)
     }
 
     /// Whether it says of the task's end what `last`, the provider's last entry, says.
@@ -197,6 +203,7 @@ impl Export {
             proof: None,
             asked: covered(asked, said.asked),
             answered: covered(answered, said.answered),
+            settlement: None,
         })
     }
 
@@ -204,6 +211,12 @@ impl Export {
     #[must_use]
     pub fn with_proof(self, proof: Option<Precedence>) -> Export {
         Export { proof, ..self }
+    }
+
+    /// With the hub's word on the task's payment.
+    #[must_use]
+    pub fn settled(self, settlement: Option<Settlement>) -> Export {
+        Export { settlement, ..self }
     }
 
     /// Checks an export. `latest` is the provider's key history from a fresher source.
@@ -232,8 +245,9 @@ impl Export {
         if (export.requester, export.provider) != (receipt.requester, receipt.provider) {
             return Err(Reason::ReceiptInvalid.error("the file names other parties than the signed receipt"));
         }
+        let payment = export.settlement.map(|settlement| receipt.settled(&settlement)).transpose()?;
         if export.asked.is_empty() && export.answered.is_empty() {
-            return Ok(Checked { receipt, key_status, asked: Vec::new(), answered: Vec::new() });
+            return Ok(Checked { receipt, key_status, asked: Vec::new(), answered: Vec::new(), payment });
         }
         let asked = entries(export.asked, receipt.asked, "request")?;
         let answered = entries(export.answered, receipt.answered, "answer")?;
@@ -242,7 +256,7 @@ impl Export {
                 Reason::ReceiptInvalid.error("the receipt does not agree with the messages that it covers")
             );
         }
-        Ok(Checked { receipt, key_status, asked, answered })
+        Ok(Checked { receipt, key_status, asked, answered, payment })
     }
 }
 

@@ -14,6 +14,7 @@ pub struct Disk {
     pub theirs: Vec<Entry>,
     pub records: Vec<Facts>,
     pub receipt: Option<Receipt>,
+    pub settlements: u32,
     /// Why the request must never run.
     pub refusal: Option<Reason>,
 }
@@ -51,6 +52,7 @@ impl Disk {
                     let earlier = self.receipt.replace(Receipt { facts: facts.clone(), asked, answered });
                     assert!(earlier.is_none(), "a task has one receipt");
                 }
+                Store::Settle(..) => self.settlements += 1,
                 Store::CheckReceipt(last) => {
                     let Some(receipt) = receipt else { continue };
                     self.commit(self.check(receipt, &last), None, now)?;

@@ -5,6 +5,7 @@ use proxenos_proto::Reason;
 use proxenos_proto::wire::{Body, Effect, Kind, LIFETIME, Role, State};
 
 use super::disk::Mail;
+use super::market::sale;
 use super::plan::{pick, span};
 use super::world::{Happening, QUICK, SLOW, World};
 use crate::machine::fixtures::{entry, letter, policy};
@@ -21,6 +22,7 @@ pub enum Job {
     Upload,
     Fetch,
     Work,
+    Errand,
     /// Someone makes up their mind.
     Person,
 }
@@ -53,6 +55,7 @@ impl World {
         if needs_person && !self.plan.is_deserted && self.claim(role, Job::Person) {
             self.within(THOUGHT, role, Happening::Progress(Job::Person, None));
         }
+        self.start_errand(role);
     }
 
     /// When, by its own clock, the node next has a letter to send or an alarm to heed.
@@ -84,6 +87,10 @@ impl World {
                 false
             }
             (Job::Work, None) => self.work(),
+            (Job::Errand, None) => match self.run_errand(role) {
+                Some((time, answer)) => return self.at(time, role, Happening::Progress(job, Some(answer))),
+                None => false,
+            },
             (_, None) => {
                 self.decide(role);
                 false
@@ -124,11 +131,13 @@ impl World {
             Some(_) => self.truth.reach("a refused request came again under a looser policy"),
             None => {}
         }
+        let sale = self.plan.has_price.then(sale);
         let disk = &mut self.node_mut(Role::Provider).disk;
         match earlier.map_or(verdict, Err) {
             Ok(verdict) => {
                 let provider = Provider::new(verdict.handler, verdict.is_held.then(|| now + APPROVAL_TIME));
-                disk.task = Some(Task::new(Side::Provider(provider), verdict.max_file_bytes, now));
+                disk.task =
+                    Some(Task::new(Side::Provider(provider.selling(sale)), verdict.max_file_bytes, now));
                 true
             }
             Err(reason) => {
@@ -196,7 +205,7 @@ impl World {
         Body { message, ..Body::status(state, None, (state == Failed).then_some(Reason::SkillFailed)) }
     }
 
-    fn claim(&mut self, role: Role, job: Job) -> bool {
+    pub fn claim(&mut self, role: Role, job: Job) -> bool {
         let jobs = &mut self.node_mut(role).jobs;
         let is_free = !jobs.contains(&job);
         jobs.extend(is_free.then_some(job));
@@ -206,7 +215,7 @@ impl World {
 
 fn needs_person(task: &Task) -> bool {
     let state = task.facts.state;
-    task.provider().map_or(state.is_interrupted(), |provider| {
+    task.provider().map_or(state.is_interrupted() && task.unpaid().is_none(), |provider| {
         let is_operators = provider.handler == Handler::Operator;
         provider.is_held() || (is_operators && matches!(state, State::Submitted | State::Working))
     })

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use proxenos_proto::Reason;
-use proxenos_proto::wire::{Effect, Entry, Kind, MAX_FILE, Role, SKEW, State};
+use proxenos_proto::payment::Escrow;
+use proxenos_proto::wire::{Body, Effect, Entry, Kind, MAX_FILE, Role, SKEW, State};
 
 use super::world::{ROLES, World};
 use crate::machine::fixtures::START;
@@ -17,6 +18,9 @@ pub struct Truth {
     pub replies: u32,
     /// Whether a side was down for longer than a task lives.
     pub had_long_outage: bool,
+    pub has_signed: bool,
+    /// What the hub has, and until when.
+    pub escrow: Option<(Escrow, Timestamp)>,
     /// How many messages the skill was last given.
     given: Option<usize>,
     /// The same for each time that it really ran.
@@ -40,8 +44,8 @@ impl Truth {
 
 impl World {
     pub fn check_step(&mut self, before: &Task, event: &Event) {
-        self.truth.is_approved |= matches!(event, Event::Approved);
         let role = before.role();
+        self.truth.is_approved |= role == Role::Provider && matches!(event, Event::Approved);
         let (task, disk) = (self.task(role).unwrap(), &self.node(role).disk);
         let peer = &self.node(role.other()).disk;
 
@@ -95,6 +99,7 @@ impl World {
 
     /// Checks that the skill may start, with `given` entries.
     pub fn check_start(&mut self, given: u32, has_begun: bool) {
+        self.check_paid_start();
         let disk = &self.node(Role::Provider).disk;
         assert!(
             disk.theirs.iter().all(|entry| entry.body.kind != Kind::Cancel),
@@ -102,7 +107,8 @@ impl World {
         );
         assert!(disk.receipt.is_none() && disk.refusal.is_none(), "a refused task never starts");
         let input = messages(&disk.theirs[..given as usize]);
-        let has_asked = disk.ours.iter().any(|entry| entry.body.state.is_some_and(State::is_interrupted));
+        let asks = |body: &Body| body.state.is_some_and(State::is_interrupted) && body.reason.is_none();
+        let has_asked = disk.ours.iter().any(|entry| asks(&entry.body));
         assert!(!self.truth.is_approved || has_asked || given == 1, "an approval covers only the request");
         let handler = self.task(Role::Provider).and_then(Task::provider).unwrap().handler;
         let most = if handler == Handler::IdempotentSkill { 3 } else { 1 };
@@ -133,6 +139,7 @@ impl World {
         for role in ROLES.into_iter().filter(|&role| self.node(role).down_until.is_none()) {
             assert!(self.task(role).is_none_or(Task::is_at_rest), "the {role}'s task comes to rest");
         }
+        self.check_books();
         let task = self.task(Role::Requester).unwrap().clone();
         let Side::Requester(requester) = &task.side else { unreachable!() };
         let disk = &self.node(Role::Provider).disk;

@@ -1,12 +1,13 @@
 //! One task between a requester and a provider, under thousands of seeded schedules of faults.
 //!
 //! The machine is the real one. [`disk`] stands for what the node stores, [`driver`] for what it does,
-//! and [`world`] for the network, the clocks and the people. `PROXENOS_SEED=7` traces one schedule, and
+//! [`market`] for payments, and [`world`] for the network, the clocks and the people. `PROXENOS_SEED=7` traces one schedule, and
 //! `PROXENOS_SCHEDULES` sets how many are tried.
 
 mod disk;
 mod driver;
 mod invariants;
+mod market;
 mod plan;
 mod world;
 
@@ -40,6 +41,12 @@ const OUTCOMES: &[&str] = &[
     "a skill had several turns",
     "an operator had several turns",
     "a receipt left a message out",
+    "rejected UNAVAILABLE payment_refused",
+    "rejected UNAVAILABLE insufficient_funds",
+    "rejected UNAVAILABLE payment_expired",
+    "an escrow was captured, done: true",
+    "an escrow was released, done: true",
+    "an escrow was released, done: false",
 ];
 
 #[test]

@@ -21,6 +21,10 @@ pub struct Plan {
     pub letter_room: usize,
     /// Whether nobody answers or approves, and skills hang for longer than a task lives.
     pub is_deserted: bool,
+    pub has_price: bool,
+    pub has_funds: bool,
+    /// Whether the hub answers nothing about an escrow until that has expired.
+    pub has_hub_outage: bool,
     /// When faults stop.
     pub heals: Timestamp,
     /// This and the rest are chances, in percent.
@@ -37,8 +41,12 @@ impl Plan {
         let is_deserted = rng.u8(..80) == 0;
         // Probing a deserted task every few seconds for a week would only make the test slow.
         let minutes = if is_deserted { pick(rng, [0, 360]) } else { pick(rng, [0, 1, 1, 15, 15]) };
+        let skill = pick(rng, [None, Some("public"), Some("private"), Some("idempotent")]);
         Plan {
-            skill: pick(rng, [None, Some("public"), Some("private"), Some("idempotent")]),
+            skill,
+            has_price: skill.is_some() && rng.u8(..3) == 0,
+            has_funds: rng.u8(..10) > 0,
+            has_hub_outage: rng.u8(..10) == 0,
             inbound: pick(rng, [Closed, Approve, Approve, Open]),
             standing: pick(rng, [Stranger, Stranger, Allowed]),
             patience: (minutes > 0).then(|| SignedDuration::from_mins(minutes)),
