@@ -270,6 +270,9 @@ pub enum Peers {
         /// What to call it
         #[arg(long)]
         name: Name,
+        /// Where its node listens, to reach it with no hub between
+        #[arg(long, value_name = "URL")]
+        address: Option<Url>,
     },
     /// Let a peer use every skill, and write to you
     Allow {

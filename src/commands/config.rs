@@ -7,6 +7,7 @@ use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::settings::Key;
 use serde_json::{Value, json};
 
+use super::network;
 use crate::cli::config::Config;
 use crate::context::Context;
 use crate::{input, output};
@@ -22,7 +23,12 @@ pub fn config(context: &Context, action: Config) -> Result<()> {
     };
     let agent = context.agent()?;
     for identity in agent.store.change_setting(&agent.identity, key, text)? {
-        super::network::refresh(&context.agent_of(identity)?)?;
+        network::refresh(&context.agent_of(identity)?)?;
+    }
+    if key == Key::Listen
+        && let Some(mut node) = network::running(&agent)?
+    {
+        network::mention_listener(&node.status(true)?);
     }
     show(context, &agent.identity.info().name, Some(key))
 }

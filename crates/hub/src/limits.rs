@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use jiff::SignedDuration;
 use proxenos_proto::hub::{KEY_DAYS, MAX_BATCH_BYTES};
 
 use crate::Quota;
+use crate::tables::membership::Door;
+use crate::tables::totals::Capacity;
 
 /// How much a hub stores, unless its operator says otherwise.
 pub const DEFAULT_MAX_STORAGE_MB: u64 = 64 << 10;
@@ -68,6 +71,17 @@ pub const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 pub const CROWDED_TIMEOUT: Duration = Duration::from_secs(5);
 /// From one request's headers to the next one's, so also for a client that does not read its answer.
 pub const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub const SWEEP_PAUSE: Duration = Duration::from_secs(60);
+
+/// How far strangers can fill a node's listener. The largest file fits.
+pub const VISITORS_DOOR: Door = Door { is_open: true, max_members: 10_000, capacity: Capacity(8 << 30) };
+/// The same for its host, and the peers that the host has allowed.
+pub const FRIENDS_DOOR: Door = Door { is_open: true, max_members: u64::MAX, capacity: Capacity(32 << 30) };
+/// How long after it last joined a visitor is forgotten. Its mail has expired by then.
+pub const VISITORS_STAY: SignedDuration = SignedDuration::from_hours(24 * KEY_DAYS as i64);
+/// The rest of a node's descriptors are for its work.
+pub const MAX_VISITS: usize = 2048;
 
 /// How often something may happen.
 #[derive(Debug, Clone, Copy)]

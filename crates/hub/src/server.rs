@@ -142,7 +142,7 @@ impl Hub {
     }
 }
 
-fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
+pub(crate) fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
     listen(address)
         .because(Reason::PortUnavailable, format_args!("cannot listen on {address}"))
         .map_err(|error| error.hint(format!("Free the port, or choose another with `{flag}`.")))

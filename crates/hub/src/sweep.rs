@@ -1,17 +1,15 @@
 //! Deletes or releases what has expired. Every replica does it, and none gets in another's way.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::{Error, Result};
 
 use crate::db::{Database, Durability};
+use crate::limits::SWEEP_PAUSE;
 use crate::tables::ledger::escrows;
 use crate::tables::{files, mail};
-
-const PAUSE: Duration = Duration::from_secs(60);
 
 pub async fn once(database: &Database, now: Timestamp) -> Result<()> {
     database.delete_in_steps(move |tx| mail::delete_some_expired(tx, now)).await?;
@@ -30,7 +28,7 @@ pub async fn forever(database: &Database, report: fn(&Error)) -> Infallible {
         if let Err(error) = sweep.await {
             report(&error);
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(SWEEP_PAUSE).await;
     }
 }
 

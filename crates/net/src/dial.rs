@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::reason::Because;
+use proxenos_proto::socks::Socks5;
 use proxenos_proto::{Reason, Result};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::proxy::{Proxies, Proxy};
+use crate::socks;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried beside it (RFC 8305).
@@ -23,6 +25,7 @@ const MAX_ADDRESSES: usize = 16;
 /// Locates targets, with the host's proxy settings.
 pub struct Dialer {
     proxies: Proxies,
+    socks5: Box<dyn Fn() -> Result<Option<Socks5>> + Send + Sync>,
 }
 
 /// The way to one target. Check its addresses, then connect: no name is resolved a second time.
@@ -39,7 +42,19 @@ pub struct Path {
 impl Dialer {
     /// Takes `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, in either case, from `variable`.
     pub fn new(variable: impl Fn(&str) -> Option<String>) -> Dialer {
-        Dialer { proxies: Proxies::new(variable) }
+        Dialer { proxies: Proxies::new(variable), socks5: Box::new(|| Ok(None)) }
+    }
+
+    /// Has each connection of an [`Upstream`](crate::Upstream) go through the proxy that `setting` names at
+    /// that moment, loopback included. If that fails, or `setting` does, nothing else is tried.
+    pub fn through(self, setting: impl Fn() -> Result<Option<Socks5>> + Send + Sync + 'static) -> Dialer {
+        Dialer { socks5: Box::new(setting), ..self }
+    }
+
+    pub(crate) async fn connect(&self, target: &Target) -> Result<TcpStream> {
+        let Some(socks5) = (self.socks5)()? else { return self.locate(target).await?.connect().await };
+        let failure = format!("cannot reach {target} through the SOCKS5 proxy {}", socks5.proxy);
+        in_time(socks::tunnel(&socks5, target)).await.because(Reason::ProxyFailed, failure)
     }
 
     /// Finds the way to `target`. If it is a name, this asks the host's resolver.

@@ -23,12 +23,17 @@ use proxenos_proto::wire::Grant;
 use proxenos_proto::{Because, Error, Reason, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::io::DuplexStream;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::Instant;
 
 use crate::body::read_bounded;
+use crate::pulse::Pulse;
 use crate::{Dialer, Upstream};
 
 /// For one request, the longest wait for mail included. A chunk gets through at 20 KiB/s.
 const TIMEOUT: Duration = Duration::from_secs(55);
+const MAILBOX: &str = "/v1/mailbox";
 /// How much of a hub's own words an error repeats.
 const MAX_QUOTED: usize = 300;
 
@@ -53,7 +58,10 @@ pub struct Member {
 #[derive(Clone)]
 struct Server {
     url: Url,
+    /// What errors call it.
+    title: Arc<str>,
     upstream: Upstream,
+    pulse: Arc<Pulse>,
 }
 
 /// Who signs a request.
@@ -85,6 +93,49 @@ impl HubClient {
     /// A client of the hub `hub` at `url`. Nothing is dialled until the first call.
     pub fn new(dialer: Arc<Dialer>, url: &Url, hub: AgentId, member: Arc<Member>) -> HubClient {
         HubClient { server: Server::new(dialer, url), hub, member }
+    }
+
+    /// A client of a listener in this process, which is handed its end of each connection.
+    pub fn inside(
+        listener: UnboundedSender<DuplexStream>,
+        url: &Url,
+        hub: AgentId,
+        member: Arc<Member>,
+    ) -> HubClient {
+        let server = Server::at(url, Upstream::inside(listener, url.target.clone()));
+        HubClient { server: Server { title: "our own listener".into(), ..server }, hub, member }
+    }
+
+    /// Has errors speak of a peer's listener.
+    pub fn of_peer(mut self) -> HubClient {
+        self.server.title = format!("the peer at {}", self.url()).into();
+        self
+    }
+
+    /// Has all calls fail together once the hub takes longer than this to answer a ping.
+    pub fn with_patience(mut self, patience: Duration) -> HubClient {
+        self.server.pulse = Pulse::new(patience).into();
+        self
+    }
+
+    /// Returns once the hub has answered something, or has been found not to.
+    pub async fn check(&self) {
+        self.server.pulse.check(Instant::now(), self.server.ping()).await;
+    }
+
+    /// Why the hub counts as gone, if it has missed a ping and has answered nothing since.
+    pub fn silence(&self) -> Option<Error> {
+        self.server.pulse.trouble().map(|cause| self.server.unreachable(&cause))
+    }
+
+    /// Fails all calls of this client and its clones, now and from now on.
+    pub fn close(&self) {
+        self.server.pulse.close();
+    }
+
+    /// What an error calls the hub.
+    pub fn title(&self) -> &str {
+        &self.server.title
     }
 
     /// The hub's id.
@@ -166,7 +217,7 @@ impl HubClient {
 
     /// Deletes the mail that is done with, and returns the bytes of the next batch.
     pub async fn collect(&self, collect: &Collect) -> Result<Bytes> {
-        self.post("/v1/mailbox", collect).await
+        self.post(MAILBOX, collect).await
     }
 
     /// The chunks of a file that the hub already has.
@@ -230,11 +281,37 @@ impl HubClient {
 
 impl Server {
     fn new(dialer: Arc<Dialer>, url: &Url) -> Server {
-        let upstream = Upstream::new(dialer, url.is_tls(), url.target.clone(), url.target.clone());
-        Server { url: url.clone(), upstream }
+        Server::at(url, Upstream::new(dialer, url.is_tls(), url.target.clone(), url.target.clone()))
+    }
+
+    fn at(url: &Url, upstream: Upstream) -> Server {
+        let (title, pulse) = (format!("the hub {url}").into(), Pulse::new(TIMEOUT).into());
+        Server { url: url.clone(), title, upstream, pulse }
     }
 
     async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        headers: &[(&str, String)],
+        body: Bytes,
+    ) -> Result<Bytes> {
+        // A wait for mail is meant to go unanswered, so it is no cause for a ping.
+        let is_wait = path == MAILBOX;
+        tokio::select! {
+            biased;
+            cause = self.pulse.ending() => Err(self.unreachable(&cause)),
+            outcome = self.request(method, path, headers, body) => outcome,
+            never = self.pulse.attend(|| self.ping()), if !is_wait => match never {},
+        }
+    }
+
+    /// Any answer will do, and so will a connection that fails at once: the calls then fail by themselves.
+    async fn ping(&self) {
+        let _ = self.request(Method::GET, "/v1/hub", &[], Bytes::new()).await;
+    }
+
+    async fn request(
         &self,
         method: Method,
         path: &str,
@@ -251,16 +328,19 @@ impl Server {
             .because(Reason::PassInvalid, "the pass cannot be sent")?;
         let exchange = async {
             let response = self.upstream.send(request).await.map_err(|unanswered| unanswered.error)?;
+            self.pulse.heard();
             Ok::<_, Error>((response.status(), read_bounded(response, MAX_BATCH_BYTES).await?))
         };
-        let unreachable =
-            |cause: String| Reason::HubUnreachable.error(format!("the hub {}: {cause}", self.url));
         match tokio::time::timeout(TIMEOUT, exchange).await {
             Ok(Ok((status, body))) if status.is_success() => Ok(body),
             Ok(Ok((status, body))) => Err(self.refusal(status, &body)),
-            Ok(Err(error)) => Err(unreachable(error.message)),
-            Err(_) => Err(unreachable(format!("no answer in {} seconds", TIMEOUT.as_secs()))),
+            Ok(Err(error)) => Err(self.unreachable(&error.message)),
+            Err(_) => Err(self.unreachable(&format!("no answer in {} seconds", TIMEOUT.as_secs()))),
         }
+    }
+
+    fn unreachable(&self, cause: &str) -> Error {
+        Reason::HubUnreachable.error(format!("{}: {cause}", self.title))
     }
 
     /// The next step always comes from our own table, so a hub cannot tell the user what to type.
@@ -273,7 +353,7 @@ impl Server {
                 let is_told =
                     |reason: &Reason| !status.is_server_error() && *reason != Reason::PathNotAllowed;
                 let reason = error.reason.known().filter(is_told).unwrap_or(otherwise);
-                reason.error(format!("the hub {} says: {words}", self.url))
+                reason.error(format!("{} says: {words}", self.title))
             }
             Err(_) => otherwise.error(format!("{} answered {status}, and not as a hub", self.url)),
         }

@@ -9,7 +9,9 @@ mod hub;
 #[cfg(target_os = "linux")]
 pub mod local;
 mod proxy;
+mod pulse;
 mod redact;
+mod socks;
 pub mod sse;
 mod tap;
 mod tls;

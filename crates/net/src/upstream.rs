@@ -15,7 +15,8 @@ use hyper::{HeaderMap, Request, Response, Uri, Version};
 use hyper_util::rt::TokioIo;
 use proxenos_proto::host::Target;
 use proxenos_proto::{Because, Error, Reason, Result};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::sync::mpsc::UnboundedSender;
 
 use crate::tap::Tap;
 use crate::{Dialer, tls};
@@ -25,6 +26,7 @@ use crate::{Dialer, tls};
 const PLAIN_IDLE: Duration = Duration::from_secs(1);
 const TLS_IDLE: Duration = Duration::from_secs(20);
 const MAX_IDLE: usize = 64;
+const PIPE_BYTES: usize = 64 << 10;
 
 /// One server. Nothing is loaded or dialled until the first request.
 #[derive(Clone)]
@@ -50,6 +52,7 @@ struct Server {
 
 enum Way {
     Dialled(Arc<Dialer>, Target),
+    Inside(UnboundedSender<DuplexStream>),
     #[cfg(target_os = "linux")]
     Checked(crate::local::Listener),
 }
@@ -63,6 +66,11 @@ impl Upstream {
     /// The server `named` in a URL, reached at `dialled`. It may be internal.
     pub fn new(dialer: Arc<Dialer>, is_tls: bool, named: Target, dialled: Target) -> Upstream {
         Upstream::by(Way::Dialled(dialer, dialled), is_tls, named)
+    }
+
+    /// A server in this process, which is handed its end of each connection.
+    pub fn inside(server: UnboundedSender<DuplexStream>, named: Target) -> Upstream {
+        Upstream::by(Way::Inside(server), false, named)
     }
 
     /// A server that is sent nothing on a connection until it has been seen to be `listener`.
@@ -157,7 +165,12 @@ impl Server {
 
     async fn connect(&self) -> Result<Connection> {
         match &self.way {
-            Way::Dialled(dialer, target) => self.open(dialer.locate(target).await?.connect().await?).await,
+            Way::Dialled(dialer, target) => self.open(dialer.connect(target).await?).await,
+            Way::Inside(server) => {
+                let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
+                server.send(theirs).because(Reason::UpstreamUnreachable, "it has stopped")?;
+                self.open(ours).await
+            }
             #[cfg(target_os = "linux")]
             Way::Checked(listener) => match listener.connect().await? {
                 crate::local::Stream::Unix(stream) => self.open(stream).await,

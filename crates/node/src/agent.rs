@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use proxenos_net::{Dialer, HubClient, Member};
+use proxenos_net::{Dialer, Member};
 use proxenos_proto::Result;
 use proxenos_proto::bytes::Secret;
 use proxenos_proto::history::History;
@@ -11,7 +11,7 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
 use proxenos_store::{Durability, Identity, Pending, Store, Tx, Vault};
 
-use crate::{Files, Hub};
+use crate::{Files, way};
 
 /// An identity, with its keys and its part of the store. Clones are cheap.
 #[derive(Clone)]
@@ -30,11 +30,11 @@ pub struct Parts {
 }
 
 impl Agent {
-    /// Takes up `identity`. It reaches hubs through `dialer`.
+    /// Takes up `identity`. It reaches hubs and peers through `dialer`, or the proxy in its settings.
     pub fn new(store: Store, identity: Identity, dialer: Dialer) -> Agent {
-        let id = identity.info().id;
+        let (id, dialer) = (identity.info().id, way::proxied(dialer, &store, &identity.info().name));
         let (files, vault) = (Files::new(store.home(), id), Vault::new(store.home(), id));
-        Agent(Arc::new(Parts { store, identity, files, vault, dialer: dialer.into() }))
+        Agent(Arc::new(Parts { store, identity, files, vault, dialer }))
     }
 
     /// Its id.
@@ -56,14 +56,14 @@ impl Agent {
         self.store.history(&self.identity.info().name)
     }
 
-    pub(crate) fn client(&self, hub: &Hub) -> HubClient {
+    pub(crate) fn member(&self) -> Arc<Member> {
         let (for_key, for_history) = (self.identity.clone(), self.identity.clone());
         let member = Member {
             id: self.id(),
             key: Box::new(move || for_key.key().clone()),
             history: Box::new(move || for_history.signer().history.clone()),
         };
-        HubClient::new(self.dialer.clone(), &hub.url, hub.id, member.into())
+        member.into()
     }
 
     /// Queues `job`. Nobody hears of its outcome until that is on disk, so no letter tells of what a

@@ -1,5 +1,8 @@
 //! Joining hubs, and finding agents there. None of it needs a node.
 
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
 use proxenos_net::HubClient;
 use proxenos_proto::history::History;
@@ -14,6 +17,7 @@ use proxenos_store::Purpose;
 
 use crate::events::Record;
 use crate::tables::hubs;
+use crate::way::Kind;
 use crate::{Agent, Hub, pins};
 
 /// Bounds the work that a hub with an endless directory can cause.
@@ -28,6 +32,17 @@ pub struct Found {
     pub is_cut: bool,
     /// What went wrong at some of the hubs.
     pub faults: Vec<Error>,
+}
+
+impl Found {
+    fn add(&mut self, contact: Contact, limit: usize) {
+        let is_full = self.agents.len() >= limit;
+        match self.agents.iter_mut().find(|other| other.profile.agent == contact.profile.agent) {
+            Some(other) => merge(other, contact),
+            None if is_full => self.is_cut = true,
+            None => self.agents.push(contact),
+        }
+    }
 }
 
 impl Agent {
@@ -79,10 +94,19 @@ impl Agent {
 
     /// Searches every hub for at most `limit` agents that have each word of `query`.
     pub async fn find(&self, query: &str, include_uncarded: bool, limit: usize) -> Result<Found> {
-        let (mut found, clients, mut answered) = (Found::default(), self.clients()?, 0);
-        for client in &clients {
-            match self.search(client, query, include_uncarded, limit, &mut found).await {
-                Ok(()) => answered += 1,
+        let search = async |client: HubClient| {
+            let mut found = Found::default();
+            self.search(&client, query, include_uncarded, limit, &mut found).await.map(|()| found)
+        };
+        let (mut found, mut answered) = (Found::default(), 0);
+        for outcome in join_all(self.clients()?.into_iter().map(search)).await {
+            match outcome {
+                Ok(Found { agents, is_cut, faults }) => {
+                    agents.into_iter().for_each(|contact| found.add(contact, limit));
+                    found.is_cut |= is_cut;
+                    found.faults.extend(faults);
+                    answered += 1;
+                }
                 Err(error) => found.faults.push(error),
             }
         }
@@ -93,22 +117,27 @@ impl Agent {
         Ok(found)
     }
 
-    /// What `peer` has published, from the first hub that has it.
+    /// What `peer` has published: at its own listener, or else at the first hub to answer with it.
     pub async fn look_up(&self, peer: AgentId) -> Result<Contact> {
-        let mut faults = Vec::new();
-        for client in self.clients()? {
-            match self.look_up_at(&client, peer).await {
-                Ok(contact) => return Ok(contact),
-                Err(error) => faults.push(error),
+        let (ways, mut faults) = (self.ways()?, Vec::new());
+        for kind in [Kind::Direct(peer), Kind::Hub] {
+            let ask = async |client: HubClient| self.look_up_at(&client, peer).await;
+            let of_kind = ways.iter().filter(|way| way.kind == kind && !way.hub.is_leaving);
+            let mut answers: FuturesUnordered<_> = of_kind.map(|way| self.dial(way)).map(ask).collect();
+            while let Some(answer) = answers.next().await {
+                match answer {
+                    Ok(contact) => return Ok(contact),
+                    Err(error) => faults.push(error),
+                }
             }
         }
-        Err(most_telling(faults))
+        Err(if faults.is_empty() { self.no_hub() } else { most_telling(faults) })
     }
 
     pub(crate) async fn look_up_at(&self, client: &HubClient, peer: AgentId) -> Result<Contact> {
         let contact = self.believe(client.look_up(peer).await?)?;
         if contact.history.id() != peer {
-            let message = format!("the hub {} answered for {peer} with another agent's keys", client.url());
+            let message = format!("{} answered for {peer} with another agent's keys", client.title());
             return Err(Reason::PeerKeyInvalid.error(message));
         }
         Ok(contact)
@@ -158,12 +187,7 @@ impl Agent {
                     forged += 1;
                     continue;
                 };
-                let is_full = found.agents.len() >= limit;
-                match found.agents.iter_mut().find(|other| other.profile.agent == contact.profile.agent) {
-                    Some(other) => merge(other, contact),
-                    None if is_full => found.is_cut = true,
-                    None => found.agents.push(contact),
-                }
+                found.add(contact, limit);
             }
             after = page.next;
             if after.is_none() || found.is_cut {
@@ -197,6 +221,7 @@ impl Agent {
 
     pub(crate) fn no_hub(&self) -> Error {
         Reason::NoHub.error(format!("`{}` has joined no hub", self.name()))
+            .hint("Join one with `proxenos join URL`, or reach a peer that listens with `proxenos peers add --address`.")
     }
 
     async fn save_hub(&self, hub: Hub) -> Result<()> {

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::backoff::Backoff;
+use crate::failover::Turn;
 use crate::machine::{Event, Provider, Standing, Task};
 use crate::meter::Cost;
 use crate::tables::papers::{self, Papers};
@@ -198,13 +199,13 @@ impl Node {
                 Ok(()) => {}
                 Err(error) => {
                     was_stuck = true;
-                    let mut links = self.links.subscribe();
-                    let could_help = matches!(error.reason, Reason::HubUnreachable | Reason::NoHub)
-                        && !self.is_listening();
+                    let could_help = matches!(error.reason, Reason::HubUnreachable | Reason::NoHub);
+                    let working = || self.all_links().iter().filter(|link| link.is_listening()).count();
+                    let before = working();
                     live.tell(|update| update.obstacle = Some(error));
                     tokio::select! {
                         () = sleep(backoff.next()) => {}
-                        _ = links.changed(), if could_help => {}
+                        () = self.until_links(|| working() > before), if could_help => {}
                     }
                 }
             }
@@ -238,6 +239,7 @@ impl Node {
         let is_old_answer = live.head.role == Role::Provider
             && task.facts.state.is_final()
             && task.updated.duration_until(Timestamp::now()) > ANSWER_PATIENCE;
+        let turn = if dispatch.ask && task.is_unanswered() { Turn::Next } else { Turn::Same };
         // The look-up for a first letter may be what shows that the peer was recovered.
         let is_called_off = |task: &Task| {
             task.exchange.letter().is_none() && task.facts.reason == Some(Reason::PeerRecovered.into())
@@ -245,7 +247,7 @@ impl Node {
         let posted = tokio::select! {
             biased;
             _ = live.until(is_called_off) => return Ok(()),
-            posted = Box::pin(self.post(&live.head, &task, dispatch)) => posted,
+            posted = Box::pin(self.post(&live.head, &task, dispatch, turn)) => posted,
         };
         match posted {
             Ok(sent) => self.apply(live, Event::Handed(sent)).await,
@@ -263,9 +265,13 @@ impl Node {
         if live.sleep_until(&task, alarm).await.is_none() {
             return Ok(());
         }
-        if live.head.role == Role::Requester && !self.is_listening() {
+        let peer = live.head.peer;
+        if live.head.role == Role::Requester && !self.can_hear(peer) {
             // The answer may be waiting for us.
-            self.until_links(|| self.is_listening()).await;
+            let cause = self.ways_to(peer, None, Turn::Same).iter().find_map(|link| link.error());
+            live.tell(|update| update.obstacle = cause.or(update.obstacle.take()));
+            self.until_links(|| self.can_hear(peer)).await;
+            live.tell(|update| update.obstacle = None);
             return self.apply(live, Event::Reconnected).await;
         }
         self.apply(live, Event::Tick).await
@@ -302,7 +308,7 @@ impl Node {
         self.apply(live, event).await
     }
 
-    async fn retire(&self, live: &Live) {
+    async fn retire(self: &Arc<Self>, live: &Live) {
         loop {
             let task = live.until(Task::is_at_rest).await;
             Box::pin(self.release_files(&live.head, &task)).await;

@@ -83,6 +83,8 @@ pub enum Record<'a> {
         peer: AgentId,
         name: Option<&'a Name>,
         standing: Standing,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        address: Option<&'a Url>,
     },
     PeerKeyChanged {
         peer: AgentId,

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use proxenos_proto::bytes::Secret;
+use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::wire::{Body, CHUNK, FileRef, MAX_FILE, MAX_SEALED_CHUNK};
@@ -108,10 +108,16 @@ impl Files {
         let _ = fs::remove_dir_all(self.directory(head));
     }
 
+    /// The key ids of the tasks to which no file has come, and from which none has gone, for this long.
+    pub(crate) fn untouched_for(&self, time: Duration) -> Vec<Id> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let old = entries.filter(|entry| is_older(entry, time));
+        old.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
     pub(crate) fn sweep(&self) {
         for entry in fs::read_dir(self.0.join(STAGED)).into_iter().flatten().flatten() {
-            let age = entry.metadata().and_then(|found| found.modified()).map(|written| written.elapsed());
-            if matches!(age, Ok(Ok(age)) if age > STAGED_FOR) {
+            if is_older(&entry, STAGED_FOR) {
                 let _ = fs::remove_file(entry.path());
             }
         }
@@ -183,6 +189,11 @@ impl Blob {
         }
         Ok(())
     }
+}
+
+fn is_older(entry: &fs::DirEntry, time: Duration) -> bool {
+    let age = entry.metadata().and_then(|found| found.modified()).map(|written| written.elapsed());
+    matches!(age, Ok(Ok(age)) if age > time)
 }
 
 fn offset(index: u32) -> u64 {

@@ -36,6 +36,7 @@ impl Node {
         for pending in queued {
             match async { pending?.await }.await {
                 Ok(Taken::Task(snapshot)) => drop(self.show(snapshot)),
+                Ok(Taken::Lacking(snapshot, seen)) => self.restock(self.show(snapshot), link, seen),
                 Ok(Taken::Refused(refusal)) => self.refuse(link, refusal),
                 Ok(Taken::ProofWanted(snapshot)) => self.send_proof(link, snapshot),
                 Ok(Taken::Nothing) => {}
@@ -73,7 +74,7 @@ impl Node {
         if locked(&self.meter).may_record(Timestamp::now()) {
             let (hub, reason) = (link.client.id(), error.reason);
             // The error's own words may quote the letter.
-            (self.log)(&format!("dropped mail from the hub {} [{reason}]", link.client.url()));
+            (self.log)(&format!("dropped mail from {} [{reason}]", link.client.title()));
             drop(self.agent.write(move |tx, agent| agent.record(tx, &Record::MailDropped { hub, reason })));
         }
     }

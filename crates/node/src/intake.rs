@@ -27,6 +27,8 @@ const MAX_PASS: usize = 1024;
 /// What became of a letter.
 pub enum Taken {
     Task(Snapshot),
+    /// Its sender cannot get the files of our entries after this one.
+    Lacking(Snapshot, u32),
     Refused(Refusal),
     /// The requester wants the proof of this task's receipt.
     ProofWanted(Snapshot),
@@ -60,18 +62,12 @@ pub fn take(tx: &mut Tx, node: &Node, hub: AgentId, opened: Opened) -> Result<Ta
         },
     };
     pins::admit(tx, agent, &sender, &letter)?;
+    let is_fresh = task.task.exchange.is_fresh(&letter);
+    note_way_back(tx, node, &task.head, is_fresh.then_some(hub), letter.reply.take())?;
     if letter.prove && task.head.role == Role::Provider && task.task.facts.state.is_final() {
         return Ok(Taken::ProofWanted(task));
     }
     proofs::keep(tx, agent, &task.head, &letter)?;
-    if let Some(ReplyTo { key, pass }) = letter.reply.take() {
-        pass.map(|grant| peers::keep_pass(tx, agent, sender.id(), &grant)).transpose()?;
-        let mut papers = papers::read(tx.sql(), &task.head)?;
-        if papers.peer_key.is_none() {
-            (papers.hub, papers.peer_key) = (Some(hub), Some(key));
-            papers::write(tx, &task.head, &papers)?;
-        }
-    }
     if task.task.is_forgotten() {
         return gap::answer(tx, agent, &task, &letter);
     }
@@ -80,10 +76,34 @@ pub fn take(tx: &mut Tx, node: &Node, hub: AgentId, opened: Opened) -> Result<Ta
     {
         letter.entries.clear();
     }
-    if task.head.is_stranger {
-        return hear_stranger(tx, node, task, &sender, letter).map(Taken::Task);
+    let (is_lacking, seen) = (is_fresh && letter.lacks, letter.seen);
+    let task = if task.head.is_stranger {
+        hear_stranger(tx, node, task, &sender, letter)?
+    } else {
+        commit::step(tx, agent, task, Event::Heard(letter.into()))?
+    };
+    Ok(if is_lacking { Taken::Lacking(task, seen) } else { Taken::Task(task) })
+}
+
+/// Answers go by the `way` of the peer's latest letter, so the peer chooses among ours, and can add none.
+fn note_way_back(
+    tx: &Tx,
+    node: &Node,
+    head: &Head,
+    way: Option<AgentId>,
+    reply: Option<ReplyTo>,
+) -> Result<()> {
+    let mut papers = papers::read(tx.sql(), head)?;
+    let before = (papers.hub, papers.peer_key.is_some());
+    if let Some(ReplyTo { key, pass }) = reply {
+        pass.map(|grant| peers::keep_pass(tx, &node.agent, head.peer, &grant)).transpose()?;
+        papers.peer_key.get_or_insert(key);
     }
-    commit::step(tx, agent, task, Event::Heard(letter.into())).map(Taken::Task)
+    if let Some(way) = way {
+        papers.hub = Some(way);
+        node.note_heard(head.peer, way);
+    }
+    if before == (papers.hub, papers.peer_key.is_some()) { Ok(()) } else { papers::write(tx, head, &papers) }
 }
 
 /// Counts what a stranger's letter leaves on disk. With no room for more, a follow-up ends its task.

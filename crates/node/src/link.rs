@@ -1,24 +1,30 @@
-//! The node's tie to each hub: collecting mail, and keeping the card and keys there up to date.
+//! The node's tie to each hub or listener: collecting mail, and keeping the card and keys there up to date.
 
+use std::convert::Infallible;
+use std::future::pending;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use proxenos_net::HubClient;
-use proxenos_proto::hub::{Batch, Collect, MAX_WAIT_SECONDS};
-use proxenos_proto::identity::AgentId;
+use proxenos_proto::hub::{Batch, Collect, Join, MAX_WAIT_SECONDS};
 use proxenos_proto::wire::{Day, Grant, LIFETIME};
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::Purpose;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
 use crate::directory::is_passing;
-use crate::{Hub, HubStatus, Node, Service, locked};
+use crate::way::{Kind, Way};
+use crate::{HubStatus, ListenerStatus, Node, Service, locked};
 
 const LETTERS_IN_FLIGHT: usize = 16;
+/// Each link has its own, so that one that hangs holds up no other.
+const CHUNKS_IN_FLIGHT: usize = 8;
 /// Refusals have connections of their own, so that a flood does not hold up answers.
 const REFUSALS_IN_FLIGHT: usize = 4;
 const REFUSALS_WAITING: usize = 1024;
@@ -26,17 +32,19 @@ const REFUSALS_WAITING: usize = 1024;
 const RECONNECT: Duration = Duration::from_secs(4);
 /// The longest that work waits for mail which may cancel it.
 const CATCHING_UP: Duration = Duration::from_secs(5);
+const FIRST_ANSWER: Duration = Duration::from_millis(500);
 const HOUSEKEEPING: Duration = Duration::from_secs(600);
 /// Senders use a day's key for an hour past its day, by their own clocks.
 const KEY_GRACE: SignedDuration = SignedDuration::from_mins(75);
 
-/// One hub.
+/// One way, and how it is doing.
 pub struct Link {
     pub client: HubClient,
     pub letters: Semaphore,
     pub refusals: Semaphore,
     pub refusals_waiting: Arc<Semaphore>,
-    hub: Hub,
+    pub chunks: Semaphore,
+    pub way: Way,
     state: Mutex<State>,
     nudged: Notify,
     is_dropped: Notify,
@@ -55,6 +63,8 @@ struct State {
     /// The service whose card the hub has, and the day on which it was sent.
     published: Option<(Weak<Service>, Day)>,
     publish_error: Option<Error>,
+    /// The address that our own listener has taken.
+    bound: Option<SocketAddr>,
 }
 
 impl Link {
@@ -72,7 +82,18 @@ impl Link {
 
     /// Why the hub cannot be used just now.
     pub fn error(&self) -> Option<Error> {
-        locked(&self.state).error.clone()
+        locked(&self.state).error.clone().or_else(|| self.client.silence())
+    }
+
+    /// Whether mail that is left here would reach us now.
+    pub fn is_listening(&self) -> bool {
+        locked(&self.state).is_listening && self.client.silence().is_none()
+    }
+
+    /// False for a listener of ours that has failed to take its address.
+    pub fn exists(&self) -> bool {
+        let state = locked(&self.state);
+        !matches!(self.way.kind, Kind::Listener(_)) || state.bound.is_some() || state.error.is_none()
     }
 
     /// Leaves an envelope at the hub, as a stranger if it will not take the pass.
@@ -84,17 +105,30 @@ impl Link {
     }
 
     pub fn status(&self, service: &Arc<Service>) -> HubStatus {
-        let state = locked(&self.state);
+        let (connected, error, state) = (self.is_listening(), self.error(), locked(&self.state));
         HubStatus {
-            id: self.hub.id,
-            url: self.hub.url.clone(),
-            connected: state.is_listening,
+            id: if let Kind::Direct(peer) = self.way.kind { peer } else { self.way.hub.id },
+            url: self.way.hub.url.clone(),
+            connected,
             published: state.has_published(service),
-            error: state.error.clone().or(state.publish_error.clone()),
+            error: error.or(state.publish_error.clone()),
         }
     }
 
-    async fn pause(&self, backoff: &mut Backoff) {
+    pub fn listener_status(&self, service: &Arc<Service>) -> Option<ListenerStatus> {
+        let Kind::Listener(wanted) = self.way.kind else { return None };
+        let HubStatus { connected, error, .. } = self.status(service);
+        let address = locked(&self.state).bound.unwrap_or(wanted);
+        Some(ListenerStatus { address, listening: connected && error.is_none(), error })
+    }
+
+    /// Whether its waiting mail has been read, or cannot be.
+    fn is_settled(&self) -> bool {
+        let state = locked(&self.state);
+        state.is_listening || (state.error.is_some() && !state.is_in_doubt)
+    }
+
+    pub async fn pause(&self, backoff: &mut Backoff) {
         let _ = timeout(backoff.next(), self.nudged.notified()).await;
     }
 }
@@ -109,21 +143,14 @@ impl State {
 }
 
 impl Node {
-    /// The hubs that it is a member of.
+    /// The hubs that it is a member of. No listener is among them, since none is a witness or a directory.
     pub(crate) fn links(&self) -> Vec<Arc<Link>> {
-        self.links.borrow().iter().filter(|link| !link.hub.is_leaving).cloned().collect()
+        self.all_links().into_iter().filter(|link| link.way.kind == Kind::Hub).collect()
     }
 
-    /// The same, with `preferred` first.
-    pub(crate) fn links_from(&self, preferred: Option<AgentId>) -> Vec<Arc<Link>> {
-        let mut links = self.links();
-        links.sort_by_key(|link| Some(link.hub.id) != preferred);
-        links
-    }
-
-    /// Whether mail would reach us now.
-    pub(crate) fn is_listening(&self) -> bool {
-        self.links.borrow().iter().any(|link| locked(&link.state).is_listening)
+    /// The same, with peers' listeners and our own.
+    pub(crate) fn all_links(&self) -> Vec<Arc<Link>> {
+        self.links.borrow().iter().filter(|link| !link.way.hub.is_leaving).cloned().collect()
     }
 
     /// Returns once `condition`, which looks at the links, holds.
@@ -134,27 +161,41 @@ impl Node {
 
     /// Returns once the mail that waited while we were away has been read, since a cancel may be among it.
     pub(crate) async fn caught_up(&self) {
-        let is_settled = |link: &Arc<Link>| {
-            let state = locked(&link.state);
-            state.is_listening || (state.error.is_some() && !state.is_in_doubt)
-        };
-        let _ = timeout(CATCHING_UP, self.until_links(|| self.links().iter().all(is_settled))).await;
+        let have_settled = || self.all_links().iter().all(|link| link.is_settled());
+        let _ = timeout(CATCHING_UP, self.until_links(have_settled)).await;
     }
 
-    /// Returns once each hub has the card, or has failed to take it.
+    /// Returns once one of `ways` works and all before it have failed, or all have.
+    pub(crate) async fn until_first_settles(&self, ways: &[Arc<Link>]) {
+        let first = || ways.iter().find(|link| link.is_listening() || !link.is_settled());
+        let _ =
+            timeout(CATCHING_UP, self.until_links(|| first().is_none_or(|link| link.is_listening()))).await;
+    }
+
+    /// Returns once each way has just answered and has the card, or has failed.
     pub async fn published(&self) {
-        let is_settled = |hub: &HubStatus| (hub.published && hub.connected) || hub.error.is_some();
-        self.until_links(|| self.links().iter().all(|link| is_settled(&link.status(&self.service())))).await;
+        let working: Vec<_> = self.all_links().into_iter().filter(|link| link.is_listening()).collect();
+        let is_settled = |link: &Arc<Link>| {
+            let hub = link.status(&self.service());
+            (hub.published && hub.connected) || hub.error.is_some()
+        };
+        join_all(working.iter().map(|link| link.client.check())).await;
+        self.until_links(|| self.all_links().iter().all(is_settled)).await;
     }
 
-    /// Makes the links match the store's list of hubs.
+    /// Makes the links match the store's hubs, peers and settings.
     pub(crate) fn relink(self: &Arc<Self>) -> Result<()> {
-        let (hubs, old) = (self.agent.hubs()?, self.links.borrow().clone());
-        old.iter().filter(|link| !hubs.contains(&link.hub)).for_each(|link| link.is_dropped.notify_one());
-        old.iter().for_each(|link| link.nudge());
+        let (ways, old) = (self.agent.ways()?, self.links.borrow().clone());
+        let (kept, dropped): (Vec<_>, Vec<_>) = old.into_iter().partition(|link| ways.contains(&link.way));
+        for link in &dropped {
+            link.is_dropped.notify_one();
+            link.client.close();
+        }
+        kept.iter().for_each(|link| link.nudge());
         let link =
-            |hub: Hub| old.iter().find(|link| link.hub == hub).cloned().unwrap_or_else(|| self.connect(hub));
-        self.links.send_replace(hubs.into_iter().map(link).collect());
+            |way: Way| kept.iter().find(|link| link.way == way).cloned().unwrap_or_else(|| self.connect(way));
+        self.links.send_replace(ways.into_iter().map(link).collect());
+        dropped.iter().for_each(|link| self.reroute(link));
         Ok(())
     }
 
@@ -163,7 +204,7 @@ impl Node {
         loop {
             self.caught_up().await;
             // A key goes once no mailbox can hold a letter for it, and at the latest when all such have expired.
-            let drained = self.links().iter().map(|link| locked(&link.state).drained).min().flatten();
+            let drained = self.all_links().iter().map(|link| locked(&link.state).drained).min().flatten();
             let safe = drained.unwrap_or_default().max(Timestamp::now() - LIFETIME);
             if let Err(error) = self.agent.vault.erase_before(Purpose::Mail, Day::of(safe - KEY_GRACE)) {
                 (self.log)(&error.message);
@@ -173,13 +214,48 @@ impl Node {
         }
     }
 
-    fn connect(self: &Arc<Self>, hub: Hub) -> Arc<Link> {
+    /// Collects and publishes, for as long as the link lasts.
+    pub(crate) async fn keep_up(self: &Arc<Self>, link: &Arc<Link>) -> Infallible {
+        tokio::select! {
+            never = self.keep_collecting(link) => never,
+            never = self.keep_publishing(link) => never,
+            never = self.keep_checking(link) => never,
+        }
+    }
+
+    /// Notes why mail cannot be collected.
+    pub(crate) fn fail(self: &Arc<Self>, link: &Link, error: Error) {
+        let earlier = locked(&link.state).error.clone();
+        if earlier.as_ref().is_none_or(|earlier| earlier.reason != error.reason) {
+            (self.log)(&error.message);
+        }
+        self.change(link, |state| {
+            (state.is_listening, state.is_in_doubt, state.error) = (false, false, Some(error))
+        });
+        if earlier.is_none() {
+            self.reroute(link);
+        }
+    }
+
+    /// Notes the address that our listener has taken.
+    pub(crate) fn bound(&self, link: &Link, address: SocketAddr) {
+        self.change(link, |state| *state = State { bound: Some(address), ..State::default() });
+    }
+
+    fn connect(self: &Arc<Self>, way: Way) -> Arc<Link> {
+        let (listener, own) = mpsc::unbounded_channel();
         let link = Arc::new(Link {
-            client: self.agent.client(&hub),
+            client: match way.kind {
+                Kind::Listener(_) => {
+                    HubClient::inside(listener, &way.hub.url, way.hub.id, self.agent.member())
+                }
+                Kind::Hub | Kind::Direct(_) => self.agent.dial(&way),
+            },
+            chunks: Semaphore::new(CHUNKS_IN_FLIGHT),
             letters: Semaphore::new(LETTERS_IN_FLIGHT),
             refusals: Semaphore::new(REFUSALS_IN_FLIGHT),
             refusals_waiting: Semaphore::new(REFUSALS_WAITING).into(),
-            hub,
+            way,
             state: Mutex::default(),
             nudged: Notify::new(),
             is_dropped: Notify::new(),
@@ -187,31 +263,40 @@ impl Node {
         let (node, served) = (self.clone(), link.clone());
         tokio::spawn(async move {
             let link = &served;
+            let work = async {
+                match link.way.kind {
+                    _ if link.way.hub.is_leaving => node.keep_leaving(link).await,
+                    Kind::Listener(address) => match node.keep_listening(link, address, own).await {},
+                    Kind::Hub | Kind::Direct(_) => match node.keep_up(link).await {},
+                }
+            };
             tokio::select! {
+                biased;
                 () = link.is_dropped.notified() => {}
-                () = node.keep_leaving(link), if link.hub.is_leaving => {}
-                () = node.keep_collecting(link), if !link.hub.is_leaving => {}
-                () = node.keep_publishing(link), if !link.hub.is_leaving => {}
+                () = work => {}
             }
         });
         link
     }
 
-    async fn keep_collecting(self: &Arc<Self>, link: &Arc<Link>) {
+    async fn keep_collecting(self: &Arc<Self>, link: &Arc<Link>) -> Infallible {
         let (mut collect, mut backoff) = (Collect::default(), Backoff::up_to(RECONNECT));
         loop {
             let (asked, began) = (Timestamp::now(), Instant::now());
             let answer = tokio::select! {
                 biased;
-                () = self.closing() => return,
-                answer = link.client.collect(&collect) => answer,
+                // Our last letters may still need the listener.
+                () = self.closing() => pending().await,
+                answer = self.collect(link, &collect) => answer,
             };
             let taken = async {
                 let batch = Batch::decode(answer.as_ref().map_err(Error::clone)?)?;
                 if link.error().is_some() {
-                    (self.log)(&format!("the hub {} is back", link.hub.url));
+                    (self.log)(&format!("{} is back", link.client.title()));
                     // It may have lost what it had.
-                    self.change(link, |state| *state = State { drained: state.drained, ..State::default() });
+                    self.change(link, |state| {
+                        *state = State { drained: state.drained, bound: state.bound, ..State::default() }
+                    });
                     link.nudge();
                 }
                 self.take_mail(link, &batch).await?;
@@ -235,12 +320,7 @@ impl Node {
                     collect = Collect { done, wait_seconds: MAX_WAIT_SECONDS };
                 }
                 Err(error) => {
-                    if link.error().is_none_or(|earlier| earlier.reason != error.reason) {
-                        (self.log)(&error.message);
-                    }
-                    self.change(link, |state| {
-                        (state.is_listening, state.is_in_doubt, state.error) = (false, false, Some(error))
-                    });
+                    self.fail(link, error);
                     // Another hub may answer at this address next, with other numbers.
                     collect = Collect::default();
                     link.pause(&mut backoff).await;
@@ -249,8 +329,42 @@ impl Node {
         }
     }
 
+    async fn collect(&self, link: &Link, collect: &Collect) -> Result<Bytes> {
+        if collect.wait_seconds > 0 {
+            return link.client.collect(collect).await;
+        }
+        // The first request does not wait, so a hub that sits on it may hang.
+        self.call_on(link).await?;
+        let check = async {
+            sleep(FIRST_ANSWER).await;
+            link.client.check().await;
+            pending().await
+        };
+        tokio::select! {
+            answer = link.client.collect(collect) => answer,
+            never = check => never,
+        }
+    }
+
+    /// A hub is joined once, by the operator. A listener forgets its visitors, so it is joined each time.
+    async fn call_on(&self, link: &Link) -> Result<()> {
+        if link.way.kind == Kind::Hub {
+            return Ok(());
+        }
+        let join = Join { history: self.agent.history()?.events().to_vec(), name: self.agent.name().into() };
+        link.client.join(&join).await.map_err(|error| match link.way.kind {
+            Kind::Direct(peer) if error.reason == Reason::Unauthenticated => {
+                let message = format!("{} is not the listener of {peer}", link.client.url());
+                Reason::PeerUnknown
+                    .error(message)
+                    .hint("Check the id and the address in `proxenos peers list`.")
+            }
+            _ => error,
+        })
+    }
+
     /// The card is desired state: it is sent until the hub has it, and again each day with fresh keys.
-    async fn keep_publishing(&self, link: &Link) {
+    async fn keep_publishing(&self, link: &Link) -> Infallible {
         let mut backoff = Backoff::up_to(HOUSEKEEPING);
         loop {
             let (service, day) = (self.service(), Day::of(Timestamp::now()));
@@ -259,7 +373,11 @@ impl Node {
                 backoff.reset();
                 continue;
             }
-            match async { link.client.publish(&self.agent.publication(service.card())?).await }.await {
+            let publish = async {
+                self.call_on(link).await?;
+                link.client.publish(&self.agent.publication(service.card())?).await
+            };
+            match publish.await {
                 Ok(()) => self.change(link, |state| {
                     (state.published, state.publish_error) = (Some((Arc::downgrade(&service), day)), None);
                 }),
@@ -273,7 +391,7 @@ impl Node {
 
     async fn keep_leaving(&self, link: &Link) {
         let mut backoff = Backoff::up_to(HOUSEKEEPING);
-        while self.agent.finish_leaving(&link.hub).await.is_err() {
+        while self.agent.finish_leaving(&link.way.hub).await.is_err() {
             link.pause(&mut backoff).await;
         }
     }

@@ -1,6 +1,6 @@
 //! The one process that moves an identity's tasks on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use proxenos_proto::url::Url;
 use proxenos_proto::wire::{Day, Grant};
 use proxenos_run::skill::{Spare, Workspace};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::driver::Live;
@@ -24,12 +24,11 @@ use crate::meter::Meter;
 use crate::route::Route;
 use crate::tables::tasks;
 use crate::vetting::Vetted;
-use crate::{Agent, Service, commit, locked, service};
+use crate::way::Kind;
+use crate::{Agent, ListenerStatus, Service, commit, locked, service};
 
 /// How long a node that is closing waits for its work to stop, and for its last letters to leave.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
-/// How many chunks of files are in memory at once.
-const CHUNKS_IN_FLIGHT: usize = 8;
 const STUCK_SHOWN: usize = 10;
 
 /// A running node. Its tasks live on the runtime that started it.
@@ -44,6 +43,8 @@ pub struct Node {
     /// The tasks that are not at rest, by number.
     pub(crate) live: Mutex<HashMap<i64, Arc<Live>>>,
     pub(crate) routes: Mutex<HashMap<AgentId, Route>>,
+    /// The way by which each peer was last heard.
+    pub(crate) heard_at: Mutex<HashMap<AgentId, AgentId>>,
     /// How many callers wait for each task, by number.
     pub(crate) callers: Mutex<HashMap<i64, u32>>,
     /// For the next task of a `run` skill, once there has been one.
@@ -54,7 +55,8 @@ pub struct Node {
     /// Our key, as of the last refresh.
     key: Mutex<DidKey>,
     pub(crate) meter: Mutex<Meter>,
-    pub(crate) chunks: Semaphore,
+    /// The tasks whose files are being sent again, by number.
+    pub(crate) restocking: Mutex<HashSet<i64>>,
     /// Signals that the operator has changed something in the store.
     pub(crate) refreshed: watch::Sender<()>,
     pub(crate) is_closing: watch::Sender<bool>,
@@ -73,6 +75,10 @@ pub struct Status {
     pub fault: Option<proxenos_proto::Error>,
     /// Its hubs.
     pub hubs: Vec<HubStatus>,
+    /// The peers that it has an address for, each under its own id.
+    pub direct: Vec<HubStatus>,
+    /// Its own listener.
+    pub listen: Option<ListenerStatus>,
     /// The tasks that have not ended.
     pub open_tasks: usize,
     /// The tasks with something that no hub has taken yet.
@@ -117,17 +123,19 @@ impl Node {
             links: watch::Sender::default(),
             live: Mutex::default(),
             routes: Mutex::default(),
+            heard_at: Mutex::default(),
             callers: Mutex::default(),
             spare: Mutex::default(),
             passes: Mutex::default(),
             meter: Mutex::default(),
-            chunks: Semaphore::new(CHUNKS_IN_FLIGHT),
+            restocking: Mutex::default(),
             refreshed: watch::Sender::default(),
             is_closing: watch::Sender::default(),
         });
         node.refresh()?;
         recovered.into_iter().for_each(|task| drop(node.show(task)));
         tokio::spawn(node.clone().keep_house());
+        tokio::spawn(node.clone().keep_releasing());
         Ok(node)
     }
 
@@ -137,7 +145,7 @@ impl Node {
         self.agent.write(move |tx, agent| service::save(tx, agent, setup.as_ref())).await?;
         service.succeed(&self.service());
         self.service.send_replace(service.into());
-        self.links().iter().for_each(|link| link.nudge());
+        self.all_links().iter().for_each(|link| link.nudge());
         Ok(())
     }
 
@@ -161,6 +169,8 @@ impl Node {
         };
         let obstacle = |live: &Arc<Live>| Some((live.head.id, live.obstacle()?));
         let stuck = locked(&self.live).values().filter_map(obstacle).take(STUCK_SHOWN).collect();
+        let (all, is_direct) =
+            (self.all_links(), |link: &&Arc<Link>| matches!(link.way.kind, Kind::Direct(_)));
         Status {
             stuck,
             pid: std::process::id(),
@@ -168,6 +178,8 @@ impl Node {
             skills: service.policy.skills.iter().map(|skill| skill.id.clone()).collect(),
             fault: service.check().err(),
             hubs: self.links().iter().map(|link| link.status(&service)).collect(),
+            direct: all.iter().filter(is_direct).map(|link| link.status(&service)).collect(),
+            listen: all.iter().find_map(|link| link.listener_status(&service)),
             open_tasks: count(|task| !task.facts.state.is_final()),
             outbox: count(|task| !task.is_at_rest() && task.delivery() == crate::Delivery::Pending),
         }
@@ -177,7 +189,7 @@ impl Node {
     pub(crate) async fn close(self: &Arc<Self>) {
         self.is_closing.send_replace(true);
         let live: Vec<_> = locked(&self.live).values().cloned().collect();
-        let can_send = self.is_listening();
+        let can_send = self.all_links().iter().any(|link| link.is_listening());
         let is_done = |task: &Task| {
             task.provider().is_none_or(|provider| provider.phase != Phase::Running)
                 && (!can_send || task.exchange.letter().is_none())
@@ -195,9 +207,9 @@ impl Node {
         self.agent.store.reload(&self.agent.identity)?;
         *locked(&self.key) = stored;
         locked(&self.passes).clear();
-        self.links().iter().for_each(|link| link.publish_again());
-        for live in locked(&self.live).values().cloned() {
-            let node = self.clone();
+        self.all_links().iter().for_each(|link| link.publish_again());
+        for live in locked(&self.live).values() {
+            let (node, live) = (self.clone(), live.clone());
             tokio::spawn(async move { node.apply(&live, Event::Rekeyed).await });
         }
         Ok(())

@@ -17,28 +17,31 @@ use proxenos_store::Signer;
 use proxenos_store::rusqlite::Connection;
 
 use crate::directory::most_telling;
+use crate::failover::Turn;
 use crate::intake::Refusal;
 use crate::machine::{Dispatch, Standing, Task};
 use crate::route::KEPT_ROUTE;
+use crate::tables::entries;
+use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::Head;
-use crate::tables::{entries, papers};
 use crate::{Node, locked, peers, random};
 
 const PASSES_KEPT: usize = 256;
 
 impl Node {
-    /// Hands a letter to the first hub that takes it, and returns what it carried.
+    /// Hands a letter to the first way that takes it, and returns what it carried.
     pub(crate) async fn post(
         self: &Arc<Self>,
-        head: &Head,
+        head: &Arc<Head>,
         task: &Task,
         mut dispatch: Dispatch,
+        turn: Turn,
     ) -> Result<Dispatch> {
         let agent = &self.agent;
         let (papers, pass) =
             agent.store.read(|sql| Ok((papers::read(sql, head)?, peers::pass(sql, agent, head.peer)?)))?;
         let mut faults = Vec::new();
-        for link in self.links_from(papers.hub) {
+        for link in self.ways_to(head.peer, papers.hub, turn) {
             let attempt = async {
                 link.error().map_or(Ok(()), Err)?;
                 let key = match &papers.peer_key {
@@ -54,7 +57,9 @@ impl Node {
                 if head.role == Role::Provider && (is_last || dispatch.is_for_proof) {
                     letter.proof = papers.receipt.as_ref().and_then(|receipt| agent.prove(receipt));
                 }
-                let flags = u32::from(dispatch.ask) | u32::from(dispatch.is_for_proof) << 1;
+                let flags = u32::from(dispatch.ask)
+                    | u32::from(dispatch.is_for_proof) << 1
+                    | u32::from(dispatch.lacks) << 2;
                 let content = [*dispatch.entries.start(), *dispatch.entries.end(), dispatch.seen, flags];
                 let signer = agent.identity.signer();
                 // With the key in its name, a letter does not give way to one that a replaced key signed.
@@ -64,11 +69,24 @@ impl Node {
                 link.send(envelope, pass.as_ref()).await
             };
             match attempt.await {
-                Ok(()) => return Ok(dispatch),
+                Ok(()) => return self.move_way(head, papers.hub, link.client.id()).await.map(|()| dispatch),
                 Err(error) => faults.push(error),
             }
         }
         Err(if faults.is_empty() { agent.no_hub() } else { most_telling(faults) })
+    }
+
+    /// Has the task go on by the way `to`, unless the peer has been heard elsewhere in the meantime.
+    async fn move_way(&self, head: &Arc<Head>, from: Option<AgentId>, to: AgentId) -> Result<()> {
+        if from == Some(to) {
+            return Ok(());
+        }
+        let (head, change) = (head.clone(), move |papers: &mut Papers| {
+            if papers.hub == from {
+                papers.hub = Some(to);
+            }
+        });
+        self.agent.write(move |tx, _| papers::amend(tx, &head, change)).await
     }
 
     pub(crate) fn seal_refusal(&self, refusal: &Refusal) -> Result<Bytes> {
@@ -88,8 +106,8 @@ impl Node {
 
     /// The letter for `dispatch`, which is cut down to the entries that fit.
     fn compose(&self, sql: &Connection, head: &Head, task: &Task, dispatch: &mut Dispatch) -> Result<Letter> {
-        let mut letter =
-            Letter { ask: dispatch.ask, ..self.letter(head.peer, head.id, head.role, dispatch.seen) };
+        let Dispatch { seen, ask, lacks, .. } = *dispatch;
+        let mut letter = Letter { ask, lacks, ..self.letter(head.peer, head.id, head.role, seen) };
         let mut bytes = 0;
         for entry in entries::read(sql, head, head.role, dispatch.entries.clone()) {
             let entry = entry?;
@@ -133,6 +151,7 @@ impl Node {
             expires,
             seen,
             ask: false,
+            lacks: false,
             reply: None,
             entries,
             receipt: None,

@@ -2,6 +2,7 @@
 
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::name::Name;
+use proxenos_proto::url::Url;
 use proxenos_proto::wire::Grant;
 use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::{self, Connection, Row, ToSql};
@@ -22,6 +23,9 @@ pub struct Peer {
     pub name: Option<Name>,
     /// What it may do.
     pub standing: Standing,
+    /// Where it listens. Only the operator says so, never the peer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Url>,
     /// Whether it has shown two key histories, and the operator has yet to choose.
     pub forked: bool,
 }
@@ -29,7 +33,7 @@ pub struct Peer {
 impl Agent {
     /// The peers that have a name, a standing or a fork.
     pub fn peers(&self) -> Result<Vec<Peer>> {
-        let select = "SELECT peer, name, standing, disputed FROM peers
+        let select = "SELECT peer, name, standing, disputed, address FROM peers
             WHERE identity = ? AND (name NOT NULL OR standing != 'stranger' OR disputed) ORDER BY name, peer";
         self.store.read(|sql| all(sql, select, [self.name()], read))
     }
@@ -45,12 +49,13 @@ impl Agent {
             .ok_or_else(|| Reason::PeerUnknown.error(format!("`{}` has no peer named `{peer}`", self.name())))
     }
 
-    /// Gives a peer a local name. That grants it nothing.
-    pub fn name_peer(&self, id: AgentId, name: Name) -> Result<Peer> {
+    /// Gives a peer a local name, and an address or none. That grants it nothing.
+    pub fn name_peer(&self, id: AgentId, name: Name, address: Option<Url>) -> Result<Peer> {
         if name.as_str().starts_with("did:") || name.as_str() == "*" {
             return Err(Reason::Usage.error(format!("`{name}` cannot be a peer's name")));
         }
         self.change_peer(id, move |tx, agent| {
+            set(tx, agent, id, "address", &address.as_ref().map(Url::to_string))?;
             let select = "SELECT peer FROM peers WHERE identity = ? AND name = ? AND peer != ?";
             let holder = one(tx.sql(), select, [agent.name(), name.as_str(), &id.to_string()], |row| {
                 row.get::<_, String>(0)
@@ -76,6 +81,7 @@ impl Agent {
     pub fn remove_peer(&self, id: AgentId) -> Result<Peer> {
         self.change_peer(id, move |tx, agent| {
             set(tx, agent, id, "name", &None::<&str>)?;
+            set(tx, agent, id, "address", &None::<&str>)?;
             set(tx, agent, id, "standing", &Standing::Stranger.as_str())
         })
     }
@@ -90,7 +96,12 @@ impl Agent {
             let peer = get(tx.sql(), agent, id)?;
             agent.record(
                 tx,
-                &Record::PeerChanged { peer: id, name: peer.name.as_ref(), standing: peer.standing },
+                &Record::PeerChanged {
+                    peer: id,
+                    name: peer.name.as_ref(),
+                    standing: peer.standing,
+                    address: peer.address.as_ref(),
+                },
             )?;
             Ok(peer)
         });
@@ -100,9 +111,10 @@ impl Agent {
 
 /// The operator's word on `id`. An agent trusts itself.
 pub fn get(sql: &Connection, agent: &Agent, id: AgentId) -> Result<Peer> {
-    let select = "SELECT peer, name, standing, disputed FROM peers WHERE identity = ? AND peer = ?";
+    let select = "SELECT peer, name, standing, disputed, address FROM peers WHERE identity = ? AND peer = ?";
     let peer = one(sql, select, (agent.name(), id.to_string()), read)?;
-    let peer = peer.unwrap_or(Peer { id, name: None, standing: Standing::Stranger, forked: false });
+    let peer =
+        peer.unwrap_or(Peer { id, name: None, standing: Standing::Stranger, address: None, forked: false });
     Ok(if id == agent.id() { Peer { standing: Standing::Allowed, ..peer } } else { peer })
 }
 
@@ -130,5 +142,6 @@ pub fn set(tx: &Tx, agent: &Agent, id: AgentId, column: &'static str, value: &dy
 
 fn read(row: &Row) -> rusqlite::Result<Peer> {
     let name = row.get_ref(1)?.as_str_or_null()?.map(|_| parsed(row, 1)).transpose()?;
-    Ok(Peer { id: parsed(row, 0)?, name, standing: parsed(row, 2)?, forked: row.get(3)? })
+    let address = row.get_ref(4)?.as_str_or_null()?.map(|_| parsed(row, 4)).transpose()?;
+    Ok(Peer { id: parsed(row, 0)?, name, standing: parsed(row, 2)?, address, forked: row.get(3)? })
 }

@@ -13,6 +13,7 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::Tx;
 use tokio::time::{sleep, timeout};
 
+use crate::failover::Turn;
 use crate::link::Link;
 use crate::tables::papers;
 use crate::tables::tasks::{self, Head, Snapshot};
@@ -69,7 +70,7 @@ impl Node {
         }
         let fetch = async {
             self.caught_up().await;
-            Box::pin(self.post(&head, &task, task.exchange.proof_letter())).await?;
+            Box::pin(self.post(&head, &task, task.exchange.proof_letter(), Turn::Same)).await?;
             while agent.store.read(|sql| papers::read(sql, &head))?.proof.is_none() {
                 sleep(RECHECK).await;
             }
@@ -85,7 +86,7 @@ impl Node {
         let Ok(place) = link.refusals_waiting.clone().try_acquire_owned() else { return };
         let node = self.clone();
         tokio::spawn(async move {
-            let _ = node.post(&head, &task, task.exchange.proof_letter()).await;
+            let _ = node.post(&head, &task, task.exchange.proof_letter(), Turn::Same).await;
             drop(place);
         });
     }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use proxenos_proto::Result;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::SealingKey;
+use proxenos_proto::{Reason, Result};
 use tokio::time::Instant;
 
 use crate::directory::{is_passing, most_telling};
+use crate::failover::Turn;
 use crate::link::Link;
+use crate::way::Kind;
 use crate::{Node, locked};
 
 /// How long a look-up serves new tasks, which should fail at once if the peer has left.
@@ -31,14 +33,9 @@ pub struct Route {
 impl Node {
     /// The hub that has the peer's key, or `None` if that cannot be found out just now.
     pub(crate) async fn first_hub(self: &Arc<Self>, peer: AgentId) -> Result<Option<AgentId>> {
-        self.links().iter().filter(|link| link.error().is_some()).for_each(|link| link.nudge());
-        self.caught_up().await;
-        // A hub that will not hand us mail would take the task, and keep the answer from us.
-        let bars: Option<Vec<_>> =
-            self.links().iter().map(|link| link.error().filter(|error| !is_passing(error.reason))).collect();
-        if let Some(bar) = bars.and_then(|mut bars| bars.pop()) {
-            return Err(bar);
-        }
+        let ways = self.ways_to(peer, None, Turn::Same);
+        ways.iter().filter(|link| link.error().is_some()).for_each(|link| link.nudge());
+        self.until_first_settles(&ways).await;
         match tokio::time::timeout(LOOK_UP_TIME, self.route(peer, FRESH_ROUTE)).await {
             Ok(Ok(route)) => Ok(Some(route.hub)),
             Ok(Err(error)) if !is_passing(error.reason) => Err(error),
@@ -46,16 +43,29 @@ impl Node {
         }
     }
 
-    /// Asks each hub in turn for the peer's key.
+    /// Asks each way in turn for the peer's key.
     pub(crate) async fn route(self: &Arc<Self>, peer: AgentId, max_age: Duration) -> Result<Route> {
-        let (mut faults, last) = (Vec::new(), locked(&self.routes).get(&peer).map(|route| route.hub));
-        for link in self.links_from(last) {
+        let (mut faults, ways) = (Vec::new(), self.ways_to(peer, None, Turn::Same));
+        let is_alone = ways.iter().all(|link| matches!(link.way.kind, Kind::Listener(_)));
+        for link in ways {
+            // A hub that will not hand us mail would take the task, and keep the answer from us. One that is
+            // down is worth a try only if there is no other.
+            let bar = link.error().filter(|error| !is_passing(error.reason) || self.has_detour(peer));
+            if let Some(bar) = bar {
+                faults.push(bar);
+                continue;
+            }
             match self.route_at(&link, peer, max_age).await {
                 Ok(route) => return Ok(route),
                 Err(error) => faults.push(error),
             }
         }
-        Err(if faults.is_empty() { self.agent.no_hub() } else { most_telling(faults) })
+        match most_telling(faults) {
+            error if is_alone && matches!(error.reason, Reason::PeerUnknown | Reason::NoHub) => {
+                Err(self.agent.no_hub())
+            }
+            error => Err(error),
+        }
     }
 
     pub(crate) async fn route_at(

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use crate::events::Record;
 use crate::machine::Event;
 use crate::tables::{hubs, tasks};
+use crate::way;
 use crate::{Agent, Hub, commit, random};
 
 /// How long a hub may take over its part.
@@ -157,7 +158,7 @@ impl Recovery {
     /// of the kit's hubs or of `more_hubs`, unless it `may_guess`.
     pub async fn prepare(
         store: &Store,
-        dialer: Arc<Dialer>,
+        dialer: Dialer,
         kit: &Kit,
         name: Name,
         more_hubs: &[Url],
@@ -168,6 +169,7 @@ impl Recovery {
         let here = is_here.then(|| store.history(&name)).transpose()?;
         let mut history = here.clone().filter(|here| !kept.extends(here)).unwrap_or(kept);
 
+        let dialer = way::proxied(dialer, store, &name);
         let mut to_join = if is_here { Vec::new() } else { kit.hubs.clone() };
         for url in more_hubs {
             let id = in_time(url, HubClient::about(dialer.clone(), url)).await?.id;

@@ -2,19 +2,23 @@
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use proxenos_net::off_thread;
 use proxenos_proto::wire::{CHUNK, Effect, Role};
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Error, Reason, Result};
+use tokio::time::{Instant, sleep};
 
 use crate::backoff::Backoff;
 use crate::directory::{is_passing, most_telling};
-use crate::driver::{Live, Progress, RETRY};
+use crate::driver::{Live, Progress};
+use crate::failover::Turn;
 use crate::files::Blob;
 use crate::link::Link;
-use crate::machine::{Event, Handler, Provider, Side, Task};
+use crate::machine::{Dispatch, Event, Handler, Provider, Side, Task};
 use crate::route::KEPT_ROUTE;
 use crate::tables::entries;
 use crate::tables::papers::{self, Papers};
@@ -24,6 +28,14 @@ use crate::{Node, locked};
 const CHUNKS_PER_TASK: usize = 4;
 /// How often every hub may deny having a file, or alter it, before it counts as lost.
 const ATTEMPTS: usize = 4;
+/// If there are several ways, how long after its last chunk it does. Its sender is asked for it meanwhile.
+const LOST_AFTER: Duration = Duration::from_secs(120);
+/// The same for a file that may be at a hub which is down. That one is tried again later.
+const STUCK_AFTER: Duration = Duration::from_secs(20);
+/// How long the sender has before it is asked by the next way. It doubles each time.
+const FIRST_ANSWER: Duration = Duration::from_secs(3);
+/// The longest wait between two looks for chunks that are on their way.
+const LOOK: Duration = Duration::from_secs(2);
 
 /// Room in the strangers' share, which is given back unless the files arrive.
 struct Reserved<'a> {
@@ -74,7 +86,7 @@ impl Node {
         let is_shunned =
             |task: &Task| live.head.approval.is_none() && task.provider().is_some_and(Provider::is_held);
         let waiting = live.until_some(|task| task.exchange.to_fetch().filter(|_| !is_shunned(task))).await;
-        let (head, last) = (&live.head, *waiting.end());
+        let (head, seen, last) = (&live.head, waiting.start() - 1, *waiting.end());
         let blobs = self.blobs(head, head.role.other(), waiting)?;
         let files = blobs.iter().map(|blob| blob.file.size).sum();
         if head.is_stranger && !locked(&self.meter).reserve(Timestamp::now(), head.number, files) {
@@ -82,7 +94,7 @@ impl Node {
         }
         let mut reserved = Reserved { node: self, head, bytes: if head.is_stranger { files } else { 0 } };
         let fetched = tokio::select! {
-            fetched = Box::pin(self.fetch_blobs(live, &blobs)) => fetched,
+            fetched = Box::pin(self.fetch_blobs(live, &blobs, seen)) => fetched,
             _ = live.until(|task| task.exchange.to_fetch().is_none()) => return Ok(()),
         };
         live.tell(|update| update.progress = None);
@@ -96,32 +108,64 @@ impl Node {
             }
             Err(error) => return Err(error),
         }
-        self.delete_from_hubs(&blobs).await;
+        self.delete_from_hubs(head, &blobs).await;
         Ok(())
     }
 
     /// Frees the space of a task that is over. What the peer sent to a person stays.
-    pub(crate) async fn release_files(&self, head: &Head, task: &Task) {
+    pub(crate) async fn release_files(self: &Arc<Self>, head: &Arc<Head>, task: &Task) {
         let is_persons = |provider: &Provider| {
             provider.handler == Handler::Operator && task.facts.effect != Some(Effect::Unavailable)
         };
         let are_kept = task.provider().is_none_or(is_persons);
-        locked(&self.meter).release_files(head.number, are_kept);
         if !self.agent.files.has_any(head) {
-            return;
+            return locked(&self.meter).release_files(head.number, are_kept);
         }
         let ours = self.blobs(head, head.role, 1..=task.exchange.written).unwrap_or_default();
+        let theirs = self.blobs(head, head.role.other(), 1..=task.exchange.read).unwrap_or_default();
+        theirs.iter().filter(|blob| !are_kept || !blob.is_whole()).for_each(Blob::remove);
+        if !ours.is_empty() && self.may_be_asked_again(head, task) {
+            return;
+        }
+        locked(&self.meter).release_files(head.number, are_kept);
+        ours.iter().filter(|blob| blob.file.chunks() > 1).for_each(Blob::remove);
         match &task.side {
             _ if !are_kept => self.agent.files.discard(head),
             // The provider may have refused them, and so never fetched them.
             Side::Requester(requester) if requester.is_answered || task.exchange.sendable == 0 => {
-                self.delete_from_hubs(&ours).await;
+                self.delete_from_hubs(head, &ours).await;
+                if !theirs.is_empty() {
+                    // The provider may be keeping its own for us. If this is lost, it does so for longer.
+                    let _ =
+                        self.post(head, task, Dispatch::note(task.exchange.read, false), Turn::Same).await;
+                }
             }
             _ => {}
         }
-        let theirs = self.blobs(head, head.role.other(), 1..=task.exchange.read).unwrap_or_default();
-        theirs.iter().filter(|blob| !blob.is_whole()).for_each(Blob::remove);
-        ours.iter().filter(|blob| blob.file.chunks() > 1).for_each(Blob::remove);
+    }
+
+    /// Puts at `link` the chunks that it does not have.
+    pub(crate) async fn upload_to(&self, link: &Link, live: &Live, blobs: &[Blob]) -> Result<()> {
+        begin(live, true, blobs);
+        for blob in blobs {
+            let name = blob.file.blob();
+            let mut stored = link.client.stored(name).await?.chunks;
+            stored.sort_unstable();
+            let stored = &stored;
+            let put = |index| async move {
+                if stored.binary_search(&index).is_err() {
+                    let (_place, blob) = (link.chunks.acquire().await, blob.clone());
+                    link.client
+                        .put_chunk(name, index, off_thread(move || blob.chunk(index)).await?.into())
+                        .await?;
+                }
+                advance(live, blob, index..index + 1);
+                Ok::<_, Error>(())
+            };
+            let puts = stream::iter(0..blob.file.chunks()).map(put);
+            puts.buffer_unordered(CHUNKS_PER_TASK).try_collect::<()>().await?;
+        }
+        Ok(())
     }
 
     async fn upload_entries(
@@ -131,86 +175,104 @@ impl Node {
     ) -> Result<Arc<Link>> {
         let head = &live.head;
         let known = self.agent.store.read(|sql| papers::read(sql, head))?.hub;
-        let find = |hub| {
-            self.links().into_iter().find(|link| Some(link.client.id()) == hub && link.error().is_none())
-        };
-        let link = match find(known) {
-            Some(link) => link,
-            None => find(Some(self.route(head.peer, KEPT_ROUTE).await?.hub)).ok_or(Reason::HubUnreachable)?,
-        };
-        let blobs = self.blobs(head, head.role, waiting)?;
-        begin(live, true, &blobs);
-        for blob in &blobs {
-            let name = blob.file.blob();
-            let mut stored = link.client.stored(name).await?.chunks;
-            stored.sort_unstable();
-            let (stored, link) = (&stored, &link);
-            let put = |index| async move {
-                if stored.binary_search(&index).is_err() {
-                    let (_place, blob) = (self.chunks.acquire().await, blob.clone());
-                    link.client
-                        .put_chunk(name, index, off_thread(move || blob.chunk(index)).await?.into())
-                        .await?;
+        let (blobs, mut faults) = (self.blobs(head, head.role, waiting)?, Vec::new());
+        for link in self.ways_to(head.peer, known, Turn::Same) {
+            let attempt = async {
+                link.error().map_or(Ok(()), Err)?;
+                if known != Some(link.client.id()) {
+                    self.route_at(&link, head.peer, KEPT_ROUTE).await?;
                 }
-                advance(live, blob, index..index + 1);
-                Ok(())
+                self.upload_to(&link, live, &blobs).await
             };
-            each_chunk(0..blob.file.chunks(), put).await?;
+            match attempt.await {
+                Ok(()) => return Ok(link),
+                Err(error) => faults.push(error),
+            }
         }
-        Ok(link)
+        Err(most_telling(faults))
     }
 
-    async fn fetch_blobs(&self, live: &Live, blobs: &[Blob]) -> Result<()> {
-        let preferred = self.agent.store.read(|sql| papers::read(sql, &live.head))?.hub;
-        let (mut backoff, mut attempts) = (Backoff::up_to(RETRY), 1);
+    /// Gets the files of the peer's entries after `seen`, from wherever they are.
+    async fn fetch_blobs(self: &Arc<Self>, live: &Live, blobs: &[Blob], seen: u32) -> Result<()> {
+        let (head, counted) = (&live.head, blobs.to_vec());
+        let mut present: Vec<_> =
+            off_thread(move || Ok(counted.iter().map(Blob::chunks_present).collect())).await?;
+        begin(live, false, blobs);
+        blobs.iter().zip(&present).for_each(|(blob, &count)| advance(live, blob, 0..count));
+        let (mut backoff, mut attempts) = (Backoff::up_to(LOOK), 0);
+        let (mut moved, mut asked) = (Instant::now(), None);
         loop {
-            let mut faults = Vec::new();
-            for link in self.links_from(preferred) {
-                begin(live, false, blobs);
-                match self.fetch_from(&link, live, blobs).await {
-                    Ok(()) => return Ok(()),
-                    Err(error) => faults.push(error),
-                }
+            let before = present.clone();
+            let Err(error) = self.fetch_anywhere(live, blobs, &mut present).await else { return Ok(()) };
+            attempts += 1;
+            if present != before {
+                moved = Instant::now();
+                backoff.reset();
             }
-            let error = most_telling(faults);
-            if error.reason != Reason::FileUnavailable || attempts == ATTEMPTS {
+            let is_denied = error.reason == Reason::FileUnavailable;
+            let is_over = match self.has_detour(head.peer) {
+                true => moved.elapsed() > if is_denied { LOST_AFTER } else { STUCK_AFTER },
+                false => !is_denied || attempts >= ATTEMPTS,
+            };
+            if is_over {
                 return Err(error);
             }
-            attempts += 1;
-            tokio::time::sleep(backoff.next()).await;
+            let (turn, patience) =
+                asked.map_or((Turn::Same, FIRST_ANSWER), |(_, last)| (Turn::Next, last * 2));
+            if self.has_detour(head.peer)
+                && asked.is_none_or(|(at, patience)| moved.max(at).elapsed() > patience)
+            {
+                let _ = self.post(head, &live.task(), Dispatch::note(seen, true), turn).await;
+                asked = Some((Instant::now(), patience));
+            }
+            sleep(backoff.next()).await;
         }
     }
 
-    async fn fetch_from(&self, link: &Link, live: &Live, blobs: &[Blob]) -> Result<()> {
-        for blob in blobs {
-            let (counted, synced) = (blob.clone(), blob.clone());
-            let present = off_thread(move || Ok(counted.chunks_present())).await?;
-            advance(live, blob, 0..present);
+    /// `present` counts the chunks of each file that are here.
+    async fn fetch_anywhere(&self, live: &Live, blobs: &[Blob], present: &mut [u32]) -> Result<()> {
+        let (own, mut faults) = (self.agent.store.read(|sql| papers::read(sql, &live.head))?.hub, Vec::new());
+        for link in self.ways_to(live.head.peer, own, Turn::Same) {
+            match self.fetch_from(&link, live, blobs, present).await {
+                Ok(()) => return Ok(()),
+                Err(error) => faults.push(error),
+            }
+        }
+        Err(most_telling(faults))
+    }
+
+    async fn fetch_from(&self, link: &Link, live: &Live, blobs: &[Blob], present: &mut [u32]) -> Result<()> {
+        link.client.silence().map_or(Ok(()), Err)?;
+        for (blob, present) in blobs.iter().zip(present) {
             let get = |index| async move {
-                let (_place, stored) = (self.chunks.acquire().await, blob.clone());
+                let (_place, stored) = (link.chunks.acquire().await, blob.clone());
                 let chunk = link.client.chunk(blob.file.blob(), index).await?;
-                off_thread(move || stored.put(index, &chunk)).await?;
-                advance(live, blob, index..index + 1);
-                Ok(())
+                off_thread(move || stored.put(index, &chunk)).await.map(|()| index)
             };
-            each_chunk(present..blob.file.chunks(), get).await?;
+            let mut gets = stream::iter(*present..blob.file.chunks()).map(get).buffered(CHUNKS_PER_TASK);
+            while let Some(index) = gets.try_next().await? {
+                *present = index + 1;
+                advance(live, blob, index..index + 1);
+            }
+            let synced = blob.clone();
             off_thread(move || synced.sync()).await?;
         }
         Ok(())
     }
 
     /// A hub that misses this drops the chunks when they expire.
-    async fn delete_from_hubs(&self, blobs: &[Blob]) {
-        for link in self.links() {
+    async fn delete_from_hubs(&self, head: &Head, blobs: &[Blob]) {
+        let delete = async |link: Arc<Link>| {
             for blob in blobs {
                 if link.error().is_some() || link.client.delete_file(blob.file.blob()).await.is_err() {
                     break;
                 }
             }
-        }
+        };
+        join_all(self.ways_to(head.peer, None, Turn::Same).into_iter().map(delete)).await;
     }
 
-    fn blobs(&self, head: &Head, by: Role, range: RangeInclusive<u32>) -> Result<Vec<Blob>> {
+    pub(crate) fn blobs(&self, head: &Head, by: Role, range: RangeInclusive<u32>) -> Result<Vec<Blob>> {
         self.agent.store.read(|sql| {
             let mut blobs = Vec::new();
             for entry in entries::read(sql, head, by, range) {
@@ -219,13 +281,6 @@ impl Node {
             Ok(blobs)
         })
     }
-}
-
-async fn each_chunk<F: Future<Output = Result<()>>>(
-    chunks: Range<u32>,
-    transfer: impl Fn(u32) -> F,
-) -> Result<()> {
-    stream::iter(chunks).map(transfer).buffer_unordered(CHUNKS_PER_TASK).try_collect().await
 }
 
 fn begin(live: &Live, is_upload: bool, blobs: &[Blob]) {

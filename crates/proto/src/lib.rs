@@ -17,6 +17,7 @@ pub mod note;
 pub mod payment;
 pub mod reason;
 pub mod signed;
+pub mod socks;
 pub mod text;
 pub mod url;
 pub mod version;

@@ -176,6 +176,7 @@ fn letter() -> Letter {
         expires: NOW + LIFETIME,
         seen: 0,
         ask: false,
+        lacks: false,
         reply: Some(ReplyTo { key: REQUESTER.opening.public(), pass: Some(pass) }),
         entries: vec![request()],
         receipt: None,

@@ -18,6 +18,7 @@ CREATE TABLE peers (
     identity TEXT NOT NULL,
     peer     TEXT NOT NULL,
     name     TEXT,
+    address  TEXT,                      -- of its listener, as the operator gave it
     standing TEXT NOT NULL DEFAULT 'stranger',
     horizon  INTEGER NOT NULL DEFAULT 0,
     history  TEXT,                      -- pinned: only an extension replaces it

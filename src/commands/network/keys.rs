@@ -72,7 +72,7 @@ fn recover(context: &Context, arguments: &Recover) -> Result<Agent> {
     let name = known.or_else(|| context.chosen().cloned()).unwrap_or_else(|| kit.name.clone());
     let dialer = || Dialer::new(|name| std::env::var(name).ok());
     let recovery =
-        block_on(Recovery::prepare(store, dialer().into(), &kit, name, &arguments.hub, arguments.offline))?;
+        block_on(Recovery::prepare(store, dialer(), &kit, name, &arguments.hub, arguments.offline))?;
     recovery.faults.iter().for_each(|fault| output::warn(&fault.message));
 
     let _seat = stop_node(&Place::new(store.home(), id))?;

@@ -19,8 +19,9 @@ mod send;
 mod task;
 
 pub use keys::keys;
-pub use launch::refresh;
+pub use launch::{refresh, running};
 pub use mcp::node_of_run;
+pub use node::mention_listener;
 pub use task::held_request;
 
 use crate::cli::tasks::Network;

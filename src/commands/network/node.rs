@@ -1,7 +1,7 @@
 //! `up`, `down` and `status`.
 
 use proxenos_node::control::{Client, Place, Seat, Server};
-use proxenos_node::{Agent, Fork, HubStatus, Service, Setup, Status};
+use proxenos_node::{Agent, Fork, HubStatus, ListenerStatus, Service, Setup, Status};
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -72,7 +72,7 @@ pub fn down(context: &Context) -> Result<()> {
 
 pub fn status(context: &Context) -> Result<()> {
     let agent = context.agent()?;
-    let status = launch::running(&agent)?.map(|mut client: Client| client.status(false)).transpose()?;
+    let status = launch::running(&agent)?.map(|mut client: Client| client.status(true)).transpose()?;
     if context.json {
         return print_json(&agent, status.as_ref());
     }
@@ -95,16 +95,33 @@ pub fn status(context: &Context) -> Result<()> {
         let advice = "Ask its owner, and run `proxenos peers pin` [history_forked]";
         ("fork", format!("{peer} has two key histories: {pinned} (pinned) and {rival}. {advice}"))
     }));
-    for hub in hubs(&agent, status.as_ref())? {
-        let state = match hub.error {
-            Some(error) => format!(": {error} [{}]", error.reason),
-            None if hub.connected => ", connected".into(),
-            None => String::new(),
-        };
-        rows.push(("hub", format!("{}{state}", hub.url)));
-    }
+    rows.extend(hubs(&agent, status.as_ref())?.iter().map(|hub| ("hub", describe(hub))));
+    rows.extend(status.iter().flat_map(|status| &status.direct).map(|peer| ("direct", describe(peer))));
+    rows.extend(status.iter().flat_map(|status| &status.listen).map(|listener| match &listener.error {
+        Some(error) => ("listen", format!("{error} [{}]", error.reason)),
+        None => ("listen", listener.address.to_string()),
+    }));
     output::facts(rows)?;
     mention_others(context, &agent)
+}
+
+fn describe(hub: &HubStatus) -> String {
+    match &hub.error {
+        Some(error) => format!("{}: {error} [{}]", hub.url, error.reason),
+        None if hub.connected => format!("{}, connected", hub.url),
+        None => hub.url.to_string(),
+    }
+}
+
+/// Says where the node listens, or why it does not.
+pub fn mention_listener(status: &Status) {
+    match &status.listen {
+        Some(ListenerStatus { error: Some(error), .. }) => {
+            output::warn(&format!("{error}. The node keeps trying"))
+        }
+        Some(ListenerStatus { address, .. }) => output::note(format_args!("Listening on {address}.")),
+        None => {}
+    }
 }
 
 fn mention_others(context: &Context, agent: &Agent) -> Result<()> {
@@ -162,7 +179,8 @@ fn log(text: &str) {
 }
 
 fn announce(context: &Context, agent: &Agent, status: &Status) -> Result<()> {
-    if status.hubs.is_empty() {
+    mention_listener(status);
+    if status.hubs.is_empty() && status.direct.is_empty() && status.listen.is_none() {
         output::warn(&format!(
             "nobody can reach `{0}` until it joins a hub: proxenos join URL --as {0}",
             agent.name()

@@ -21,7 +21,7 @@ pub fn peers(context: &Context, action: Peers) -> Result<()> {
             }
             return output::line(format_args!("pinned {fingerprint} for {peer}"));
         }
-        Peers::Add { id, name } => agent.name_peer(id, name)?,
+        Peers::Add { id, name, address } => agent.name_peer(id, name, address)?,
         Peers::Allow { peer } => agent.set_standing(agent.resolve(&peer)?, Standing::Allowed)?,
         Peers::Deny { peer } => agent.set_standing(agent.resolve(&peer)?, Standing::Denied)?,
         Peers::Remove { peer } => agent.remove_peer(agent.resolve(&peer)?)?,
@@ -44,10 +44,12 @@ fn list(context: &Context, peers: &[Peer], labels: &Labels) -> Result<()> {
         let name = peer.name.as_ref().map_or_else(|| "-".into(), ToString::to_string);
         let fork = if peer.forked { ", FORKED" } else { "" };
         let endorsed: Vec<_> = labels.of(peer.id).iter().map(endorse::words).collect();
-        [name, format!("{}{fork}", peer.standing), peer.id.to_string(), endorsed.join(", ")]
+        let address = peer.address.as_ref().map(ToString::to_string).unwrap_or_default();
+        [name, format!("{}{fork}", peer.standing), peer.id.to_string(), address, endorsed.join(", ")]
     };
     let is_any_endorsed = peers.iter().any(|peer| !labels.of(peer.id).is_empty());
+    let address = if peers.iter().any(|peer| peer.address.is_some()) { "ADDRESS" } else { "" };
     let heading =
-        ["NAME", "STANDING", "ID", if is_any_endorsed { "ENDORSED BY" } else { "" }].map(Into::into);
+        ["NAME", "STANDING", "ID", address, if is_any_endorsed { "ENDORSED BY" } else { "" }].map(Into::into);
     output::table([heading].into_iter().chain(peers.iter().map(row))).iter().try_for_each(output::line)
 }

@@ -11,6 +11,7 @@ use super::{Cmd, Running, World, comes_true};
 /// An open hub, whose home is `../hub` from the project.
 pub struct Hub<'a> {
     pub url: String,
+    home: &'static str,
     world: &'a World,
     process: Option<Running>,
 }
@@ -31,14 +32,23 @@ pub struct Gate {
 
 impl<'a> Hub<'a> {
     pub fn open(world: &'a World) -> Hub<'a> {
-        let mut hub = Hub { url: "http://127.0.0.1:0".into(), world, process: None };
+        Hub::open_in(world, "hub")
+    }
+
+    /// A second one, whose home is `../other-hub`.
+    pub fn another(world: &'a World) -> Hub<'a> {
+        Hub::open_in(world, "other-hub")
+    }
+
+    fn open_in(world: &'a World, home: &'static str) -> Hub<'a> {
+        let mut hub = Hub { url: "http://127.0.0.1:0".into(), home, world, process: None };
         hub.start();
         hub
     }
 
     /// One whose operator admits each member.
     pub fn closed(world: &'a World) -> Hub<'a> {
-        let mut hub = Hub { url: String::new(), world, process: None };
+        let mut hub = Hub { url: String::new(), home: "hub", world, process: None };
         let mut process = hub.proxenos("serve --listen 127.0.0.1:0").start();
         process.expect("listening on ");
         (hub.url, hub.process) = (process.expect("\n"), Some(process));
@@ -58,9 +68,14 @@ impl<'a> Hub<'a> {
         killed(self.process.take().unwrap())
     }
 
+    /// `KILL` or `STOP` is a death, and `CONT` undoes the second.
+    pub fn signal(&self, signal: Signal) {
+        self.process.as_ref().unwrap().signal(signal);
+    }
+
     /// One of the `hub` commands.
     pub fn proxenos(&self, words: &str) -> Cmd {
-        self.world.proxenos(&format!("hub {words}")).env("PROXENOS_HOME", self.world.root.join("hub"))
+        self.world.proxenos(&format!("hub {words}")).env("PROXENOS_HOME", self.world.root.join(self.home))
     }
 
     pub fn member(&self, name: &'static str) -> Party<'a> {

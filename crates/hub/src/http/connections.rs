@@ -12,15 +12,16 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use proxenos_proto::merkle::Hash;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{self, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::Service;
-use crate::limits::{EXCHANGE_TIMEOUT, HEAD_TIMEOUT, MAX_BUFFER, MAX_CONNECTIONS};
+use crate::limits::{EXCHANGE_TIMEOUT, HEAD_TIMEOUT, MAX_BUFFER, MAX_CONNECTIONS, MAX_VISITS};
 use crate::tables::mail::Account;
 
 /// Descriptors that are kept for the database.
@@ -35,6 +36,8 @@ pub struct Client {
     pub address: IpAddr,
     /// An internal address may be a proxy that speaks for everyone, so it is not limited as one caller.
     pub is_public: bool,
+    /// Whether it is the node in which this hub runs.
+    pub is_host: bool,
     has_asked: Notify,
     is_unwanted: Notify,
 }
@@ -52,7 +55,8 @@ pub async fn serve(
     service: &Arc<Service>,
     stop: impl Future<Output = ()>,
 ) {
-    let (max, mut stop) = (max_connections(), pin!(stop));
+    let max = if service.host.is_some() { MAX_VISITS.min(max_connections() / 2) } else { max_connections() };
+    let mut stop = pin!(stop);
     let (mut connections, mut census) = (JoinSet::new(), Census::default());
     loop {
         let accepted = tokio::select! {
@@ -83,6 +87,17 @@ pub async fn serve(
     connections.shutdown().await;
 }
 
+/// The host's connections pass no socket, so visitors can neither crowd them out nor pose as one.
+pub async fn serve_host(streams: &mut UnboundedReceiver<DuplexStream>, service: &Arc<Service>) -> Infallible {
+    let mut connections = JoinSet::new();
+    while let Some(stream) = streams.recv().await {
+        while connections.try_join_next().is_some() {}
+        let client = Client { is_host: true, ..Client::at(Ipv6Addr::LOCALHOST.into()) };
+        connections.spawn(speak_http(stream, service.clone(), client.into()));
+    }
+    std::future::pending().await
+}
+
 impl Client {
     fn at(address: IpAddr) -> Client {
         let is_public = !proxenos_net::is_internal(address.to_canonical());
@@ -90,7 +105,7 @@ impl Client {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             address => address,
         };
-        Client { address, is_public, has_asked: Notify::new(), is_unwanted: Notify::new() }
+        Client { address, is_public, is_host: false, has_asked: Notify::new(), is_unwanted: Notify::new() }
     }
 
     /// What stands for it where it proves no identity.

@@ -24,7 +24,7 @@ const PAGE_FRAME: usize = 1 << 10;
 impl Service {
     pub(super) async fn publish(&self, exchange: &mut Exchange) -> Result<()> {
         let member = self.member(exchange).await?;
-        let (id, capacity) = (member.id, self.door.capacity);
+        let (id, capacity) = (member.id, self.door_for(member.id).capacity);
         let body = exchange
             .body(&member.proof, MAX_REQUEST, Payer(&self.rooms.members, Some(*id.as_bytes())))
             .await?;

@@ -19,7 +19,7 @@ impl Service {
         let Member { id, proof, .. } = self.member(exchange).await?;
         let bytes =
             exchange.body(&proof, MAX_SEALED_CHUNK, Payer(&self.rooms.members, Some(*id.as_bytes()))).await?;
-        let capacity = self.door.capacity;
+        let capacity = self.door_for(id).capacity;
         let put = move |tx: &mut Tx| files::put(tx, capacity, id, place, &bytes, Timestamp::now());
         self.database.write_bulk(Durability::Synced, put).await
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use jiff::Timestamp;
 use proxenos_proto::hub::{Batch, Collect, MAX_BATCH_MAIL, MAX_WAIT_SECONDS};
+use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::{Envelope, Header, LIFETIME, MAX_ENVELOPE, SKEW};
 use proxenos_proto::{Reason, Result};
 use tokio::time::{Instant, sleep_until};
@@ -13,7 +14,7 @@ use super::auth::{Member, Sender};
 use super::exchange::{Payer, parse};
 use super::{Exchange, Service};
 use crate::db::{Durability, Tx};
-use crate::limits::SMALL_BODY;
+use crate::limits::{FRIENDS_DOOR, SMALL_BODY};
 use crate::tables::agents::{self, Standing};
 use crate::tables::mail::{self, Delivery, Lane};
 
@@ -26,8 +27,12 @@ impl Service {
         if only_to.is_some_and(|issuer| issuer != header.to) {
             return Err(Reason::PassInvalid.error("the pass is for another mailbox"));
         }
+        self.check_addressee(header.to, exchange)?;
         check_expiry(header, now)?;
-        let (delivery, capacity) = (Delivery { header, lane, account, envelope }, self.door.capacity);
+        // At a listener, a pass does not name its holder, but a known one bears the host's word.
+        let is_friend = exchange.client.is_host || (self.host.is_some() && lane == Lane::Known);
+        let door = if is_friend { FRIENDS_DOOR } else { self.door_for(AgentId::from_bytes(account)) };
+        let (delivery, capacity) = (Delivery { header, lane, account, envelope }, door.capacity);
         self.database.write(Durability::Synced, move |tx| mail::deliver(tx, capacity, &delivery, now)).await
     }
 

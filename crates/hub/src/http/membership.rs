@@ -19,8 +19,8 @@ impl Service {
     /// The one route whose proof is checked after its body is read, since the key is in the body.
     pub(super) async fn join(&self, exchange: &mut Exchange) -> Result<()> {
         let (id, proof) = auth::claim(exchange)?;
-        let door = self.door;
-        if !door.is_open {
+        let door = self.door_for(id);
+        if !door.is_open || self.visited(exchange).is_some() {
             let known = self.database.read(move |tx| agents::signer(tx, id)).await?;
             if !matches!(known, Some((Standing::Admitted | Standing::Member, _))) {
                 self.rates.asking.take(exchange.client.address, Instant::now())?;

@@ -18,6 +18,7 @@ mod reputation;
 mod room;
 mod route;
 mod tls;
+mod visitors;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -36,13 +37,14 @@ use tokio::sync::{Semaphore, watch};
 
 pub use self::admin::serve_admin;
 use self::connections::Client;
-pub use self::connections::serve;
+pub use self::connections::{serve, serve_host};
 use self::exchange::Exchange;
 use self::metrics::Requests;
 use self::rate::Limiter;
 use self::room::Room;
 use self::route::Route;
 pub use self::tls::tls_acceptor;
+use crate::Host;
 use crate::db::Database;
 use crate::identity::{self, Keys};
 use crate::limits::{self, Rate};
@@ -58,6 +60,8 @@ pub struct Service {
     pub id: AgentId,
     pub database: Database,
     pub report: fn(&Error),
+    /// Set if this is a node's listener.
+    pub host: Option<Host>,
     pub keys: Keys,
     requests: Requests,
     door: Door,
@@ -107,6 +111,7 @@ impl Service {
             id,
             database,
             report,
+            host: None,
             keys,
             requests: Requests::default(),
             door,
@@ -149,6 +154,7 @@ impl Service {
         if route.is_anonymous() && exchange.client.is_public {
             self.rates.anonymous.take(exchange.client.address, Instant::now())?;
         }
+        Box::pin(self.check_visit(route, exchange)).await?;
         let empty = |()| Bytes::new();
         match route {
             Route::About => Box::pin(self.about()).await,

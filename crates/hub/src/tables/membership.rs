@@ -107,6 +107,19 @@ pub fn forget_some(tx: &mut Tx, id: AgentId) -> Result<bool> {
             || reviews::delete_some_by_revoked(tx, id)?))
 }
 
+/// Takes a step in forgetting an agent other than `kept` that last joined `before`, and says whether there was one.
+pub fn forget_idle(tx: &mut Tx, kept: AgentId, before: Timestamp) -> Result<bool> {
+    let idle = tx.first("SELECT id FROM agents WHERE signed < $1 AND id != $2 LIMIT 1", &[&before, &kept])?;
+    let Some(agent) = idle.map(|id| Agent::find(tx, id)).transpose()?.flatten() else { return Ok(false) };
+    let id = agent.id;
+    // A pending agent counts for nothing in the totals.
+    dismiss(tx, agent, Standing::Pending, before)?;
+    if !forget_some(tx, id)? {
+        tx.execute("DELETE FROM agents WHERE id = $1", &[&id])?;
+    }
+    Ok(true)
+}
+
 fn dismiss(tx: &mut Tx, mut agent: Agent, standing: Standing, now: Timestamp) -> Result<()> {
     agent.stand(standing, now);
     tx.wake(agent.id);

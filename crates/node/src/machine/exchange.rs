@@ -67,6 +67,8 @@ pub struct Dispatch {
     pub ask: bool,
     /// Whether it only asks for the proof of the receipt, or brings it.
     pub is_for_proof: bool,
+    /// Whether it asks for the files of the entries after `seen`.
+    pub lacks: bool,
     causes: u32,
 }
 
@@ -76,6 +78,20 @@ pub(super) struct News {
     pub is_fresh: bool,
     /// The entries that follow those we have.
     pub entries: Vec<Entry>,
+}
+
+impl Dispatch {
+    /// A letter with no entries, which nothing waits for and nobody repeats.
+    pub fn note(seen: u32, lacks: bool) -> Dispatch {
+        Dispatch {
+            entries: RangeInclusive::new(1, 0),
+            seen,
+            ask: false,
+            lacks,
+            is_for_proof: false,
+            causes: 0,
+        }
+    }
 }
 
 impl Exchange {
@@ -88,19 +104,38 @@ impl Exchange {
         let Exchange { handed, read: seen, ask, causes, .. } = *self;
         Some((
             self.due?,
-            Dispatch { entries: handed + 1..=self.offered(), seen, ask, is_for_proof: false, causes },
+            Dispatch {
+                entries: handed + 1..=self.offered(),
+                seen,
+                ask,
+                lacks: false,
+                is_for_proof: false,
+                causes,
+            },
         ))
     }
 
     /// A letter with no entries, which is no part of the exchange.
     pub fn proof_letter(&self) -> Dispatch {
         let Exchange { written, read: seen, causes, .. } = *self;
-        Dispatch { entries: written + 1..=written, seen, ask: false, is_for_proof: true, causes }
+        Dispatch {
+            entries: written + 1..=written,
+            seen,
+            ask: false,
+            lacks: false,
+            is_for_proof: true,
+            causes,
+        }
     }
 
     /// Whether a hub has taken some of the entries of `letter` before.
     pub fn is_repeat(&self, letter: &Dispatch) -> bool {
         *letter.entries.start() <= self.posted
+    }
+
+    /// Whether the peer signed `letter` after all others that we have. A hub can replay those.
+    pub fn is_fresh(&self, letter: &Letter) -> bool {
+        Some(letter.sent) > self.peer_clock
     }
 
     /// Our entries that wait for their files to reach a hub.
@@ -111,6 +146,11 @@ impl Exchange {
     /// The peer's entries whose files may not be here yet.
     pub fn to_fetch(&self) -> Option<RangeInclusive<u32>> {
         (self.fetched < self.read).then(|| self.fetched + 1..=self.read)
+    }
+
+    /// Whether a hub has taken entries of ours that the peer has not signed for.
+    pub(super) fn is_unacknowledged(&self) -> bool {
+        self.acked < self.posted
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -177,7 +217,7 @@ impl Exchange {
 
     /// Takes what a letter says about the logs. The caller then takes each of the new entries.
     pub(super) fn hear(&mut self, letter: &Letter, now: Timestamp) -> News {
-        let is_fresh = Some(letter.sent) > self.peer_clock;
+        let is_fresh = self.is_fresh(letter);
         self.peer_clock = self.peer_clock.max(Some(letter.sent));
         self.acked = self.acked.max(letter.seen.min(self.offered()));
         (self.posted, self.handed) = (self.posted.max(self.acked), self.handed.max(self.acked));

@@ -57,6 +57,7 @@ pub fn letter(role: Role, sent: Timestamp, seen: u32, entries: Vec<Entry>) -> Le
         expires: sent + LIFETIME,
         seen,
         ask: false,
+        lacks: false,
         reply: None,
         entries,
         receipt: None,

@@ -133,6 +133,8 @@ pub enum Event {
     Abort(Reason),
     /// We could not listen for a while, so the peer's silence means nothing yet.
     Reconnected,
+    /// The way by which the peer would answer is lost, and there is another.
+    WayLost,
     /// Our key has been replaced, so the peer may refuse the letters that still wait for it.
     Rekeyed,
     /// The time that [`Task::alarm`] named has come.
@@ -237,6 +239,11 @@ impl Task {
             Side::Provider(provider) => provider.awaits_operator(),
         };
         (self.facts.state.is_final() || is_our_turn) && self.is_whole()
+    }
+
+    /// Whether we are the requester, and our last letter has had no answer.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(&self.side, Side::Requester(side) if side.has_probed() || self.exchange.is_unacknowledged())
     }
 
     /// Whether nothing is left to do, unless a letter comes.

@@ -101,6 +101,12 @@ impl Requester {
             }
             Event::Abort(reason) => self.abort(step, reason),
             Event::Interrupted | Event::Reconnected => self.unanswered = None,
+            Event::WayLost if step.facts.state.is_final() || step.exchange.sendable == 0 => {}
+            Event::WayLost => {
+                step.exchange.rewind();
+                step.exchange.ask(step.now);
+                (self.probed, self.unanswered) = ((step.now, 0), None);
+            }
             Event::Tick if is_due(self.silence_ends(step.facts, step.exchange), step.now) => {
                 step.set(State::Failed, Some(Effect::Unverified), Some(Reason::NoResponse.into()));
             }
@@ -131,6 +137,11 @@ impl Requester {
 
     pub(super) fn alarm(&self, facts: &Facts, exchange: &Exchange) -> Option<Timestamp> {
         self.next_probe(facts, exchange).into_iter().chain(self.silence_ends(facts, exchange)).min()
+    }
+
+    /// Whether a probe waits for its answer.
+    pub(super) fn has_probed(&self) -> bool {
+        self.unanswered.is_some()
     }
 
     fn say(&mut self, step: &mut Step, body: Body) -> Result<()> {

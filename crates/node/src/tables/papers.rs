@@ -20,8 +20,11 @@ const PURPOSE: &str = "stored-papers";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Papers {
-    /// The hub through which the peer was last reached.
+    /// The hub or listener through which the peer was last heard, or written to.
     pub hub: Option<AgentId>,
+    /// How often its files were sent again.
+    #[serde(default)]
+    pub restocks: u32,
     /// The peer's key for this task.
     pub peer_key: Option<SealingKey>,
     pub receipt: Option<Signed<Receipt>>,

@@ -18,6 +18,7 @@ pub use self::proof::{Call, PASS_HEADER, Proof};
 pub use self::review::{LATEST_REVIEWS, MAX_REVIEW, Review, Reviewed, Reviews, ServedReview, Tally};
 use crate::history::SignedEvent;
 use crate::identity::AgentId;
+use crate::merkle::Hash;
 use crate::version::V1;
 use crate::wire::Code;
 
@@ -88,6 +89,12 @@ pub struct Cause {
     pub reason: Code,
     /// The hub's own words.
     pub message: String,
+}
+
+/// What stands for a hub's id at the listener of `host`. No key history has it, so no hub can claim it, and
+/// no request that was signed for a listener is good at a hub.
+pub fn listener_id(host: AgentId) -> AgentId {
+    AgentId::from_bytes(Hash::of(&[b"proxenos/listener/v1\n", host.as_bytes()]).0)
 }
 
 impl From<crate::Error> for Refusal {

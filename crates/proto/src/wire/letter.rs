@@ -33,6 +33,9 @@ pub struct Letter {
     /// Asks for an answer now, with every entry after `seen`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ask: bool,
+    /// Asks for the files of the entries after `seen` again, at the hub through which this letter comes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lacks: bool,
     /// How to answer. It is sent until the recipient has shown that it has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<ReplyTo>,

@@ -32,6 +32,7 @@ fn letter() -> Letter {
         expires: NOW + LIFETIME,
         seen: 0,
         ask: false,
+        lacks: false,
         reply: None,
         entries: vec![said(1, "count these")],
         receipt: None,

@@ -7,12 +7,13 @@ use std::net::SocketAddr;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
 use proxenos_proto::name::Name;
+use proxenos_proto::socks::Socks5;
 use proxenos_proto::text::Invalid;
 use proxenos_proto::{Because, Reason, Result, words};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::values::{Retention, Socks5};
+pub use self::values::Retention;
 use crate::{Durability, Identity, Store, parsed, query};
 
 words! {
