@@ -193,6 +193,12 @@ pub enum Task {
         /// The start of its id, or `last`
         id: String,
     },
+    /// Erase the tasks that have expired, as a running node does by itself
+    Prune {
+        /// Vouch that this machine's clock is right. If it is ahead, tasks are erased early
+        #[arg(long)]
+        trust_clock: bool,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]

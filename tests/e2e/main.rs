@@ -45,6 +45,7 @@ mod models;
 mod outside;
 mod payments;
 mod protocol;
+mod retention;
 mod reviews;
 mod settings;
 mod socks;

@@ -40,14 +40,8 @@ pub fn open(tx: &mut Tx, identity: &Identity, approval: &Approval, salt: Option<
 /// Closes a question and records how. If it is closed already, does neither and returns false.
 pub fn close(tx: &mut Tx, identity: &Identity, approval: &Approval, closing: Closing) -> Result<bool> {
     let record = Record::closed(approval, closing, tx.now());
-    let erase = |sql: &Connection| {
-        // Otherwise the arguments would stay in the file's free pages.
-        sql.pragma_update(None, "secure_delete", true)?;
-        let update = "UPDATE approvals SET outcome = ?, arguments = NULL WHERE id = ? AND outcome IS NULL";
-        let changed = sql.execute(update, [record.name(), &approval.id]);
-        sql.pragma_update(None, "secure_delete", false).and(changed)
-    };
-    if erase(tx.sql()).map_err(sql_error)? == 0 {
+    let update = "UPDATE approvals SET outcome = ?, arguments = NULL WHERE id = ? AND outcome IS NULL";
+    if tx.execute(update, [record.name(), &approval.id])? == 0 {
         return Ok(false);
     }
     tx.append(identity, approval.run, &record).map(|_| true)

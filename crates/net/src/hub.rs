@@ -148,6 +148,11 @@ impl HubClient {
         &self.server.url
     }
 
+    /// What the hub says the time is.
+    pub async fn time(&self) -> Result<Timestamp> {
+        Ok(self.get::<About>("/v1/hub").await?.time)
+    }
+
     /// Becomes a member, or asks to.
     pub async fn join(&self, join: &Join) -> Result<()> {
         self.post("/v1/join", join).await.map(drop)

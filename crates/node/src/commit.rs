@@ -14,7 +14,7 @@ use crate::events::Record;
 use crate::machine::{Event, Provider, ReceiptCheck, Store, Task};
 use crate::meter::Cost;
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::tables::{entries, one, papers};
+use crate::tables::{entries, expiry, one, papers};
 use crate::{Agent, pins, random};
 
 /// Applies `event` to `before`, which must have been read in this transaction.
@@ -71,6 +71,9 @@ pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Resul
     let (has_changed, after) = (task.version != before.task.version, Snapshot { head: before.head, task });
     if has_changed {
         tasks::save(tx, &after)?;
+    }
+    if after.task.facts.state.is_final() && !before.task.facts.state.is_final() {
+        expiry::note_end(tx, agent, &after.head)?;
     }
     Ok(after)
 }

@@ -53,6 +53,13 @@ pub enum Record<'a> {
         sha256: Hash,
         skill_run: Option<RunId>,
     },
+    TasksExpired {
+        count: usize,
+    },
+    KeysErased {
+        count: usize,
+    },
+    ClockVouchedFor {},
     ReviewSigned {
         task: Id,
         peer: AgentId,
@@ -115,6 +122,9 @@ impl Event for Record<'_> {
             Record::TaskEntry { .. } => "task_entry",
             Record::TaskState { .. } => "task_state",
             Record::ReceiptIssued { .. } => "receipt_issued",
+            Record::TasksExpired { .. } => "tasks_expired",
+            Record::KeysErased { .. } => "task_keys_erased",
+            Record::ClockVouchedFor {} => "clock_vouched_for",
             Record::ReviewSigned { .. } => "review_signed",
             Record::EndorsementsSigned { .. } => "endorsements_signed",
             Record::MailDropped { .. } => "mail_dropped",

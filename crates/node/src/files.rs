@@ -115,6 +115,14 @@ impl Files {
         old.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 
+    /// The same for a task that has expired, by the name of its key.
+    pub(crate) fn remove(&self, key: Id) -> Result<()> {
+        match fs::remove_dir_all(self.0.join(key.to_string())) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome.because(Reason::StoreUnavailable, "cannot remove an expired task's files"),
+        }
+    }
+
     pub(crate) fn sweep(&self) {
         for entry in fs::read_dir(self.0.join(STAGED)).into_iter().flatten().flatten() {
             if is_older(&entry, STAGED_FOR) {

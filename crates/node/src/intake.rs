@@ -14,9 +14,9 @@ use serde_json::json;
 use crate::events::Record;
 use crate::machine::{self, Event, FirstLetter, Load, Provider, Side, Standing, Task, Verdict};
 use crate::meter::{Cost, ENTRY_OVERHEAD};
-use crate::tables::papers;
 use crate::tables::refusals::{self, Asked};
 use crate::tables::tasks::{self, Head, Snapshot};
+use crate::tables::{expiry, papers};
 use crate::{Node, commit, gap, locked, peers, pins, proofs};
 
 const APPROVAL_TIME: SignedDuration = SignedDuration::from_hours(72);
@@ -147,7 +147,8 @@ fn arrive(tx: &mut Tx, node: &Node, sender: &History, letter: &Letter, is_id_tak
     let refused = |reason| {
         Taken::Refused(Refusal { to: peer, task: letter.task, seq: 1, seen, reason, reply: reply.clone() })
     };
-    let is_forgotten = gap::may_hide(tx, agent, entry)?;
+    let is_forgotten =
+        gap::may_hide(tx, agent, entry)? || expiry::was_taken(tx.sql(), agent, letter.task, peer)?;
     if let Some(reason) = refusals::find(tx, agent, asked)? {
         // Our horizon would promise that it never ran.
         return Ok(refused(if is_forgotten && reason == Reason::ProviderBusy {

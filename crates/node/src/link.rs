@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use proxenos_net::HubClient;
 use proxenos_proto::hub::{Batch, Collect, Join, MAX_WAIT_SECONDS};
-use proxenos_proto::wire::{Day, Grant, LIFETIME};
+use proxenos_proto::wire::{Day, Grant};
 use proxenos_proto::{Error, Reason, Result};
-use proxenos_store::Purpose;
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
 use crate::directory::is_passing;
+use crate::housekeeping::HOUSEKEEPING;
 use crate::way::{Kind, Way};
 use crate::{HubStatus, ListenerStatus, Node, Service, locked};
 
@@ -33,9 +33,6 @@ const RECONNECT: Duration = Duration::from_secs(4);
 /// The longest that work waits for mail which may cancel it.
 const CATCHING_UP: Duration = Duration::from_secs(5);
 const FIRST_ANSWER: Duration = Duration::from_millis(500);
-const HOUSEKEEPING: Duration = Duration::from_secs(600);
-/// Senders use a day's key for an hour past its day, by their own clocks.
-const KEY_GRACE: SignedDuration = SignedDuration::from_mins(75);
 
 /// One way, and how it is doing.
 pub struct Link {
@@ -199,19 +196,9 @@ impl Node {
         Ok(())
     }
 
-    /// Erases the keys of past days, and records the refusals that were only counted.
-    pub(crate) async fn keep_house(self: Arc<Self>) {
-        loop {
-            self.caught_up().await;
-            // A key goes once no mailbox can hold a letter for it, and at the latest when all such have expired.
-            let drained = self.all_links().iter().map(|link| locked(&link.state).drained).min().flatten();
-            let safe = drained.unwrap_or_default().max(Timestamp::now() - LIFETIME);
-            if let Err(error) = self.agent.vault.erase_before(Purpose::Mail, Day::of(safe - KEY_GRACE)) {
-                (self.log)(&error.message);
-            }
-            self.count_refusals().await;
-            sleep(HOUSEKEEPING).await;
-        }
+    /// A time by which all of its mailboxes had been emptied.
+    pub(crate) fn drained(&self) -> Option<Timestamp> {
+        self.all_links().iter().map(|link| locked(&link.state).drained).min().flatten()
     }
 
     /// Collects and publishes, for as long as the link lasts.

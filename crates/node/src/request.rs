@@ -20,7 +20,7 @@ use crate::events::Record;
 use crate::machine::{Event, Requester, Side, Standing, Task};
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::tables::{entries, to_json};
+use crate::tables::{entries, expiry, to_json};
 use crate::{Agent, Node, Purse, commit, locked, peers, random};
 
 /// How long after its end a task still answers the retry of a caller that never heard of it.
@@ -209,7 +209,8 @@ impl Drop for Sent {
 impl Draft {
     /// The task that its key belongs to.
     fn keyed(&self, sql: &Connection, agent: &Agent) -> Result<Option<Snapshot>> {
-        Ok(self.key.map(|key| tasks::by_request_key(sql, agent, key)).transpose()?.flatten())
+        let Some(key) = self.key else { return Ok(None) };
+        expiry::by_request_key(sql, agent, key)?.map_or_else(|| tasks::by_request_key(sql, agent, key), Err)
     }
 
     fn digest(&self, agent: &Agent) -> Result<Option<Id>> {

@@ -19,7 +19,7 @@ use crate::driver::Live;
 use crate::events::Record;
 use crate::request::{Origin, Sent};
 use crate::tables::tasks::{self, Snapshot};
-use crate::tables::{from_json, one, to_json};
+use crate::tables::{expiry, from_json, one, to_json};
 use crate::{Agent, Dossier, Found, Node, Purse, Request};
 
 /// One caller's way to the node. Clones are cheap.
@@ -208,8 +208,10 @@ impl Session {
         let (agent, id) = (self.agent(), id.parse::<Id>().map_err(|_| missing())?);
         let find = |role| agent.store.read(|sql| tasks::by_id(sql, agent, id, role)).transpose();
         let stored = find(Role::Requester).or_else(|| find(Role::Provider)).transpose()?;
-        let stored =
-            stored.filter(|task| self.run.is_none() || task.head.run == self.run).ok_or_else(missing)?;
+        let Some(stored) = stored.filter(|task| self.run.is_none() || task.head.run == self.run) else {
+            let expired = agent.store.read(|sql| expiry::for_session(sql, agent, id, self.run))?;
+            return Err(expired.unwrap_or_else(missing));
+        };
         if stored.head.role == Role::Provider
             && !agent.store.read(|sql| tasks::is_for_agents(sql, &stored.head))?
         {

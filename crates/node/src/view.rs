@@ -255,6 +255,11 @@ impl Dossier {
         artifacts
     }
 
+    /// When its content will be erased, if it has ended.
+    pub fn expires(&self) -> Result<Option<Timestamp>> {
+        self.agent.store.read(|sql| self.agent.expiry(sql, self.snapshot.head.number))
+    }
+
     /// Its summary.
     pub fn view(&self) -> TaskView {
         let Snapshot { head, task } = &self.snapshot;

@@ -45,34 +45,78 @@ CREATE TABLE endorsements (
 ) STRICT;
 
 CREATE TABLE tasks (
-    number      INTEGER PRIMARY KEY,
+    number      INTEGER PRIMARY KEY AUTOINCREMENT,
     identity    TEXT NOT NULL,
     id          TEXT NOT NULL,
     role        TEXT NOT NULL,
     peer        TEXT NOT NULL,
     skill       TEXT,
-    context     TEXT NOT NULL,
+    context     TEXT NOT NULL,          -- an id, or else a keyed hash
     created     INTEGER NOT NULL,
     is_stranger INTEGER NOT NULL,
     approval    TEXT,
     request_key BLOB,                   -- the hash of the idempotency key
     key_id      BLOB NOT NULL UNIQUE,   -- what envelopes call our key for the task
-    secret      BLOB NOT NULL,          -- encrypted under the key of the day on which it was created
+    secret      BLOB NOT NULL,          -- with the context, encrypted under the key `wrapping`
     run         TEXT,                   -- the run that sent it
     unanswered  BLOB,                   -- a keyed hash of the request, until its caller has had an answer
     state       TEXT NOT NULL,
     updated     INTEGER NOT NULL,
     stage       TEXT,                   -- NULL once there is nothing left to do
     machine     TEXT NOT NULL,
+    wrapping    INTEGER NOT NULL,
+    is_dated    INTEGER,                -- whether `ended` is a time, or how much time had been seen to pass
+    ended       INTEGER,
     UNIQUE (identity, id, role)
 ) STRICT;
 
+CREATE INDEX tasks_by_wrapping ON tasks (identity, wrapping);
+CREATE INDEX tasks_by_end ON tasks (identity, is_dated, ended) WHERE ended NOT NULL;
 CREATE INDEX tasks_in_order ON tasks (identity);
 CREATE INDEX active_tasks ON tasks (identity, role, stage, peer, skill, is_stranger) WHERE stage NOT NULL;
 CREATE INDEX tasks_of_runs ON tasks (run) WHERE run NOT NULL;
 CREATE INDEX conversations ON tasks (context) WHERE context != id;
 CREATE INDEX unanswered ON tasks (unanswered) WHERE unanswered NOT NULL;
 CREATE UNIQUE INDEX request_keys ON tasks (identity, request_key) WHERE request_key NOT NULL;
+
+-- The numbers of the keys in the vault that tasks' secrets are under.
+CREATE TABLE task_keys (
+    identity TEXT PRIMARY KEY,
+    last     INTEGER NOT NULL,
+    current  INTEGER,                   -- for the tasks that begin on `day`
+    day      INTEGER
+) STRICT, WITHOUT ROWID;
+
+-- Keys that are yet to be erased.
+CREATE TABLE retired_keys (
+    identity TEXT NOT NULL,
+    key      INTEGER NOT NULL,
+    PRIMARY KEY (identity, key)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE expired_tasks (
+    identity      TEXT NOT NULL,
+    id            TEXT NOT NULL,
+    role          TEXT NOT NULL,
+    peer          TEXT NOT NULL,
+    state         TEXT NOT NULL,
+    run           TEXT,
+    is_for_agents INTEGER,
+    request_key   BLOB,
+    expired       INTEGER NOT NULL,
+    files         BLOB,                 -- names their directory, until that is removed
+    UNIQUE (identity, id, role)
+) STRICT;
+
+CREATE INDEX expired_in_order ON expired_tasks (identity, expired);
+CREATE INDEX expired_request_keys ON expired_tasks (identity, request_key) WHERE request_key NOT NULL;
+CREATE INDEX expired_files ON expired_tasks (identity, files) WHERE files NOT NULL;
+
+-- What is known of the time, as JSON.
+CREATE TABLE clocks (
+    identity TEXT PRIMARY KEY,
+    clock    TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE grants (
     run      TEXT PRIMARY KEY,

@@ -30,3 +30,5 @@ CREATE TABLE joined_keys (
     task     INTEGER NOT NULL,
     PRIMARY KEY (identity, key)
 ) STRICT, WITHOUT ROWID;
+
+CREATE INDEX joined_keys_of_tasks ON joined_keys (task);

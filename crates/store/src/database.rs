@@ -100,7 +100,16 @@ fn connect(home: &Path) -> rusqlite::Result<Connection> {
     sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // NORMAL leaves a commit's sync to us, so that it happens outside the write lock.
     sql.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")?;
+    // What is deleted must not stay in the file's free space.
+    sql.pragma_update(None, "secure_delete", true)?;
     Ok(sql)
+}
+
+/// Writers wait while this waits for readers, so it soon gives up.
+pub fn truncate_wal(sql: &Connection) -> rusqlite::Result<()> {
+    sql.busy_timeout(Duration::from_secs(1))?;
+    let truncated = checkpoint(sql, "TRUNCATE").map(drop);
+    sql.busy_timeout(PATIENCE).and(truncated)
 }
 
 /// Returns the pages in the WAL, and how many of them the database has too.

@@ -105,6 +105,11 @@ impl Store {
         self.0.database.with_connection(|sql| job(&*sql.transaction().map_err(sql_error)?))
     }
 
+    /// Drops the old pages that the write-ahead log keeps, unless a slow reader needs them.
+    pub fn empty_wal(&self) -> Result<()> {
+        self.0.database.with_connection(|sql| database::truncate_wal(sql).map_err(sql_error))
+    }
+
     /// Finishes and syncs all queued writes. Dropping the last clone does so too, but cannot report.
     pub fn close(self) -> Result<()> {
         let writer = locked(&self.0.writer).take();

@@ -32,10 +32,12 @@ pub struct Vault {
 pub enum Purpose {
     /// It opens the first letters of that day.
     Mail = 1,
-    /// It encrypts the secrets of the tasks that began on that day.
+    /// It encrypts the secrets of some tasks. It has a serial number in place of a day.
     Tasks = 2,
     /// Tokens and digests that never leave this machine come from it. It belongs to no day.
     Local = 3,
+    /// It hides the words that tasks are looked up by. It belongs to no day, and outlasts a recovery.
+    Index = 4,
 }
 
 struct Slot {
@@ -92,7 +94,17 @@ impl Vault {
 
     /// Overwrites the keys of all days before `day`.
     pub fn erase_before(&self, purpose: Purpose, day: Day) -> Result<()> {
-        let is_old = |slot: &Slot| slot.purpose == purpose as u8 && slot.day < day;
+        self.erase(purpose, |of| of < day)
+    }
+
+    /// Drops the keys that are in memory. They are read again when they are needed.
+    pub fn forget(&self) {
+        locked(&self.known).clear();
+    }
+
+    /// Overwrites the keys of the days that `is_picked`.
+    pub fn erase(&self, purpose: Purpose, is_picked: impl Fn(Day) -> bool) -> Result<()> {
+        let is_old = |slot: &Slot| slot.purpose == purpose as u8 && is_picked(slot.day);
         if self.find(is_old)?.is_none() {
             return Ok(());
         }

@@ -13,6 +13,7 @@ mod node;
 mod pay;
 mod peers;
 mod progress;
+mod prune;
 mod receipt;
 mod review;
 mod send;

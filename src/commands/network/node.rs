@@ -6,7 +6,7 @@ use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::launch;
+use super::{launch, prune};
 use crate::agentfile;
 use crate::cli::tasks::Up;
 use crate::context::Context;
@@ -101,6 +101,7 @@ pub fn status(context: &Context) -> Result<()> {
         Some(error) => ("listen", format!("{error} [{}]", error.reason)),
         None => ("listen", listener.address.to_string()),
     }));
+    rows.push(("retention", prune::retention(&agent, agent.doubt()?)?));
     output::facts(rows)?;
     mention_others(context, &agent)
 }
@@ -201,6 +202,7 @@ fn announce(context: &Context, agent: &Agent, status: &Status) -> Result<()> {
 fn print_json(agent: &Agent, status: Option<&Status>) -> Result<()> {
     let mut object = status.map_or_else(|| json!({}), |status| json!(status));
     object["hubs"] = json!(hubs(agent, status)?);
+    object["retention"] = json!({ "keep": agent.retention()?, "paused": agent.doubt()? });
     object["forks"] = json!(agent.forks()?);
     (object["name"], object["id"], object["running"]) =
         (json!(agent.name()), json!(agent.id()), json!(status.is_some()));

@@ -7,8 +7,9 @@ use proxenos_node::{Agent, Dossier, TaskView};
 use proxenos_proto::payment::Note;
 use proxenos_proto::wire::{Body, Entry, Kind, Role, State};
 use proxenos_proto::{Reason, Result};
+use serde_json::json;
 
-use super::{launch, send};
+use super::{launch, prune, send};
 use crate::cli::tasks::{Content, ReplyState, Task, Waiting};
 use crate::context::Context;
 use crate::output;
@@ -34,6 +35,7 @@ pub fn task(context: &Context, action: Task) -> Result<u8> {
             reply(context, &agent, task, &content, state)?
         }
         Task::Cancel { id } => cancel(context, &agent, agent.task(&id)?.view())?,
+        Task::Prune { trust_clock } => prune::prune(context, &agent, trust_clock)?,
     }
     Ok(0)
 }
@@ -81,8 +83,11 @@ fn show(context: &Context, agent: &Agent, task: &Dossier) -> Result<()> {
     if view.role == Role::Requester && !view.state.is_final() {
         launch::started(agent)?;
     }
+    let expires = task.expires()?;
     if context.json {
-        return output::json(&view);
+        let mut object = json!(view);
+        object["expires"] = json!(expires);
+        return output::json(&object);
     }
     let name = view.peer_name.map(|name| format!(" ({name})")).unwrap_or_default();
     let reason = view.reason.map(|code| format!("{code}  {}", code.known().map_or("", Reason::sentence)));
@@ -100,6 +105,7 @@ fn show(context: &Context, agent: &Agent, task: &Dossier) -> Result<()> {
         ("unseen", Some(format!("messages {:?}", view.unseen)).filter(|_| !view.unseen.is_empty())),
         ("run", view.run.map(|run| run.to_string())),
         ("trouble", view.trouble),
+        ("expires", expires.map(|time| format!("{time:.0}"))),
     ];
     output::facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))?;
     print_conversation(&task.asked, &task.answered)

@@ -30,6 +30,7 @@ type Rewrite = Box<dyn Fn(&str, &mut Vec<u8>) + Send>;
 struct State {
     is_withholding: bool,
     withheld: Vec<Vec<u8>>,
+    recorded: Vec<Vec<u8>>,
     /// What each agent is handed until it says that it is done with it.
     planted: HashMap<String, Vec<Vec<u8>>>,
     cut: Option<Filter>,
@@ -67,6 +68,11 @@ impl Meddler {
         found.unwrap_or_else(|| panic!("nothing was sent to {}", party.name))
     }
 
+    /// Every envelope that it has been given.
+    pub fn recorded(&self) -> Vec<Vec<u8>> {
+        self.state().recorded.clone()
+    }
+
     /// Hands `party` one batch, and returns once its node is done with it.
     #[track_caller]
     pub fn deliver(&self, party: &Party, envelopes: &[&[u8]]) {
@@ -101,6 +107,9 @@ fn relay(client: &mut TcpStream, address: &str, state: &Mutex<State>) -> io::Res
     let call = head.split(" HTTP/").next().unwrap();
     if state().cut.as_ref().is_some_and(|filter| filter(call)) {
         return Err(ErrorKind::ConnectionAborted.into());
+    }
+    if call == "POST /v1/mail" {
+        state().recorded.push(body.clone());
     }
     if call == "POST /v1/mail" && state().is_withholding {
         state().withheld.push(body);

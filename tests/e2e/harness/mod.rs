@@ -2,6 +2,7 @@
 
 pub mod a2a;
 pub mod agent;
+pub mod clock;
 pub mod meddler;
 pub mod network;
 mod postgres;

@@ -1,5 +1,6 @@
 //! One user's machine: a home, a store and a project, and nothing of whoever runs the tests.
 
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ pub struct World {
     pub project: PathBuf,
     /// Whom to act as, if not the current user.
     uid: Option<u32>,
+    /// What every process gets, beyond the usual.
+    pub(super) variables: Vec<(&'static str, OsString)>,
     _directory: TempDir,
 }
 
@@ -29,7 +32,8 @@ impl World {
     pub(super) fn of(uid: Option<u32>) -> World {
         let directory = tempfile::Builder::new().prefix("proxenos-e2e-").tempdir_in("/tmp").unwrap();
         let root = directory.path().canonicalize().unwrap();
-        let world = World { project: root.join("project"), root, uid, _directory: directory };
+        let world =
+            World { project: root.join("project"), root, uid, variables: Vec::new(), _directory: directory };
         world.make_directory(&world.project);
         world.make_directory(&world.root.join("home"));
         let (binary, bin) = (Path::new(env!("CARGO_BIN_EXE_proxenos")), world.root.join("bin"));
@@ -47,7 +51,10 @@ impl World {
 
     /// A program on the host, started in the project.
     pub fn command(&self, program: &str) -> Cmd {
-        Cmd::new(program, &self.project, self.uid)
+        let command = Cmd::new(program, &self.project, self.uid);
+        self.variables
+            .iter()
+            .fold(command, |command, (name, value)| command.env(name, value))
             .env("PATH", self.search_path())
             .env("HOME", self.root.join("home"))
             .env("PROXENOS_HOME", self.root.join("state"))

@@ -63,7 +63,7 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(cause: Error) -> Refusal {
         match cause.reason {
-            Reason::TaskNotFound => Refusal::new(ErrorKind::TaskNotFound, cause),
+            Reason::TaskNotFound | Reason::ContentExpired => Refusal::new(ErrorKind::TaskNotFound, cause),
             Reason::TaskEnded => Refusal::new(ErrorKind::UnsupportedOperation, cause),
             Reason::PeerNotAllowed | Reason::PeerDenied => Refusal::guard(StatusCode::FORBIDDEN, cause),
             Reason::RequestTooLarge | Reason::MessageTooLarge | Reason::FilesTooLarge => {

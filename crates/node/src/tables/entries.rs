@@ -54,6 +54,13 @@ pub fn bytes(sql: &Connection, head: &Head) -> Result<u64> {
     Ok(one(sql, select, places, |row| row.get(0))?.unwrap_or_default())
 }
 
+/// Deletes both logs, and returns their size.
+pub fn delete(tx: &Tx, task: i64) -> Result<u64> {
+    let places = [task << (SEQ_BITS + 1), (task + 1) << (SEQ_BITS + 1)];
+    let delete = "DELETE FROM entries WHERE place >= ? AND place < ? RETURNING length(sealed)";
+    Ok(all(tx.sql(), delete, places, |row| row.get::<_, u64>(0))?.into_iter().sum())
+}
+
 fn place(head: &Head, by: Role, seq: u32) -> i64 {
     (head.number << 1 | by as i64) << SEQ_BITS | i64::from(seq)
 }

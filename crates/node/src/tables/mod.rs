@@ -1,10 +1,13 @@
 //! The node's tables. Every row belongs to one identity.
 
+pub mod clock;
 pub mod entries;
+pub mod expiry;
 pub mod hubs;
 pub mod papers;
 pub mod refusals;
 pub mod tasks;
+pub mod wrapping;
 
 use proxenos_proto::{Because, Reason, Result};
 pub use proxenos_store::query::{all, one};

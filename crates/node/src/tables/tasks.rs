@@ -12,15 +12,15 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::{self, Connection, Params, Row, params};
 use proxenos_store::{Purpose, Tx, parsed};
 
-use super::{all, from_json, one, to_json};
+use super::{all, expiry, from_json, one, to_json, wrapping};
 use crate::machine::{Caller, Load, Phase, Task};
 use crate::{Agent, Filter, random};
 
-const WRAPPING: &str = "stored-secret";
-const SELECT: &str = "SELECT number, id, role, peer, skill, context, created, is_stranger, approval, secret, machine, run FROM tasks";
+const SELECT: &str = "SELECT number, id, role, peer, skill, wrapping, created, is_stranger, approval, secret, machine, run FROM tasks";
 
 /// An agent is shown no request that a skill answers, or that was never approved: any stranger can write those.
-const FOR_AGENTS: &str = "(role = 'requester' OR skill IS NULL AND machine ->> '$.side.provider.turns' > 0)";
+pub const FOR_AGENTS: &str =
+    "(role = 'requester' OR skill IS NULL AND machine ->> '$.side.provider.turns' > 0)";
 
 /// What never changes about a task.
 #[derive(Debug, Clone)]
@@ -88,22 +88,18 @@ pub fn insert(
     task: Task,
     request_key: Option<Hash>,
 ) -> Result<Snapshot> {
-    let Day(day) = Day::of(head.created);
-    let wrapped = agent.vault.ensure(Purpose::Tasks, day..=day)?[0].encrypt(
-        WRAPPING,
-        &head.id.0,
-        random()?,
-        &*head.secret.0,
-    );
+    let key = wrapping::key_for(tx, agent, Day::of(head.created))?;
+    let wrapped =
+        wrapping::wrap(agent, key, head.id, &[&head.secret.0[..], head.context.as_bytes()].concat())?;
     tx.execute(
-        "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?)",
+        "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, ?, NULL, NULL)",
         params![
             agent.name(),
             head.id.to_string(),
             head.role.as_str(),
             head.peer.to_string(),
             head.skill,
-            head.context,
+            blind(agent, &head.context)?,
             head.created.as_microsecond(),
             head.is_stranger,
             head.approval,
@@ -115,6 +111,7 @@ pub fn insert(
             task.updated.as_microsecond(),
             stage(&head, &task),
             to_json(&task)?,
+            key,
         ],
     )?;
     head.number = tx.sql().last_insert_rowid();
@@ -183,7 +180,8 @@ pub fn find(sql: &Connection, agent: &Agent, prefix: &str) -> Result<Snapshot> {
     let how_many = match found.first() {
         Some(first) if found.iter().all(|other| other.head.id == first.head.id) => return Ok(first.clone()),
         Some(_) => "more than one",
-        None => "no",
+        None if prefix.is_empty() => "no",
+        None => expiry::by_prefix(sql, agent, &prefix.to_ascii_lowercase())?.map_or(Ok("no"), Err)?,
     };
     Err(Reason::TaskNotFound.error(format!("{how_many} task of `{}` matches `{prefix}`", agent.name())))
 }
@@ -217,7 +215,7 @@ pub fn conversation(sql: &Connection, agent: &Agent, head: &Head, limit: u32) ->
         ORDER BY number DESC LIMIT ?6";
     let key = (
         agent.name(),
-        &head.context,
+        blind(agent, &head.context)?,
         head.peer.to_string(),
         head.role.as_str(),
         head.number,
@@ -254,7 +252,7 @@ pub fn filtered(
         run.map(|run| run.to_string()),
         role.map(Role::as_str),
         peer.map(|peer| peer.to_string()),
-        context,
+        context.as_ref().map(|context| blind(agent, context)).transpose()?,
         state.map(|state| state.as_str()),
         updated_since.map_or(i64::MIN, Timestamp::as_microsecond),
         time,
@@ -330,33 +328,37 @@ fn stage(head: &Head, task: &Task) -> Option<&'static str> {
     })
 }
 
+/// What a conversation is looked up by. Its name is content, unless it is an id.
+fn blind(agent: &Agent, context: &str) -> Result<String> {
+    if context.parse::<Id>().is_ok() {
+        return Ok(context.into());
+    }
+    Ok(format!("#{}", agent.vault.ensure(Purpose::Index, 0..=0)?[0].name("context", context.as_bytes())))
+}
+
 fn select(sql: &Connection, agent: &Agent, tail: &str, params: impl Params) -> Result<Vec<Snapshot>> {
-    let unwrap = |(mut head, wrapped, machine): (Head, Vec<u8>, String)| {
-        let day = Day::of(head.created);
-        let secret =
-            agent.vault.get(Purpose::Tasks, day)?.and_then(|key| key.decrypt(WRAPPING, &head.id.0, &wrapped));
-        let secret: Option<[u8; 32]> = secret.and_then(|bytes| bytes.try_into().ok());
-        let lost =
-            || Reason::KeyUnusable.error(format!("the key for the tasks of {day} is missing or damaged"));
-        head.secret = secret.ok_or_else(lost)?.into();
+    let unwrap = |(mut head, key, wrapped, machine): (Head, u32, Vec<u8>, String)| {
+        let plain = wrapping::unwrap(agent, key, head.id, &wrapped)?;
+        let (secret, context) = plain.split_first_chunk().ok_or(Reason::KeyUnusable)?;
+        (head.secret, head.context) = ((*secret).into(), String::from_utf8_lossy(context).into());
         Ok(Snapshot { head: head.into(), task: from_json(machine)? })
     };
     all(sql, &format!("{SELECT} {tail}"), params, read)?.into_iter().map(unwrap).collect()
 }
 
-fn read(row: &Row) -> rusqlite::Result<(Head, Vec<u8>, String)> {
+fn read(row: &Row) -> rusqlite::Result<(Head, u32, Vec<u8>, String)> {
     let head = Head {
         number: row.get(0)?,
         id: parsed(row, 1)?,
         role: parsed(row, 2)?,
         peer: parsed(row, 3)?,
         skill: row.get(4)?,
-        context: row.get(5)?,
+        context: String::new(),
         created: Timestamp::from_microsecond(row.get(6)?).unwrap_or_default(),
         is_stranger: row.get(7)?,
         approval: row.get(8)?,
         run: row.get_ref(11)?.as_str_or_null()?.map(|_| parsed(row, 11)).transpose()?,
         secret: Secret::default(),
     };
-    Ok((head, row.get(9)?, row.get(10)?))
+    Ok((head, row.get(5)?, row.get(9)?, row.get(10)?))
 }
