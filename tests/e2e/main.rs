@@ -38,6 +38,7 @@ mod identities;
 mod isolation;
 mod journal;
 mod keys;
+mod ledger;
 mod lifecycle;
 mod limits;
 mod manual;

@@ -24,7 +24,7 @@ pub struct Call<'a> {
     pub hub: AgentId,
     /// The HTTP method.
     pub method: &'a str,
-    /// The path and query, from `/v1` on.
+    /// The path and query, from the hub's base URL on.
     pub path: &'a str,
 }
 
