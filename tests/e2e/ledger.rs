@@ -70,7 +70,7 @@ fn balances_add_up_over_hubs_outlive_leaving_and_name_a_dead_hub() {
         hub.proxenos(&format!("grant {} 90000000000", alice.id)).ok();
     }
     assert_eq!(available(&alice), "180000000000.00");
-    assert_eq!(refusal(alice.proxenos("redeem 1 --json")), "usage");
+    alice.proxenos("redeem 1").fails(2, "usage");
 
     second.kill();
     let partial = alice.proxenos("balance --json").exits(1).json();

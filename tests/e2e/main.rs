@@ -39,6 +39,7 @@ mod isolation;
 mod journal;
 mod keys;
 mod ledger;
+mod ledger_check;
 mod lifecycle;
 mod limits;
 mod manual;
