@@ -3,6 +3,7 @@
 //! `cargo bench` runs everything; `cargo bench -- NAME` runs the groups whose name contains NAME.
 
 mod a2a;
+mod hub;
 mod journal;
 mod load;
 mod models;
@@ -15,18 +16,19 @@ mod tasks;
 mod tunnel;
 mod wrk;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Result);
 
-const GROUPS: [Group; 6] = [
+const GROUPS: [Group; 7] = [
     ("startup", startup::measure),
     ("tunnel", tunnel::measure),
     ("models", models::measure),
     ("tasks", tasks::measure),
     ("stored", tasks::measure_stored),
     ("a2a", a2a::measure),
+    ("hub", || hub::measure(serve_hub)),
 ];
 
 fn main() -> Result<ExitCode> {
@@ -49,4 +51,10 @@ fn main() -> Result<ExitCode> {
         }
     }
     Ok(code)
+}
+
+fn serve_hub() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_proxenos"));
+    command.args("hub serve --open --json --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0".split(' '));
+    command
 }

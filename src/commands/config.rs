@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use proxenos_postgres::Address;
 use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::settings::Key;
@@ -21,6 +22,9 @@ pub fn config(context: &Context, action: Config) -> Result<()> {
         Config::Set { key, value } => (key, Some(value)),
         Config::Unset { key } => (key, None),
     };
+    if let (Key::ReplayDatabase, Some(url)) = (key, &text) {
+        url.parse::<Address>().because(Reason::Usage, key)?;
+    }
     let agent = context.agent()?;
     for identity in agent.store.change_setting(&agent.identity, key, text)? {
         network::refresh(&context.agent_of(identity)?)?;

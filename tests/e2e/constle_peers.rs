@@ -7,7 +7,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    PATIENCE, Running, Server, World, assert_has, assert_lacks, comes_true, constle_data, free_port, scenario,
+    PATIENCE, Postgres, Running, Server, World, assert_has, assert_lacks, comes_true, constle_data,
+    free_port, scenario,
 };
 
 const PROGRAMS: &[&str] = &["python3", "openssl"];
@@ -232,6 +233,41 @@ fn only_a_fresh_call_that_a_declared_peer_signed_for_this_agent_gets_in() {
             json!([bob.did, py, "call-1", [true]])
         );
     });
+}
+
+#[test]
+fn listeners_in_two_homes_take_a_call_once_between_them_and_none_while_their_database_is_away() {
+    let Some(postgres) = crate::harness::have(PROGRAMS).then(Postgres::start).flatten() else { return };
+    let (world, elsewhere) = (World::new(), World::new());
+    let bob = Party::listening_for(&world, &["py"]);
+    world.proxenos("config set replay_database postgres://db.test/a?sslmode=verify-full").fails(2, "usage");
+    let mut set = world.proxenos("config set replay_database -").start();
+    set.send(&postgres.url());
+    assert_eq!(set.exits(0).stdout, "postgres://***@/postgres\n");
+    world.host("cp -a ../state \"$0\"").arg(&elsewhere.root).ok();
+    let twin = Party { world: &elsewhere, did: bob.did.clone(), port: free_port(), ..bob };
+    twin.declare(&[peer("py", &key(&world, "py"), 9)]);
+    let (mut agent, mut other) = (bob.start(), twin.start());
+    let [first, second] = [1, 2].map(|body| bob.sealed_by("py", json!({ "body": body })));
+
+    let _unanswered = bob.post(&first);
+    agent.collect();
+    assert_eq!(refusal(twin.post(&first).answer()), "403 replay");
+    let old = bob.sealed_by("py", json!({ "body": 3, "timestamp": "2020-01-01T00:00:00Z" }));
+    assert_eq!(refusal(twin.post(&old).answer()), "403 stale_timestamp");
+
+    postgres.query("INSERT INTO proxenos_peer_calls VALUES ('long', 'ago', 'from', 0)");
+    postgres.crash();
+    assert_eq!(refusal(twin.post(&second).answer()), "503 replay_guard_unavailable");
+    postgres.resume();
+    let _unanswered = twin.post(&second);
+    other.collect();
+    assert_eq!(refusal(bob.post(&second).answer()), "403 replay");
+    assert_eq!(refusal(twin.post(&first).answer()), "403 replay");
+    assert_eq!(postgres.query("SELECT count(*) FROM proxenos_peer_calls"), "2");
+    assert_eq!([&bob, &twin].map(|party| party.records("received").len()), [1, 1]);
+    let shown = other.0.exits(0).stderr + &elsewhere.proxenos("audit --json").ok();
+    assert_lacks(&shown, Postgres::PASSWORD);
 }
 
 #[test]

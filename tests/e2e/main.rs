@@ -34,6 +34,7 @@ mod files;
 mod git;
 mod harness;
 mod hub;
+mod hub_operation;
 mod identities;
 mod isolation;
 mod journal;

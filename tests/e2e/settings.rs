@@ -8,7 +8,7 @@ use crate::harness::{World, assert_has, assert_lacks};
 #[test]
 fn a_setting_is_checked_stored_recorded_and_restored() {
     let world = World::new();
-    let defaults = json!({ "listen": null, "socks5": null, "retention": "30d", "endorsements": [] });
+    let defaults = json!({ "listen": null, "socks5": null, "retention": "30d", "endorsements": [], "replay_database": null });
     assert_eq!(world.proxenos("config get --json").json(), defaults);
     assert!(world.proxenos("identity list --json").json_lines().is_empty());
 

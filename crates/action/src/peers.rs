@@ -11,18 +11,13 @@ use proxenos_proto::key::DidKey;
 use proxenos_proto::text::Invalid;
 use proxenos_proto::{Error, Reason, Result, serde_as_string, words};
 use proxenos_store::rusqlite::params;
+use proxenos_store::settings::Database;
 use proxenos_store::{Durability, Identity, Tx, fill_random, query, sql_error};
 use serde::Serialize;
 
 use crate::attempt::{MAX_NAME_BYTES, clip};
 use crate::{Action, Actions, Attempt};
 
-/// How far a call's time may be from ours, either way.
-const WINDOW: SignedDuration = SignedDuration::from_mins(5);
-/// An id outlasts its call's window, so that a clock that is set back a little does not reopen it.
-const MEMORY: SignedDuration = SignedDuration::from_mins(10);
-/// For each peer: 100 calls a second, kept up.
-const MAX_REMEMBERED: u32 = 60_000;
 const MAX_ID_BYTES: usize = 128;
 
 /// The id of an envelope. Its sender chooses it, and it is safe in a header and in a path.
@@ -100,6 +95,11 @@ impl Actions {
         &self.session.identity
     }
 
+    /// Where the ids of calls are shared with other homes, if they are.
+    pub fn replay_database(&self) -> Result<Option<Database>> {
+        Ok(self.session.store.settings(&self.identity().info().name)?.replay_database)
+    }
+
     /// Refuses `call` for `cause`, and spends its id all the same. Its sender will try again under a new
     /// one, and a copy of this one must not then get in too.
     pub async fn shed(&self, call: PeerReceive, cause: Error) -> Error {
@@ -121,6 +121,15 @@ impl Action for PeerSend {
     }
 }
 
+impl PeerReceive {
+    /// How far a call's time may be from ours, either way.
+    pub const WINDOW: SignedDuration = SignedDuration::from_mins(5);
+    /// An id outlasts its call's window, so that a clock that is set back a little does not reopen it.
+    pub const MEMORY: SignedDuration = SignedDuration::from_mins(10);
+    /// For each peer: 100 calls a second, kept up.
+    pub const MAX_REMEMBERED: u32 = 60_000;
+}
+
 impl Action for PeerReceive {
     const DURABILITY: Durability = Durability::Synced;
 
@@ -134,7 +143,7 @@ impl Action for PeerReceive {
 
     fn claim(&self, tx: &Tx) -> Result<()> {
         match self.leg.direction {
-            Direction::Request => spend_id(tx, self, tx.now(), MAX_REMEMBERED),
+            Direction::Request => spend_id(tx, self, tx.now(), PeerReceive::MAX_REMEMBERED),
             // It is fresh, since it quotes the random id of the request that it came back on.
             Direction::Response => Ok(()),
         }
@@ -145,7 +154,7 @@ impl Action for PeerReceive {
 /// same lock, so that no call is still fresh once its id is gone.
 fn spend_id(tx: &Tx, call: &PeerReceive, now: Timestamp, most: u32) -> Result<()> {
     let (id, sent) = (call.leg.msg_id.as_str(), call.sent);
-    if now.duration_since(sent).abs() > WINDOW {
+    if now.duration_since(sent).abs() > PeerReceive::WINDOW {
         return Err(Reason::StaleTimestamp.error(format!("the call is dated {sent:.0}, and it is {now:.0}")));
     }
     let (recipient, sender) = (call.to_did.to_string(), call.from_did.to_string());
@@ -155,7 +164,7 @@ fn spend_id(tx: &Tx, call: &PeerReceive, now: Timestamp, most: u32) -> Result<()
         let error = Reason::ReplayGuardUnavailable.error("the call may have come before a restore");
         return Err(error.hint("Call again five minutes after it."));
     }
-    tx.execute("DELETE FROM peer_calls WHERE sent < ?", [now.as_second() - MEMORY.as_secs()])?;
+    tx.execute("DELETE FROM peer_calls WHERE sent < ?", [now.as_second() - PeerReceive::MEMORY.as_secs()])?;
     let insert = "INSERT INTO peer_calls VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
     if tx.execute(insert, params![recipient, id, sender, sent.as_second()])? == 0 {
         return Err(Reason::Replay.error(format!("the call {id} has come before")));
@@ -171,6 +180,11 @@ impl Leg {
     pub fn new(peer: &str, msg_id: MessageId, in_reply_to: Option<MessageId>) -> Leg {
         let direction = if in_reply_to.is_some() { Direction::Response } else { Direction::Request };
         Leg { direction, peer: peer.into(), msg_id, in_reply_to }
+    }
+
+    /// The envelope's id.
+    pub fn id(&self) -> &MessageId {
+        &self.msg_id
     }
 
     fn check_declared(&self, did: DidKey, policy: &Policy) -> Result<(), Reason> {

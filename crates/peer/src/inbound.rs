@@ -67,7 +67,7 @@ impl PeerGate {
     /// Sees a signed call through. Each way in which it can end is recorded.
     async fn attend(&self, envelope: Envelope, caller: &mut Caller) -> Result<Answer> {
         let link = self.links.values().find(|link| link.peer.did == envelope.from);
-        let (link, request) = match self.check_request(link, &envelope) {
+        let (link, request) = match self.check_request(link, &envelope).await {
             Ok(checked) => checked,
             Err(cause) => {
                 let attempt = PeerAttempt::request(link.map(|link| link.peer.name.as_str()));
@@ -100,7 +100,7 @@ impl PeerGate {
         }
     }
 
-    fn check_request<'a>(
+    async fn check_request<'a>(
         &self,
         link: Option<&'a Arc<Link>>,
         envelope: &Envelope,
@@ -111,6 +111,9 @@ impl PeerGate {
         // Or a response that the peer once gave could be played back as a call of its own.
         if envelope.in_reply_to.is_some() {
             return Err(Reason::MalformedEnvelope.error("the envelope is a response, and not a call"));
+        }
+        if let Some(database) = self.actions.replay_database()? {
+            self.shared_ids.spend(&database, &request).await?;
         }
         Ok((link, request))
     }

@@ -10,6 +10,7 @@ mod inbound;
 mod inbox;
 mod listener;
 mod outbound;
+mod shared;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::envelope::{Envelope, Payload};
 use crate::inbox::Inbox;
+use crate::shared::SharedIds;
 
 /// The one route between peers.
 const CALL_PATH: &str = "/a2a/v1/call";
@@ -43,6 +45,7 @@ pub struct PeerGate {
     /// By the peer's name.
     links: HashMap<String, Arc<Link>>,
     inbox: Inbox,
+    shared_ids: SharedIds,
     calls_out: Arc<Semaphore>,
     replies: Semaphore,
     large_uploads: Semaphore,
@@ -81,6 +84,7 @@ impl PeerGate {
             links: a2a.peers.iter().map(link).collect(),
             actions,
             inbox: Inbox::default(),
+            shared_ids: SharedIds::default(),
             calls_out: Semaphore::new(MAX_CALLS_OUT).into(),
             replies: Semaphore::new(MAX_REPLIES),
             large_uploads: Semaphore::new(MAX_LARGE_UPLOADS),

@@ -7,6 +7,7 @@ pub mod meddler;
 pub mod network;
 mod postgres;
 mod process;
+pub mod replica;
 mod server;
 mod world;
 

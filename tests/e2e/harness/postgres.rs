@@ -50,6 +50,24 @@ impl Postgres {
         run(self.command("psql").args(["-XAtc", sql, &self.url()]))
     }
 
+    /// Of a file in its directory.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// Runs `script` there, as its user and with its programs.
+    pub fn shell(&self, script: &str) {
+        let path = format!("{}:/usr/bin:/bin", self.programs.display());
+        run(self.command("/bin/sh").args(["-ec", script]).env("PATH", path));
+    }
+
+    /// Starts it again, with these further options of `postgres`.
+    #[allow(dead_code, reason = "only the hub's crate tests with it")]
+    pub fn restart_with(&self, options: &str) {
+        self.crash();
+        self.launch(options);
+    }
+
     /// Ends it without a clean shutdown.
     pub fn crash(&self) {
         run(&mut self.stop());
@@ -57,8 +75,14 @@ impl Postgres {
 
     /// Starts it, and waits until it serves.
     pub fn resume(&self) {
-        let options =
-            format!("-c listen_addresses= -c shared_buffers=16MB -k {}", self.directory.path().display());
+        self.launch("");
+    }
+
+    fn launch(&self, more: &str) {
+        let options = format!(
+            "-c listen_addresses= -c shared_buffers=16MB -k {} {more}",
+            self.directory.path().display()
+        );
         run(self.command("pg_ctl").args(["start", "-w", "-D", "data", "-l", "log", "-o", &options]));
     }
 

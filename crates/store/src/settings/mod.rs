@@ -13,7 +13,7 @@ use proxenos_proto::{Because, Reason, Result, words};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::values::Retention;
+pub use self::values::{Database, Retention};
 use crate::{Durability, Identity, Store, parsed, query};
 
 words! {
@@ -27,6 +27,8 @@ words! {
         Retention = "retention",
         /// [`Settings::endorsements`].
         Endorsements = "endorsements",
+        /// [`Settings::replay_database`].
+        ReplayDatabase = "replay_database",
     }
 }
 
@@ -41,6 +43,8 @@ pub struct Settings {
     pub retention: Retention,
     /// The publishers whose endorsements are shown.
     pub endorsements: Vec<AgentId>,
+    /// Where the listeners for declared peers share the ids of the calls that they have taken.
+    pub replay_database: Option<Database>,
 }
 
 #[derive(Serialize)]
@@ -68,6 +72,7 @@ impl Settings {
             Key::Socks5 => self.socks5 = Some(text.parse()?),
             Key::Retention => self.retention = text.parse()?,
             Key::Endorsements => self.endorsements = values::ids(text)?,
+            Key::ReplayDatabase => self.replay_database = Some(text.parse()?),
         }
         Ok(())
     }

@@ -19,7 +19,11 @@ pub enum Retention {
     Forever,
 }
 
-serde_as_string!(Retention);
+/// A `postgres://` URL. Its login and its options are never shown.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Database(String);
+
+serde_as_string!(Retention, Database);
 
 impl Default for Retention {
     fn default() -> Self {
@@ -47,6 +51,42 @@ impl fmt::Display for Retention {
             Retention::Days(days) => write!(f, "{days}d"),
             Retention::Forever => f.write_str("forever"),
         }
+    }
+}
+
+impl Database {
+    /// All of it, with its password.
+    pub fn url(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Database {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        // Otherwise nobody could tell where a password ends.
+        let is_clear = text.split_once('?').is_none_or(|(_, options)| !options.contains('@'));
+        match text.split_once("://") {
+            Some(("postgres" | "postgresql", _)) if is_clear => Ok(Database(text.into())),
+            _ => Err(Invalid("give a postgres:// URL".into())),
+        }
+    }
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let url = self.0.split_once('?').map_or(&*self.0, |(url, _)| url);
+        match url.rsplit_once('@') {
+            Some((_, place)) => write!(f, "postgres://***@{place}"),
+            None => f.write_str(url),
+        }
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
