@@ -52,7 +52,7 @@ pub enum HubAction {
     Rotate {
         #[command(flatten)]
         key: KeyFile,
-        /// Declare the earlier keys stolen, so that agents stop believing what they sign
+        /// Declare in the key history that the earlier keys were stolen
         #[arg(long)]
         stolen: bool,
         /// Change the key file alone, and leave the database to the first replica that gets the new key

@@ -253,7 +253,7 @@ fn listeners_in_two_homes_take_a_call_once_between_them_and_none_while_their_dat
     let _unanswered = bob.post(&first);
     agent.collect();
     assert_eq!(refusal(twin.post(&first).answer()), "403 replay");
-    let old = bob.sealed_by("py", json!({ "body": 3, "timestamp": "2020-01-01T00:00:00Z" }));
+    let old = bob.sealed_by("py", json!({ "age": 400 }));
     assert_eq!(refusal(twin.post(&old).answer()), "403 stale_timestamp");
 
     postgres.query("INSERT INTO proxenos_peer_calls VALUES ('long', 'ago', 'from', 0)");

@@ -171,7 +171,7 @@ fn replicas_without_the_seed_take_up_a_new_key_as_each_is_given_it() {
     give("first.key");
     second.shows("/readyz", "503 the key file lacks the current key");
     first.shows("/readyz", "200");
-    serve("second.key").fails(1, "hub_key_mismatch");
+    assert_eq!(serve("second.key").exits(1).json()["error"]["reason"], "hub_key_mismatch");
     give("second.key");
     second.shows("/readyz", "200");
     second.process.signal(Signal::TERM);

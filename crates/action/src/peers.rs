@@ -160,7 +160,9 @@ fn spend_id(tx: &Tx, call: &PeerReceive, now: Timestamp, most: u32) -> Result<()
     let (recipient, sender) = (call.to_did.to_string(), call.from_did.to_string());
     // A restored home has lost the ids of the calls that it took, which were dated up to a window ahead.
     let select = "SELECT 1 FROM gaps JOIN identities ON name = identity WHERE did_key = ? AND ended >= ?";
-    if query::one(tx.sql(), select, (&recipient, (sent - WINDOW).as_microsecond()), |_| Ok(()))?.is_some() {
+    if query::one(tx.sql(), select, (&recipient, (sent - PeerReceive::WINDOW).as_microsecond()), |_| Ok(()))?
+        .is_some()
+    {
         let error = Reason::ReplayGuardUnavailable.error("the call may have come before a restore");
         return Err(error.hint("Call again five minutes after it."));
     }

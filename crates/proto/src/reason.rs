@@ -231,7 +231,7 @@ reasons! {
         "A call has come before, or a response answers another call."
         "Send each call in a new envelope."
     ReplayGuardUnavailable "replay_guard_unavailable"
-        "The peer has made more calls of late than can be remembered."
+        "The call cannot be remembered: the peer has made too many of late, or the replay database is away."
         "Call again in a few minutes."
     InboxFull "inbox_full"
         "The agent has yet to collect this peer's earlier calls."
