@@ -3,6 +3,7 @@
 //! `cargo bench` runs everything; `cargo bench -- NAME` runs the groups whose name contains NAME.
 
 mod a2a;
+mod audit;
 mod hub;
 mod journal;
 mod load;
@@ -21,13 +22,14 @@ use std::process::{Command, ExitCode};
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Result);
 
-const GROUPS: [Group; 7] = [
+const GROUPS: [Group; 8] = [
     ("startup", startup::measure),
     ("tunnel", tunnel::measure),
     ("models", models::measure),
     ("tasks", tasks::measure),
     ("stored", tasks::measure_stored),
     ("a2a", a2a::measure),
+    ("audit", audit::measure),
     ("hub", || hub::measure(serve_hub)),
 ];
 

@@ -13,10 +13,11 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use proxenos_policy::{HostRule, Provider, Publish, Redirect, VariableName};
-use proxenos_proto::identity::Did;
+use proxenos_proto::identity::{AgentId, Did};
 use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::Name;
+use proxenos_proto::url::Url;
 
 /// Run AI agents you don't fully trust, let them hire and serve others, and prove afterwards what happened.
 #[derive(Parser)]
@@ -242,7 +243,9 @@ pub enum AuditAction {
     /// Print the journal and its signed checkpoint, for anyone to verify
     Export,
     /// Verify the journal, an export, or a Constle log
-    Verify(Verify),
+    Verify(Box<Verify>),
+    /// Have the identity's hubs cosign the journal now; a running node does so by itself
+    Witness,
 }
 
 #[derive(Args)]
@@ -255,6 +258,15 @@ pub struct Verify {
     /// An earlier export, or its last line, which the journal must extend
     #[arg(long, value_name = "FILE")]
     pub head: Option<PathBuf>,
+    /// A hub to ask what it has witnessed; those of an identity of this home are asked anyway
+    #[arg(long, value_name = "URL")]
+    pub witness: Vec<Url>,
+    /// The id of a hub whose cosignature in the export counts
+    #[arg(long, value_name = "ID")]
+    pub trust_witness: Vec<AgentId>,
+    /// Ask no witness
+    #[arg(long, conflicts_with = "witness")]
+    pub offline: bool,
     /// The key that must have signed each signed approval
     #[arg(long, value_name = "DID")]
     pub approver_pubkey: Option<DidKey>,

@@ -54,6 +54,11 @@ impl Context {
         Ok(self.store.get_or_init(|| store))
     }
 
+    /// The store, unless that would mean making one.
+    pub fn existing_store(&self) -> Result<Option<&Store>> {
+        Store::exists(&self.state).then(|| self.store()).transpose()
+    }
+
     /// The identity whose journal or keys to show. It must exist.
     pub fn existing_identity(&self) -> Result<IdentityInfo> {
         let store = self.store()?;

@@ -216,14 +216,18 @@ fn the_recovery_file_and_a_hub_are_enough_on_an_empty_machine() {
 fn backdated_receipts_are_refused_and_honest_old_ones_verify() {
     let world = &World::new();
     let hub = Hub::open(world);
-    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    let meddler = Meddler::before(&hub);
+    let (alice, mut bob) = (hub.member("alice"), Party::at(world, "bob", &meddler.url));
     identity(&bob, "protect kit").ok();
     let mut thief = copy(world, &bob, "thief");
+    // A careful thief shows the witness nothing.
+    meddler.cut(|call| call == "POST /v1/heads");
     thief.serve(ECHO);
     // It has the time and the place in the journal that an honest one could have.
     let forged = alice.send(&thief, "forged").json()["id"].take();
     let forged = alice.proxenos("receipt export").arg(forged.as_str().unwrap()).ok();
     thief.down();
+    meddler.cut(|_| false);
     bob.serve(ECHO);
     for words in ["honest", "truthful"] {
         assert_eq!(ending(alice.send(&bob, words), 0), DONE);

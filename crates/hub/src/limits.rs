@@ -29,6 +29,10 @@ pub const MAX_PAGE_BYTES: usize = 4 << 20;
 pub const MAX_REVIEWS_BY_MEMBER: u64 = 10_000;
 /// By one member, of one provider.
 pub const MAX_REVIEWS_OF_ONE: u64 = 100;
+pub const MAX_CHECKPOINT: usize = 512;
+/// The epochs of one agent that are witnessed. Each change of key adds room, so a thief cannot use it all up.
+pub const MAX_HEADS: u64 = 256;
+pub const HEADS_PER_KEY: u64 = 4;
 
 /// For each payer: escrows that were released without ever being held.
 pub const MAX_VOID_ESCROWS: u64 = 1000;
@@ -47,6 +51,8 @@ pub const KNOWN_MAIL: Rate = Rate { burst: 50_000, per_second: 20_000 };
 pub const MEMBER_CALLS: Rate = Rate { burst: 20_000, per_second: 10_000 };
 /// A member's reviews and lists of endorsements.
 pub const STATEMENTS: Rate = Rate { burst: 200, per_second: 2 };
+/// A member's checkpoints, each of which costs a sync.
+pub const HEADS: Rate = Rate { burst: 1000, per_second: 10 };
 /// Requests from one public address that prove no membership.
 pub const ANONYMOUS_CALLS: Rate = Rate { burst: 5000, per_second: 1000 };
 /// Requests from one address to be admitted to a closed hub.

@@ -14,6 +14,7 @@ use proxenos_proto::hub::{
     About, Call, Collect, Join, Lineage, Listing, MAX_BATCH_BYTES, PASS_HEADER, Page, Proof, Publication,
     Refusal, Stored,
 };
+use proxenos_proto::hub::{AddHead, Cosigned, ServedHeads, Testimony};
 use proxenos_proto::hub::{Endorsements, Review, Reviews, ServedList};
 use proxenos_proto::identity::{AgentId, Did};
 use proxenos_proto::key::SigningKey;
@@ -188,6 +189,27 @@ impl HubClient {
         self.attempt(By::Nobody, Method::POST, "/v1/histories", body.into()).await.map(drop)
     }
 
+    /// Shows the hub a head of the member's journal, for it to cosign.
+    pub async fn add_head(&self, head: &AddHead) -> Result<Cosigned> {
+        self.server.parse(&self.post("/v1/heads", head).await?)
+    }
+
+    /// What the hub has witnessed of the agent that has this history, verified.
+    pub async fn testimony(&self, of: &History) -> Result<Testimony> {
+        self.server.testimony(Some(self.hub), of.id(), Some(of)).await
+    }
+
+    /// The same for a reader who is no member, and may know neither the hub's id nor the agent's history.
+    pub async fn testimony_at(
+        dialer: Arc<Dialer>,
+        url: &Url,
+        hub: Option<AgentId>,
+        agent: AgentId,
+        known: Option<&History>,
+    ) -> Result<Testimony> {
+        Server::new(dialer, url).testimony(hub, agent, known).await
+    }
+
     /// The next agents after `after` that have every word of `query`.
     pub async fn search(&self, query: &str, include_uncarded: bool, after: Option<AgentId>) -> Result<Page> {
         let query: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
@@ -346,6 +368,21 @@ impl Server {
 
     fn unreachable(&self, cause: &str) -> Error {
         Reason::HubUnreachable.error(format!("{}: {cause}", self.title))
+    }
+
+    async fn testimony(
+        &self,
+        hub: Option<AgentId>,
+        agent: AgentId,
+        known: Option<&History>,
+    ) -> Result<Testimony> {
+        let body = self.exchange(Method::GET, &format!("/v1/heads/{agent}"), &[], Bytes::new()).await?;
+        let testimony = (self.parse::<ServedHeads>(&body)?.verify(agent, known))
+            .map_err(|error| Error { message: format!("the hub {}: {error}", self.url), ..error })?;
+        if hub.is_some_and(|hub| hub != testimony.witness) {
+            return Err(Reason::HubFaulty.error(format!("{} is not the hub that was joined there", self.url)));
+        }
+        Ok(testimony)
     }
 
     /// The next step always comes from our own table, so a hub cannot tell the user what to type.

@@ -77,7 +77,10 @@ impl Agent {
         }
         let admit = format!("Ask its operator to run: proxenos hub admit {}", self.id());
         admitted.map_err(|error| error.hint(admit))?;
-        client.publish(&self.publication(self.card()?)?).await.map(|()| hub)
+        client.publish(&self.publication(self.card()?)?).await?;
+        // The node tries again, whatever else went wrong.
+        let _ = self.witness_at(&client).await;
+        self.check_not_behind().map(|()| hub)
     }
 
     /// Leaves the hub at `url`. If it cannot be told now, the cause is returned, and the node keeps trying.

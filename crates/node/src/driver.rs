@@ -233,6 +233,7 @@ impl Node {
         if live.sleep_until(&task, due).await.is_none() {
             return Ok(());
         }
+        self.check_original().await?;
         if live.head.role == Role::Provider && task.exchange.is_repeat(&dispatch) {
             sleep(REPEAT_PAUSE).await;
         }

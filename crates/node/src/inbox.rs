@@ -16,6 +16,7 @@ use crate::{Node, locked};
 impl Node {
     /// Returns once all of the batch is on disk or dropped for good, so that the hub may delete it.
     pub(crate) async fn take_mail(self: &Arc<Self>, link: &Arc<Link>, batch: &Batch<&[u8]>) -> Result<()> {
+        self.check_original().await?;
         let hub = link.client.id();
         let letters: Vec<_> = batch.mail.iter().map(|(_, bytes)| self.open(bytes)).collect();
         let senders = letters.iter().flatten().map(|opened| opened.sender.clone()).collect();

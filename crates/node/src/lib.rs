@@ -43,6 +43,7 @@ mod transfer;
 mod vetting;
 mod view;
 mod way;
+mod witness;
 mod work;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -68,8 +69,9 @@ pub use reviews::Reputation;
 pub use service::{Service, Setup};
 pub use session::{Filter, Followed, Listed, Session};
 pub use succession::{Kit, Recovery};
-pub use tables::hubs::Hub;
+pub use tables::hubs::{Hub, of as hubs_of};
 pub use view::{Dossier, FileView, Outline, TaskView};
+pub use witness::Twin;
 pub use work::check_skill;
 
 /// No mutex here guards anything that a panic could leave half changed.

@@ -207,6 +207,7 @@ impl Node {
             never = self.keep_collecting(link) => never,
             never = self.keep_publishing(link) => never,
             never = self.keep_checking(link) => never,
+            never = self.keep_witnessed(link), if link.way.kind == Kind::Hub => never,
         }
     }
 
@@ -333,10 +334,10 @@ impl Node {
         }
     }
 
-    /// A hub is joined once, by the operator. A listener forgets its visitors, so it is joined each time.
+    /// A hub is asked first whether we are a copy. A listener forgets its visitors, so it is joined each time.
     async fn call_on(&self, link: &Link) -> Result<()> {
         if link.way.kind == Kind::Hub {
-            return Ok(());
+            return Box::pin(self.ask_witness(link)).await;
         }
         let join = Join { history: self.agent.history()?.events().to_vec(), name: self.agent.name().into() };
         link.client.join(&join).await.map_err(|error| match link.way.kind {

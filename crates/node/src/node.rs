@@ -25,6 +25,7 @@ use crate::route::Route;
 use crate::tables::tasks;
 use crate::vetting::Vetted;
 use crate::way::Kind;
+use crate::witness::Vigil;
 use crate::{Agent, ListenerStatus, Service, commit, locked, service};
 
 /// How long a node that is closing waits for its work to stop, and for its last letters to leave.
@@ -52,6 +53,7 @@ pub struct Node {
     /// The passes that we have issued lately: to whom, whether as a known peer, and on which day.
     pub(crate) passes: Mutex<HashMap<(AgentId, bool, Day), Grant>>,
     pub(crate) vetted: Mutex<Vetted>,
+    pub(crate) vigil: Vigil,
     /// Our key, as of the last refresh.
     key: Mutex<DidKey>,
     pub(crate) meter: Mutex<Meter>,
@@ -116,6 +118,7 @@ impl Node {
         let recovered = recovered.await?;
         let node = Arc::new(Node {
             vetted: Mutex::default(),
+            vigil: Vigil::default(),
             key: Mutex::new(agent.identity.info().did_key),
             agent,
             log,
@@ -133,6 +136,7 @@ impl Node {
             is_closing: watch::Sender::default(),
         });
         node.refresh()?;
+        tokio::spawn(node.clone().ask_witnesses());
         recovered.into_iter().for_each(|task| drop(node.show(task)));
         tokio::spawn(node.clone().keep_house());
         tokio::spawn(node.clone().keep_releasing());
@@ -196,6 +200,7 @@ impl Node {
         };
         let _ = timeout(CLOSING_TIME, join_all(live.iter().map(|live| live.until(is_done)))).await;
         self.count_refusals().await;
+        self.witness_last().await;
     }
 
     /// After a rotation, replaces what the old key had signed: passes, the card, and unanswered requests.

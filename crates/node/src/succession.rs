@@ -22,6 +22,7 @@ use crate::events::Record;
 use crate::machine::Event;
 use crate::tables::{hubs, tasks};
 use crate::way;
+use crate::witness::witnessed_heads;
 use crate::{Agent, Hub, commit, random};
 
 /// How long a hub may take over its part.
@@ -181,15 +182,11 @@ impl Recovery {
             to_ask.extend(Some(hub).filter(|hub| to_join.iter().all(|other| other.id != hub.id)));
         }
         let member = Arc::new(Member::fixed(history.clone(), kit.successor(&history)?.key));
-        let ask = async |hub: &Hub| {
-            in_time(
-                &hub.url,
-                HubClient::new(dialer.clone(), &hub.url, hub.id, member.clone()).history(member.id),
-            )
-            .await
-        };
+        let client = |hub: &Hub| HubClient::new(dialer.clone(), &hub.url, hub.id, member.clone());
+        let clients: Vec<_> = to_ask.iter().map(client).collect();
+        let ask = async |hub: &HubClient| in_time(hub.url(), hub.history(member.id)).await;
         let (mut faults, mut is_witnessed) = (Vec::new(), false);
-        for (hub, held) in to_ask.iter().zip(join_all(to_ask.iter().map(ask)).await) {
+        for (hub, held) in to_ask.iter().zip(join_all(clients.iter().map(ask)).await) {
             match held {
                 Ok(held) if held.forks_from(&history) => {
                     faults.push(
@@ -212,7 +209,8 @@ impl Recovery {
                 .hint("A hub must give the latest key history: name one with --hub URL, or see --offline."));
         }
         let (successor, has_gap) = (kit.successor(&history)?, here.as_ref() != Some(&history));
-        let arrival = Arrival { name, owner: kit.owner.clone(), history, witnessed: Vec::new() };
+        let witnessed = witnessed_heads(&clients, &history).await;
+        let arrival = Arrival { name, owner: kit.owner.clone(), history, witnessed };
         Ok(Recovery { faults, arrival, successor, hubs: to_join, has_gap })
     }
 

@@ -2,10 +2,13 @@
 
 use data_encoding::BASE64;
 
+use crate::history::{Anchor, History, Tenure};
 use crate::identity::AgentId;
 use crate::key::{DidKey, SigningKey};
 use crate::merkle::Hash;
 use crate::note::{self, Note};
+
+const CONTESTS: &str = "contests ";
 
 /// One state of one journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,8 +29,38 @@ impl Checkpoint {
         note::sign(&self.text(), &self.origin(), key)
     }
 
+    /// The same, with a line that says: a witness holds a head of `epoch` that this home does not have.
+    pub fn contest(&self, epoch: u32, key: &SigningKey) -> String {
+        note::sign(&format!("{}{CONTESTS}{epoch}\n", self.text()), &self.origin(), key)
+    }
+
+    /// The epoch that `note` contests. This checks no signature.
+    pub fn contested(note: &str) -> Option<u32> {
+        Note::parse(note)?.text.lines().skip(3).find_map(|line| line.strip_prefix(CONTESTS)?.parse().ok())
+    }
+
     /// The checkpoint in `note`, if it is well formed and `key` signed it.
     pub fn open(note: &str, key: DidKey) -> Option<Checkpoint> {
+        let checkpoint = Checkpoint::read(note)?;
+        Note::parse(note)?.is_signed_by(&checkpoint.origin(), key).then_some(checkpoint)
+    }
+
+    /// The same for any key of its identity's `history`, with that key's place there.
+    pub fn open_in(note: &str, history: &History) -> Option<(Checkpoint, Tenure)> {
+        let (checkpoint, note) =
+            (Checkpoint::read(note).filter(|it| it.id == history.id())?, Note::parse(note)?);
+        let origin = checkpoint.origin();
+        let key = history.keys().rfind(|&key| note.is_signed_by(&origin, key))?;
+        Some((checkpoint, history.tenure(key)?))
+    }
+
+    /// Its place in its identity's journals.
+    pub fn anchor(&self) -> Anchor {
+        Anchor { epoch: self.epoch, size: self.size, root: self.root }
+    }
+
+    /// The checkpoint in `note`, if it is well formed. This checks no signature.
+    pub fn read(note: &str) -> Option<Checkpoint> {
         let note = Note::parse(note)?;
         let mut lines = note.text.lines();
         let (id, epoch) = lines.next()?.split_once('/')?;
@@ -39,7 +72,7 @@ impl Checkpoint {
         };
         // Numbers have one spelling. Extension lines may follow, but not empty ones.
         let well_formed = note.text.starts_with(&checkpoint.text()) && lines.all(|line| !line.is_empty());
-        (well_formed && note.is_signed_by(&checkpoint.origin(), key)).then_some(checkpoint)
+        well_formed.then_some(checkpoint)
     }
 
     fn origin(&self) -> String {

@@ -160,6 +160,11 @@ impl History {
         self.events[self.events.len() - 1].key
     }
 
+    /// Its keys, the oldest first.
+    pub fn keys(&self) -> impl DoubleEndedIterator<Item = DidKey> {
+        self.events.iter().map(|event| event.key)
+    }
+
     /// Whether `key` is the one that can take over.
     pub fn is_continued_by(&self, key: DidKey) -> bool {
         self.events[self.events.len() - 1].next == commitment(key)

@@ -1,5 +1,6 @@
 //! The journal's records, and the chain and tree that they form. `docs/journal.md` has the formats.
 
+mod completeness;
 mod events;
 mod fault;
 mod head;
@@ -11,9 +12,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+pub use self::completeness::{Answer, Case, Completeness, Witness};
 pub use self::events::{Cause, EpochStarted, IdentityCreated, KeyRotated};
-pub use self::head::{Head, HeadLine};
+pub use self::head::{Countersigned, Head, HeadLine};
 pub use self::verify::{Expect, Verified, Verifier, verify};
+use crate::identity::AgentId;
 use crate::lines::MAX_LINE;
 use crate::merkle::{Frontier, Hash};
 use crate::name::RunId;
@@ -58,6 +61,16 @@ impl<'a> Record<'a> {
             let newer = version::refuse_newer(line.as_bytes(), "a record").err();
             newer.unwrap_or_else(|| Reason::RecordMalformed.into())
         })
+    }
+
+    /// The identity that it names, if it is the first of a journal.
+    pub fn subject(&self) -> Option<AgentId> {
+        #[derive(Deserialize)]
+        struct Subject {
+            id: AgentId,
+        }
+
+        serde_json::from_str(self.details.get()).ok().map(|Subject { id }| id)
     }
 
     fn read(line: &'a [u8]) -> Option<Self> {

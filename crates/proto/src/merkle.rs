@@ -1,8 +1,10 @@
 //! The Merkle tree of RFC 6962, section 2.1, built one leaf at a time.
 
+pub mod consistency;
 pub mod inclusion;
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use data_encoding::HEXLOWER;
@@ -74,6 +76,19 @@ impl Frontier {
     }
 }
 
+/// The root over the leaves after `start` and up to `end`, which must be a subtree, in O(log n) look-ups.
+///
+/// `stored(n)` is leaf `n`, counting from 1, and what [`Frontier::push`] returned for it.
+pub fn span<E>(
+    Range { start, end }: Range<u64>,
+    mut stored: impl FnMut(u64) -> Result<(Hash, Hash), E>,
+) -> Result<Hash, E> {
+    // What is stored for the last leaf may reach back past the first, so that leaf is added anew.
+    let mut tree = Frontier::load(end - start - 1, |leaf| stored(start + leaf).map(|(_, subtree)| subtree))?;
+    tree.push(stored(end)?.0);
+    Ok(tree.root())
+}
+
 impl FromStr for Hash {
     type Err = Invalid;
 
@@ -121,7 +136,7 @@ mod tests {
     ];
 
     /// The RFC's recursive definition.
-    fn root_of(leaves: &[Hash]) -> Hash {
+    pub(super) fn root_of(leaves: &[Hash]) -> Hash {
         if let [leaf] = leaves {
             return *leaf;
         }

@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use crate::database::sql_error;
 use crate::journal::{JournalId, MAX_SEQ};
 use crate::query::one;
-use crate::{IdentityInfo, Store, identity, runs};
+use crate::{IdentityInfo, Store, identity, runs, witness};
 
 const EXPORTING: &str = "writing the export";
 
@@ -138,5 +138,6 @@ fn head_line(sql: &Connection, of: &IdentityInfo) -> Result<HeadLine> {
     if identity::get(sql, &of.name)?.journal != of.journal {
         history = history.until_key(|key| Checkpoint::open(&checkpoint, key).is_some()).unwrap_or(history);
     }
-    Ok(HeadLine::new(checkpoint, history.events().to_vec(), Hash(last)))
+    let cosignatures = witness::cosignatures(sql, of, &checkpoint)?;
+    Ok(HeadLine::new(checkpoint, history.events().to_vec(), Hash(last)).with(cosignatures))
 }

@@ -115,7 +115,7 @@ pub fn signed_head(sql: &Connection, of: &IdentityInfo) -> Result<Anchor> {
 }
 
 /// The stored checkpoint of whichever journal the identity has now.
-fn checkpoint(sql: &Connection, of: &IdentityInfo) -> Result<String> {
+pub fn checkpoint(sql: &Connection, of: &IdentityInfo) -> Result<String> {
     let select = "SELECT checkpoint FROM identities JOIN journals ON number = journal WHERE name = ?";
     one(sql, select, [of.name.as_str()], |row| row.get(0))?.ok_or_else(|| damaged(of, "has no checkpoint"))
 }
@@ -133,7 +133,7 @@ fn check(sql: &Connection, of: &IdentityInfo, note: &str) -> Result<(u32, Chain)
     Ok((signed.epoch, chain))
 }
 
-fn damaged(of: &IdentityInfo, how: &str) -> Error {
+pub fn damaged(of: &IdentityInfo, how: &str) -> Error {
     Reason::JournalDamaged.error(format!("the journal of `{}` {how}", of.name))
 }
 

@@ -22,6 +22,7 @@ mod syncer;
 mod trust;
 mod tx;
 mod vault;
+mod witness;
 mod writer;
 
 use std::path::Path;
@@ -44,6 +45,7 @@ pub use crate::signer::{Identity, Signer};
 pub use crate::succession::{Arrival, Successor};
 pub use crate::tx::Tx;
 pub use crate::vault::{Purpose, Vault};
+pub use crate::witness::SyncedHead;
 use crate::writer::{Job, Writer};
 
 /// An open home. Clones share one writer.
@@ -70,6 +72,11 @@ impl Store {
     pub fn open(home: &Path) -> Result<Store> {
         let database = Arc::new(Database::open(home::prepare(home)?)?);
         Ok(Store(Arc::new(Shared { database, writer: Mutex::new(None) })))
+    }
+
+    /// Whether `home` has a database yet.
+    pub fn exists(home: &Path) -> bool {
+        home.join(database::FILE).exists()
     }
 
     /// The home's absolute path.

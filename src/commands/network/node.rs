@@ -1,7 +1,7 @@
 //! `up`, `down` and `status`.
 
 use proxenos_node::control::{Client, Place, Seat, Server};
-use proxenos_node::{Agent, Fork, HubStatus, ListenerStatus, Service, Setup, Status};
+use proxenos_node::{Agent, Fork, HubStatus, ListenerStatus, Service, Setup, Status, Twin};
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -23,6 +23,7 @@ pub fn up(context: &Context, arguments: &Up) -> Result<(), Failure> {
         None if arguments.no_file => (context.agent_or_new()?, None),
         None => context.agent_or_new().and_then(|agent| agent.setup().map(|setup| (agent, setup)))?,
     };
+    agent.check_not_behind()?;
     let service = service(context, setup.clone())?;
     service.check()?.iter().for_each(|warning| output::warn(warning));
 
@@ -95,6 +96,8 @@ pub fn status(context: &Context) -> Result<()> {
         let advice = "Ask its owner, and run `proxenos peers pin` [history_forked]";
         ("fork", format!("{peer} has two key histories: {pinned} (pinned) and {rival}. {advice}"))
     }));
+    let twin = |Twin { error, .. }| ("clone", format!("{error}. {} [{}]", error.hint, error.reason));
+    rows.extend(agent.twin()?.map(twin));
     rows.extend(hubs(&agent, status.as_ref())?.iter().map(|hub| ("hub", describe(hub))));
     rows.extend(status.iter().flat_map(|status| &status.direct).map(|peer| ("direct", describe(peer))));
     rows.extend(status.iter().flat_map(|status| &status.listen).map(|listener| match &listener.error {
@@ -153,20 +156,22 @@ fn serve(seat: Seat, agent: Agent, service: Service, foreground: Option<&Context
         let greet = async {
             if let Some(context) = foreground {
                 node.published().await;
+                node.agent.check_not_behind()?;
                 let _ = announce(context, &node.agent, &node.status());
             }
             std::future::pending().await
         };
+        let mut outcome = Ok(());
         let stop = async {
             tokio::select! {
                 never = proxenos_api::serve(node.clone(), agents) => match never {},
-                () = greet => {}
+                refused = greet => outcome = refused,
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
         };
         server.serve(stop).await;
-        Ok(())
+        outcome
     })?;
     store.close()
 }
@@ -180,6 +185,8 @@ fn log(text: &str) {
 }
 
 fn announce(context: &Context, agent: &Agent, status: &Status) -> Result<()> {
+    agent.check_not_behind()?;
+    agent.twin()?.iter().for_each(|twin| output::warn(&format!("{}. {}", twin.error, twin.error.hint)));
     mention_listener(status);
     if status.hubs.is_empty() && status.direct.is_empty() && status.listen.is_none() {
         output::warn(&format!(
@@ -204,6 +211,7 @@ fn print_json(agent: &Agent, status: Option<&Status>) -> Result<()> {
     object["hubs"] = json!(hubs(agent, status)?);
     object["retention"] = json!({ "keep": agent.retention()?, "paused": agent.doubt()? });
     object["forks"] = json!(agent.forks()?);
+    object["clone"] = json!(agent.twin()?);
     (object["name"], object["id"], object["running"]) =
         (json!(agent.name()), json!(agent.id()), json!(status.is_some()));
     output::json(&object)

@@ -26,6 +26,20 @@ CREATE TABLE agents (
 );
 CREATE INDEX agents_by_standing ON agents (standing, since);
 
+-- The latest cosigned checkpoint of each key and epoch.
+CREATE TABLE heads (
+    agent BYTEA NOT NULL,
+    key_index BIGINT NOT NULL,
+    epoch BIGINT NOT NULL,
+    note BYTEA NOT NULL,
+    PRIMARY KEY (agent, key_index, epoch)
+);
+
+CREATE TABLE conflicts (
+    agent BYTEA PRIMARY KEY,
+    notes BYTEA NOT NULL
+);
+
 CREATE TABLE listings (
     agent BYTEA PRIMARY KEY,
     issued BIGINT NOT NULL,

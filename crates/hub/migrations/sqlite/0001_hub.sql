@@ -29,6 +29,20 @@ CREATE TABLE agents (
 );
 CREATE INDEX agents_by_standing ON agents (standing, since);
 
+-- The latest cosigned checkpoint of each key and epoch.
+CREATE TABLE heads (
+    agent BLOB NOT NULL,
+    key_index BIGINT NOT NULL,
+    epoch BIGINT NOT NULL,
+    note BLOB NOT NULL,
+    PRIMARY KEY (agent, key_index, epoch)
+);
+
+CREATE TABLE conflicts (
+    agent BLOB PRIMARY KEY,
+    notes BLOB NOT NULL
+);
+
 CREATE TABLE listings (
     agent BLOB PRIMARY KEY,
     issued BIGINT NOT NULL,

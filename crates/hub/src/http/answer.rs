@@ -55,6 +55,8 @@ fn status(reason: Reason) -> StatusCode {
         Reason::HistoryForked | Reason::KeyReplaced | Reason::AlreadyExists | Reason::AlreadyReviewed => {
             StatusCode::CONFLICT
         }
+        Reason::WitnessAhead | Reason::JournalForked => StatusCode::CONFLICT,
+        Reason::HeadMismatch => StatusCode::UNPROCESSABLE_ENTITY,
         Reason::RequestTooLarge | Reason::MessageTooLarge | Reason::FilesTooLarge => {
             StatusCode::PAYLOAD_TOO_LARGE
         }

@@ -9,6 +9,7 @@ mod directory;
 mod exchange;
 mod facilitator;
 mod files;
+mod heads;
 mod histories;
 mod mail;
 mod membership;
@@ -77,6 +78,7 @@ struct Rates {
     stranger_mail: Limiter<Account>,
     members: Limiter<AgentId>,
     statements: Limiter<AgentId>,
+    heads: Limiter<AgentId>,
     anonymous: Limiter<IpAddr>,
     asking: Limiter<IpAddr>,
     reports: Limiter<()>,
@@ -102,6 +104,7 @@ impl Service {
             stranger_mail: Limiter::new(limits::STRANGER_MAIL),
             members: Limiter::new(limits::MEMBER_CALLS),
             statements: Limiter::new(limits::STATEMENTS),
+            heads: Limiter::new(limits::HEADS),
             anonymous: Limiter::new(limits::ANONYMOUS_CALLS),
             asking: Limiter::new(limits::ASKING),
             reports: Limiter::new(REPORTS),
@@ -164,6 +167,8 @@ impl Service {
             Route::LookUp(agent) => Box::pin(self.look_up(exchange, agent)).await,
             Route::History(agent) => Box::pin(self.history(exchange, agent)).await,
             Route::ExtendHistory => Box::pin(self.extend_history(exchange)).await.map(empty),
+            Route::AddHead => Box::pin(self.add_head(exchange)).await,
+            Route::Heads(agent) => Box::pin(self.heads(exchange, agent)).await,
             Route::Search => Box::pin(self.search(exchange)).await,
             Route::Review => Box::pin(self.review(exchange)).await.map(empty),
             Route::Reviews(agent) => Box::pin(self.reviews(exchange, agent)).await,

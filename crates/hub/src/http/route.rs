@@ -19,6 +19,8 @@ pub enum Route {
     LookUp(AgentId),
     History(AgentId),
     ExtendHistory,
+    AddHead,
+    Heads(AgentId),
     Search,
     Review,
     Reviews(AgentId),
@@ -53,6 +55,8 @@ impl Route {
             ("GET", ["agents", id, "endorsements"]) => Route::Endorsements(agent(id)?),
             ("GET", ["histories", id]) => Route::History(agent(id)?),
             ("POST", ["histories"]) => Route::ExtendHistory,
+            ("POST", ["heads"]) => Route::AddHead,
+            ("GET", ["heads", id]) => Route::Heads(agent(id)?),
             // x402 has these at a facilitator's base URL.
             ("GET", _) if path == "/supported" => Route::Supported,
             ("POST", _) if path == "/verify" => Route::Escrow(Step::Hold),
@@ -77,6 +81,7 @@ impl Route {
         !matches!(
             self,
             Route::Publish
+                | Route::AddHead
                 | Route::Review
                 | Route::Endorse
                 | Route::Send
@@ -95,6 +100,8 @@ impl Route {
             Route::LookUp(_) => "look_up",
             Route::History(_) => "history",
             Route::ExtendHistory => "extend_history",
+            Route::AddHead => "add_head",
+            Route::Heads(_) => "heads",
             Route::Search => "search",
             Route::Review => "review",
             Route::Reviews(_) => "reviews",

@@ -4,6 +4,7 @@ pub mod agents;
 pub mod directory;
 pub mod endorsements;
 pub mod files;
+pub mod heads;
 pub mod histories;
 pub mod ledger;
 pub mod mail;

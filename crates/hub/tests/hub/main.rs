@@ -26,6 +26,7 @@ mod database;
 mod directory;
 mod escrow;
 mod files;
+mod heads;
 mod keys;
 mod mail;
 mod membership;

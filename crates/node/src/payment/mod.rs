@@ -38,6 +38,7 @@ impl Node {
         let errand = live.until_some(|task| task.errand()).await;
         // Boxed, so that a task with no price does not carry all this.
         Box::pin(async {
+            self.check_original().await?;
             match errand {
                 Errand::Decide(quote) => self.decide(live, quote).await,
                 Errand::Await(_) => self.await_approval(live).await,

@@ -54,13 +54,13 @@ impl Node {
         let turn = async {
             let place = service.places[&skill.id].acquire().await;
             self.caught_up().await;
-            place
+            self.check_original().await.map(|()| place)
         };
         let _place = tokio::select! {
             biased;
             () = self.closing() => pending().await,
             _ = live.until(|task| !task.is_ready()) => return Ok(()),
-            place = turn => place,
+            place = turn => place?,
         };
         if !Arc::ptr_eq(&service, &self.service()) {
             return Ok(());

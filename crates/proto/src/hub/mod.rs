@@ -5,6 +5,7 @@ mod directory;
 mod endorsement;
 mod proof;
 mod review;
+mod witness;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,7 @@ pub use self::directory::{
 pub use self::endorsement::{Edition, Endorsed, Endorsements, MAX_LIST_DAYS, ServedList};
 pub use self::proof::{Call, PASS_HEADER, Proof};
 pub use self::review::{LATEST_REVIEWS, MAX_REVIEW, Review, Reviewed, Reviews, ServedReview, Tally};
+pub use self::witness::{AddHead, Conflict, Cosigned, ServedHeads, Testimony, Witnessed};
 use crate::history::SignedEvent;
 use crate::identity::AgentId;
 use crate::merkle::Hash;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Event;
+use super::{Event, Record};
 use crate::history::{Anchor, Kind};
 use crate::identity::AgentId;
 use crate::key::DidKey;
@@ -61,6 +61,15 @@ pub struct KeyRotated {
     pub did_key: DidKey,
 }
 
+impl EpochStarted {
+    const NAME: &str = "epoch_started";
+
+    /// The details of `record`, if it is one of these.
+    pub fn of(record: &Record) -> Option<EpochStarted> {
+        serde_json::from_str(record.details.get()).ok().filter(|_| record.event == Self::NAME)
+    }
+}
+
 impl KeyRotated {
     pub(super) const NAME: &str = "key_rotated";
 }
@@ -73,7 +82,7 @@ impl Event for IdentityCreated<'_> {
 
 impl Event for EpochStarted {
     fn name(&self) -> &'static str {
-        "epoch_started"
+        Self::NAME
     }
 }
 

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Checkpoint;
 use crate::history::{History, SignedEvent};
-use crate::merkle::Hash;
+use crate::hub::{Cosigned, Witnessed};
+use crate::merkle::{Hash, consistency};
 use crate::{Because, Reason, Result, lines, version};
 
 /// The last line as it is written, with nothing checked.
@@ -17,6 +18,18 @@ pub struct HeadLine {
     history: Vec<SignedEvent>,
     /// Not signed. It only tells an edit of the last record from an edit of the one before.
     pub(super) prev: Hash,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    witnessed: Vec<Countersigned>,
+}
+
+/// A head that a witness has cosigned, as an export carries it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Countersigned {
+    /// The head.
+    #[serde(flatten)]
+    pub cosigned: Cosigned,
+    /// The consistency proof from there to the export's checkpoint.
+    pub proof: Vec<Hash>,
 }
 
 /// A checkpoint that the newest key of its identity's history has signed.
@@ -24,12 +37,20 @@ pub struct HeadLine {
 pub struct Head {
     pub(super) checkpoint: Checkpoint,
     pub(super) history: History,
+    /// `None` if one is false, or is not of this journal.
+    pub(super) cosigned: Option<Vec<Witnessed>>,
 }
 
 impl HeadLine {
     /// The line that follows the record whose leaf hash is `prev`.
     pub fn new(checkpoint: String, history: Vec<SignedEvent>, prev: Hash) -> Self {
-        HeadLine { v: version::CURRENT, checkpoint, history, prev }
+        HeadLine { v: version::CURRENT, checkpoint, history, prev, witnessed: Vec::new() }
+    }
+
+    /// The same line, with these cosignatures.
+    #[must_use]
+    pub fn with(self, witnessed: Vec<Countersigned>) -> Self {
+        HeadLine { witnessed, ..self }
     }
 
     pub(super) fn read(line: &[u8]) -> Option<Self> {
@@ -45,7 +66,15 @@ impl HeadLine {
             let message = format!("the checkpoint is for {}, but {} signed it", checkpoint.id, history.id());
             return Err(Reason::SignerMismatch.error(message));
         }
-        Ok(Head { checkpoint, history })
+        let check = |Countersigned { cosigned, proof }: &Countersigned| {
+            let leads_here = |Witnessed { head, .. }: &Witnessed| {
+                head.epoch == checkpoint.epoch
+                    && consistency::holds((head.size, head.root), (checkpoint.size, checkpoint.root), proof)
+            };
+            cosigned.verify(&history).filter(leads_here)
+        };
+        let cosigned = self.witnessed.iter().map(check).collect();
+        Ok(Head { checkpoint, history, cosigned })
     }
 }
 

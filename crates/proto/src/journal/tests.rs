@@ -91,8 +91,9 @@ fn a_record_too_long_to_verify_is_never_written() {
 #[test]
 fn an_export_survives_a_windows_editor() {
     let text = format!("\u{feff}{}\r\n\r\n \n", Journal::of(RECORDS).export().join("\r\n"));
-    let expected = Verified { records: 7, signer: begun().id(), key: did_key(0), epoch: 1, kept: None };
-    assert_eq!(verify(text.as_bytes(), Expect::default()), Ok(expected));
+    let Verified { records, signer, key, epoch, kept, .. } =
+        verify(text.as_bytes(), Expect::default()).unwrap();
+    assert_eq!((records, signer, key, epoch, kept), (7, begun().id(), did_key(0), 1, None));
 }
 
 #[test]
@@ -178,8 +179,8 @@ fn the_expected_signer_is_an_id_or_a_key() {
 fn a_kept_head_catches_rollback_and_fork() {
     let head = Some(Head::parse((Journal::of(4).export().join("\n") + "\r\n").as_bytes()).unwrap());
     let check = |journal: Journal| check(&journal.export(), Expect { did: None, head: head.clone() });
-    assert_eq!(check(Journal::of(4)).unwrap().kept, Some(4));
-    assert_eq!(check(Journal::of(7)).unwrap().kept, Some(4));
+    assert_eq!(check(Journal::of(4)).unwrap().kept.map(|head| head.size), Some(4));
+    assert_eq!(check(Journal::of(7)).unwrap().kept.map(|head| head.size), Some(4));
     assert_eq!(check(Journal::of(3)).unwrap_err().reason, Reason::HeadMismatch);
     let fork = Journal::of(3).with("sample", "fork").with("sample", "café");
     assert_eq!(check(fork).unwrap_err().reason, Reason::HeadMismatch);

@@ -1,13 +1,13 @@
 //! Verifying a journal in one pass and constant memory.
 
+use std::collections::BTreeSet;
 use std::io::BufRead;
 
-use serde::Deserialize;
-
 use super::fault::{Fault, altered, missing};
-use super::{Chain, Head, HeadLine, KeyRotated, Record};
+use super::{Chain, EpochStarted, Head, HeadLine, KeyRotated, Record};
 use crate::checkpoint::Checkpoint;
-use crate::history::MAX_EVENTS;
+use crate::history::{History, MAX_EVENTS};
+use crate::hub::Witnessed;
 use crate::identity::{AgentId, Did};
 use crate::key::DidKey;
 use crate::merkle::Hash;
@@ -33,8 +33,18 @@ pub struct Verified {
     pub key: DidKey,
     /// Which of its journals this is.
     pub epoch: u32,
-    /// How many of the records the kept head covers.
-    pub kept: Option<u64>,
+    /// The kept head, which is of this epoch or is cited by its first record.
+    pub kept: Option<Checkpoint>,
+    /// The root over the records.
+    pub root: Hash,
+    /// The signer's key history.
+    pub history: History,
+    /// How the epoch began, unless it is the first.
+    pub started: Option<EpochStarted>,
+    /// The root at each size that was given to [`Verifier::noting`], and that the journal has.
+    pub roots: Vec<(u64, Hash)>,
+    /// The cosignatures that came with it. They are sound, but anyone can be a witness.
+    pub cosigned: Vec<Witnessed>,
 }
 
 /// Takes an export line by line.
@@ -45,6 +55,10 @@ pub struct Verifier {
     chain: Chain,
     /// The identity that the first record names.
     subject: Option<AgentId>,
+    started: Option<EpochStarted>,
+    /// The sizes whose roots are still to be noted, the smallest last.
+    sizes: Vec<u64>,
+    roots: Vec<(u64, Hash)>,
     /// The root at the kept head's size.
     kept_root: Option<Hash>,
     /// Size and root before each change of key. The history that cites them comes last.
@@ -64,6 +78,13 @@ impl Verifier {
     /// A verifier that has seen nothing yet.
     pub fn new(expect: Expect) -> Self {
         Verifier { expect, ..Verifier::default() }
+    }
+
+    /// Has it note the root at each of these sizes on its way.
+    #[must_use]
+    pub fn noting(mut self, sizes: impl IntoIterator<Item = u64>) -> Self {
+        self.sizes = BTreeSet::from_iter(sizes).range(1..).rev().copied().collect();
+        self
     }
 
     /// Takes the next line, without its ending. Only [`Verifier::finish`] says that all is well.
@@ -111,8 +132,13 @@ impl Verifier {
         self.check_signer(&head)?;
         self.check_rotations(&head)?;
         let kept = self.expect.head.as_ref().map(|kept| self.check_extends(&head, kept)).transpose()?;
-        let Checkpoint { id: signer, epoch, .. } = head.checkpoint;
-        Ok(Verified { records, signer, key: head.history.key(), epoch, kept })
+        let Head { checkpoint: Checkpoint { id: signer, epoch, root, .. }, history, cosigned } = head;
+        let cosigned = cosigned.ok_or_else(|| {
+            let message = format!("line {}: a cosignature is false, or is not of this journal", records + 1);
+            Reason::SignatureInvalid.error(message)
+        })?;
+        let (key, started, roots) = (history.key(), self.started, self.roots);
+        Ok(Verified { records, signer, key, epoch, kept, root, history, started, roots, cosigned })
     }
 
     fn fail(&mut self, error: Error) -> Error {
@@ -121,13 +147,8 @@ impl Verifier {
     }
 
     fn accept(&mut self, record: &Record, line: &[u8]) -> Hash {
-        #[derive(Deserialize)]
-        struct Subject {
-            id: AgentId,
-        }
-
         if record.seq == 1 {
-            self.subject = serde_json::from_str(record.details.get()).ok().map(|Subject { id }| id);
+            (self.subject, self.started) = (record.subject(), EpochStarted::of(record));
         }
         if record.event == KeyRotated::NAME && self.rotations.len() < MAX_EVENTS {
             self.rotations.push((self.chain.size(), self.chain.root()));
@@ -135,6 +156,9 @@ impl Verifier {
         let subtree = self.chain.push(line);
         if self.expect.head.as_ref().is_some_and(|kept| kept.checkpoint.size == record.seq) {
             self.kept_root = Some(self.chain.root());
+        }
+        if let Some(size) = self.sizes.pop_if(|size| *size == record.seq) {
+            self.roots.push((size, self.chain.root()));
         }
         subtree
     }
@@ -176,19 +200,37 @@ impl Verifier {
         Err(Reason::HistoryInvalid.error("the key history and the journal disagree about a change of key"))
     }
 
-    fn check_extends(&self, head: &Head, kept: &Head) -> Result<u64> {
+    fn check_extends(&self, head: &Head, kept: &Head) -> Result<Checkpoint> {
         let (now, then) = (head.checkpoint, kept.checkpoint);
-        let message = if (now.id, now.epoch) != (then.id, then.epoch) {
+        let message = if now.id != then.id || now.epoch < then.epoch {
             format!("the kept head is from another journal, {}/{}", then.id, then.epoch)
+        } else if !head.history.extends(&kept.history) {
+            "the key history does not extend the kept head's".into()
+        } else if now.epoch > then.epoch {
+            return self.check_cites(then);
         } else if now.size < then.size {
             format!("the journal ends at record {}, but the kept head covers {}", now.size, then.size)
         } else if self.kept_root != Some(then.root) {
             format!("the journal up to record {} is not the one that the kept head covers", then.size)
-        } else if !head.history.extends(&kept.history) {
-            "the key history does not extend the kept head's".into()
         } else {
-            return Ok(then.size);
+            return Ok(then);
         };
         Err(Reason::HeadMismatch.error(message))
+    }
+
+    /// A later epoch has none of the kept head's records, so it can only name that very head.
+    fn check_cites(&self, kept: Checkpoint) -> Result<Checkpoint> {
+        let mut cited =
+            self.started.iter().flat_map(|started| started.previous.iter().chain(&started.witnessed));
+        cited.any(|head| *head == kept.anchor()).then_some(kept).ok_or_else(|| {
+            let Checkpoint { epoch, size, .. } = kept;
+            Reason::HeadMismatch
+                .error(format!(
+                    "this later epoch does not cite the kept head, {size} records of epoch {epoch}"
+                ))
+                .hint(format!(
+                    "Verify that epoch against it: `proxenos audit export --epoch {epoch}` writes it."
+                ))
+        })
     }
 }

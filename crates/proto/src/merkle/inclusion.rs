@@ -2,24 +2,17 @@
 
 use std::ops::Range;
 
-use super::{Frontier, Hash};
+use super::{Hash, span};
 
 /// The path from leaf `number` to the root of the first `size` leaves.
 ///
-/// `stored(n)` is leaf `n`, and what [`Frontier::push`] returned for it.
+/// `stored(n)` is as for [`span`].
 pub fn path<E>(
     number: u64,
     size: u64,
     mut stored: impl FnMut(u64) -> Result<(Hash, Hash), E>,
 ) -> Result<Vec<Hash>, E> {
-    // What is stored for a sibling's last leaf may reach back past its first, so that leaf is added anew.
-    let mut root = |Range { start, end }| {
-        let mut tree =
-            Frontier::load(end - start - 1, |leaf| stored(start + leaf).map(|(_, subtree)| subtree))?;
-        tree.push(stored(end)?.0);
-        Ok(tree.root())
-    };
-    siblings(number, size).into_iter().map(&mut root).collect()
+    siblings(number, size).into_iter().map(|leaves| span(leaves, &mut stored)).collect()
 }
 
 /// Whether `path` leads from `leaf`, as leaf `number` of `size`, to `root`.
@@ -53,6 +46,7 @@ fn siblings(number: u64, size: u64) -> Vec<Range<u64>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::merkle::Frontier;
 
     #[test]
     fn a_path_fits_its_own_leaf_and_place_alone() {

@@ -32,7 +32,10 @@ fn an_export_verifies_alone_and_extends_an_earlier_one() {
 
     let expect = Expect { did: None, head: Some(Head::parse(&early).unwrap()) };
     let verified = journal::verify(late.as_bytes(), expect.clone()).unwrap();
-    assert_eq!((verified.records, verified.kept, verified.signer), (4, Some(3), f.agent.info().id));
+    assert_eq!(
+        (verified.records, verified.kept.map(|head| head.size), verified.signer),
+        (4, Some(3), f.agent.info().id)
+    );
     assert_eq!(f.store.verify(f.agent.info(), expect), Ok(verified));
 }
 

@@ -6,6 +6,7 @@ mod identity;
 mod journal;
 mod runs;
 mod succession;
+mod witness;
 mod writes;
 
 use proxenos_proto::Result;

@@ -1,0 +1,130 @@
+//! Having the journal witnessed by the identity's hubs, and learning from them of another home that has its key.
+
+mod twin;
+mod watch;
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use proxenos_net::{HubClient, off_thread};
+use proxenos_proto::checkpoint::Checkpoint;
+use proxenos_proto::history::{Anchor, History};
+use proxenos_proto::hub::{AddHead, Testimony, Witnessed};
+use proxenos_proto::{Reason, Result};
+use proxenos_store::{Durability, SyncedHead};
+use tokio::time::timeout;
+
+pub use self::twin::Twin;
+pub(crate) use self::watch::Vigil;
+use crate::{Agent, Hub};
+
+const PATIENCE: Duration = Duration::from_secs(15);
+/// How often a witness is tried whose head moves meanwhile, as when a command and the node show it theirs at once.
+const ATTEMPTS: usize = 4;
+/// No honest identity gets this far. A thief could, to leave no number for the recovery.
+const LAST_CITED_EPOCH: u32 = u32::MAX / 2;
+
+/// What a new epoch cites: the latest head that each of `hubs` holds, verified. One that cannot tell is left out.
+pub(crate) async fn witnessed_heads(hubs: &[HubClient], history: &History) -> Vec<Anchor> {
+    let mut cited = Vec::new();
+    let ask = async |hub| in_time(hub, hub.testimony(history)).await;
+    for Testimony { heads, .. } in join_all(hubs.iter().map(ask)).await.into_iter().flatten() {
+        let heads = heads.iter().map(|held| held.head.anchor()).filter(|head| head.epoch <= LAST_CITED_EPOCH);
+        let latest = heads.max_by_key(|head| (head.epoch, head.size));
+        cited.extend(latest.filter(|head| !cited.contains(head)));
+    }
+    cited
+}
+
+impl Agent {
+    /// Has each of its hubs cosign the journal as it is now.
+    pub async fn witness(&self) -> Result<Vec<(Hub, Result<Witnessed>)>> {
+        let show = async |hub: Hub| {
+            let client = self.client(&hub);
+            (hub, in_time(&client, self.witness_at(&client)).await)
+        };
+        Ok(join_all(self.hubs()?.into_iter().filter(|hub| !hub.is_leaving).map(show)).await)
+    }
+
+    /// The latest heads that its hubs hold, for a new epoch to cite.
+    pub(crate) async fn witnessed_heads(&self) -> Result<Vec<Anchor>> {
+        let clients: Vec<_> = self.hubs()?.iter().map(|hub| self.client(hub)).collect();
+        Ok(witnessed_heads(&clients, &self.history()?).await)
+    }
+
+    pub(crate) async fn witness_at(&self, hub: &HubClient) -> Result<Witnessed> {
+        for _ in 1..ATTEMPTS {
+            match self.show_head(hub).await {
+                Err(error) if error.reason == Reason::WitnessAhead => {}
+                outcome => return outcome,
+            }
+        }
+        self.show_head(hub).await
+    }
+
+    /// Returns the head of this epoch and key that `hub` holds, if the journal has it. Any other sign is noted.
+    async fn consult(&self, hub: &HubClient) -> Result<Option<Witnessed>> {
+        let Testimony { heads, history, conflict, .. } = hub.testimony(&self.history()?).await?;
+        // Read after the answer, so that it has whatever another process of this home has had witnessed.
+        let (info, own) = self.store.latest_head(&self.identity.info().name)?;
+        let key = history.tenure(info.did_key).map(|key| key.index);
+        let held =
+            heads.into_iter().rfind(|held| Some(held.key.index) == key && held.head.epoch >= own.epoch);
+        if let Some(held) = &held
+            && (held.head.epoch > own.epoch
+                || self.store.root_at(&info, held.head.size)? != Some(held.head.root))
+        {
+            let twin = Twin::ahead(hub.url(), own, held);
+            self.note_twin(own.epoch, &twin).await?;
+            // Whether or not the other home can be told, this one stops.
+            let _ = self.contest(hub, held.head.epoch).await;
+            return Err(twin.error);
+        }
+        if let Some((_, conflict)) = conflict.filter(|(epoch, _)| *epoch == own.epoch) {
+            self.note_twin(own.epoch, &Twin::behind(hub.url(), conflict)).await?;
+        }
+        Ok(held)
+    }
+
+    async fn show_head(&self, hub: &HubClient) -> Result<Witnessed> {
+        let held = self.consult(hub).await?;
+        // A hub that has not seen the other home must not take this one for the original.
+        self.check_not_behind()?;
+        let SyncedHead { info, head, note } = self.synced_head().await?;
+        let is_current = |held: &Witnessed| Checkpoint::open(&held.note, info.did_key).is_some();
+        let old = held
+            .filter(|held| held.head.epoch == head.epoch && is_current(held))
+            .map_or(0, |held| held.head.size);
+        let proof = self.store.consistency(&info, old, head.size)?;
+        let cosigned = hub.add_head(&AddHead { old, proof, checkpoint: note }).await?;
+        let checked =
+            cosigned.verify(&self.history()?).filter(|it| (it.witness, it.head) == (hub.id(), head));
+        let checked = checked.ok_or_else(|| {
+            Reason::HubFaulty.error(format!("the hub {} gave a false cosignature", hub.url()))
+        })?;
+        let kept = self.store.write(Durability::Committed, move |tx| {
+            tx.keep_cosignature(&info.name, &cosigned, &checked).map(|()| checked)
+        });
+        kept.await
+    }
+
+    /// Leaves word for the home whose head of `epoch` the hub holds.
+    async fn contest(&self, hub: &HubClient, epoch: u32) -> Result<()> {
+        let checkpoint = self.synced_head().await?.head.contest(epoch, self.identity.key());
+        hub.add_head(&AddHead { old: 0, proof: Vec::new(), checkpoint }).await.map(drop)
+    }
+
+    async fn synced_head(&self) -> Result<SyncedHead> {
+        let (store, identity) = (self.store.clone(), self.identity.clone());
+        let synced = off_thread(move || store.synced_head(&identity.info().name)).await?;
+        if synced.info.did_key != self.identity.info().did_key {
+            self.store.reload(&self.identity)?;
+        }
+        Ok(synced)
+    }
+}
+
+async fn in_time<T>(hub: &HubClient, call: impl Future<Output = Result<T>>) -> Result<T> {
+    let silence = || Reason::HubUnreachable.error(format!("the hub {} does not answer", hub.url()));
+    timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(silence()))
+}
