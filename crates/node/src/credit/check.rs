@@ -224,3 +224,33 @@ impl Checker {
 fn shown(balance: Balance) -> String {
     format!("{} available and {} held", balance.available_usd, balance.held_usd)
 }
+
+#[cfg(test)]
+mod tests {
+    use proxenos_proto::version::V1;
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_open_escrow_is_stranded_only_well_after_its_expiry() {
+        let (id, task, expires) = (AgentId::from_bytes([1; 32]), "07".repeat(16), Timestamp::UNIX_EPOCH);
+        let leave = json!({ "task": task, "hub": id, "peer": id, "amount_usd": "1", "expires": expires });
+        let balance = Balance { available_usd: Usd::ZERO, held_usd: "1".parse().unwrap() };
+        let (reference, amount_usd): (Reference, _) = (task.parse().unwrap(), balance.held_usd);
+        let flaws = |now| {
+            let mut checker = Checker {
+                balance: Balance { available_usd: amount_usd, held_usd: Usd::ZERO },
+                ..Checker::default()
+            };
+            checker.own.authorized.insert(reference.clone(), vec![from_value(leave.clone()).unwrap()]);
+            let (movement, reference, peer) = (Movement::Hold, Some(reference.clone()), Some(id));
+            checker.feed(&Line { number: 1, time: expires, movement, amount_usd, reference, peer, balance });
+            let statement = Statement { v: V1, agent: id, time: now, balance, last: 1, lines: Vec::new() };
+            Vec::from_iter(
+                checker.finish(&statement, &Account::default(), now).findings.iter().map(|it| it.flaw),
+            )
+        };
+        assert_eq!([flaws(expires + SKEW), flaws(expires + SKEW * 2)], [vec![], vec![Flaw::Stranded]]);
+    }
+}
