@@ -9,6 +9,7 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::url::Url;
 
 use super::credit::Adjust;
+use super::federation::{Clear, PeerAction};
 
 #[derive(Args)]
 pub struct Hub {
@@ -48,6 +49,11 @@ pub enum HubAction {
     Debit(Adjust),
     /// Show the totals, open escrows and redemptions, and check every balance against the postings
     Ledger,
+    /// Federate with other hubs
+    #[command(subcommand)]
+    Peer(PeerAction),
+    /// Record a payment, made outside, between you and a peer hub's operator
+    Clear(Clear),
     /// Replace the hub's key; its id stays, and running replicas follow
     Rotate {
         #[command(flatten)]

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod config;
 pub mod credit;
+pub mod federation;
 pub mod hub;
 pub mod keys;
 pub mod reputation;

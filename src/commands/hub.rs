@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::ledger;
+use super::{federation, ledger};
 use crate::cli::hub::{self as cli, HubAction};
 use crate::context::Context;
 use crate::output::{self, Failure};
@@ -49,6 +49,8 @@ pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result
             HubAction::Grant(terms) => ledger::adjust(context, &database, Movement::Grant, terms).await,
             HubAction::Debit(terms) => ledger::adjust(context, &database, Movement::Debit, terms).await,
             HubAction::Ledger => return ledger::show(context, &operator.await?.ledger().await?),
+            HubAction::Peer(action) => federation::peer(context, &database, action).await,
+            HubAction::Clear(terms) => federation::clear(context, &database, terms).await,
             HubAction::Rotate { key, stolen, offline } => {
                 let (path, kind) =
                     (key_path(context, key), if stolen { Kind::Recovery } else { Kind::Rotation });

@@ -1,6 +1,6 @@
 //! `hub grant`, `hub debit` and `hub ledger`.
 
-use proxenos_hub::{Adjusted, Adjustment, Ledger, Location, Operator, Payout};
+use proxenos_hub::{Adjusted, Adjustment, Clearing, Ledger, Location, Operator, Payout, PeerInfo};
 use proxenos_proto::payment::{Authorization, Movement};
 use proxenos_proto::{Reason, Result};
 use serde_json::json;
@@ -51,7 +51,9 @@ pub fn show(context: &Context, ledger: &Ledger) -> Result<(), Failure> {
     }
 }
 
-fn print(Ledger { totals_usd, sum_usd, escrows, redemptions, faults }: &Ledger) -> Result<()> {
+fn print(
+    Ledger { totals_usd, sum_usd, escrows, redemptions, peers, clearings, faults }: &Ledger,
+) -> Result<()> {
     let totals = totals_usd.iter().map(|(kind, total)| (kind.as_str(), total)).chain([("sum", sum_usd)]);
     output::facts(totals.map(|(kind, total)| (kind, format!("{total} USD"))))?;
     let escrow = |Authorization { task, payer, payee, amount_usd, expires, .. }: &Authorization| {
@@ -68,6 +70,14 @@ fn print(Ledger { totals_usd, sum_usd, escrows, redemptions, faults }: &Ledger) 
         [key.to_string(), amount_usd.to_string(), format!("{time:.0}"), agent.to_string()]
     };
     section(["REDEMPTION", "USD", "TIME", "AGENT"], redemptions.iter().map(payout).collect())?;
+    let peer = |PeerInfo { peer, debt, .. }: &PeerInfo| {
+        [peer.id.to_string(), debt.owes_usd.to_string(), debt.open_usd.to_string()]
+    };
+    section(["PEER", "OWES", "OPEN"], peers.iter().map(peer).collect())?;
+    let clearing = |Clearing { hub, key, direction, amount_usd }: &Clearing| {
+        [key.to_string(), amount_usd.to_string(), direction.to_string(), hub.to_string()]
+    };
+    section(["CLEARING", "USD", "WAY", "PEER"], clearings.iter().map(clearing).collect())?;
     output::line("")?;
     faults.iter().try_for_each(output::line)
 }

@@ -8,6 +8,7 @@ mod audit;
 mod backup;
 #[cfg(target_os = "linux")]
 mod config;
+mod federation;
 mod hub;
 mod identity;
 mod init;

@@ -10,7 +10,7 @@ use crate::tasks_node::ECHO;
 
 const DONE: &str = "completed OK verified";
 
-fn identity(party: &Party, words: &str) -> Cmd {
+pub fn identity(party: &Party, words: &str) -> Cmd {
     party
         .proxenos(&format!("identity {words} --json"))
         .env("PROXENOS_PASSPHRASE", "five words are quite enough")

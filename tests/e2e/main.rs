@@ -30,6 +30,7 @@ mod direct;
 mod egress;
 mod endorsements;
 mod failover;
+mod federation;
 mod files;
 mod git;
 mod harness;

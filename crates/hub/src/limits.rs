@@ -45,6 +45,36 @@ pub const MAX_REDEMPTION: usize = 1 << 10;
 pub const ESCROW_CHARGE: u32 = 2 << 10;
 pub const REDEMPTION_CHARGE: u32 = 4 << 10;
 
+/// For each peer hub: what is kept of its agents and reviews, and what an agent counts as beside its bytes.
+pub const PEER_DIRECTORY_BYTES: u64 = 4 << 30;
+pub const FOREIGNER_CHARGE: u64 = 1 << 10;
+/// For each lane of the queue to each peer hub.
+pub const PEER_QUEUE_BYTES: u64 = 4 << 30;
+pub const PEER_QUEUE_ENVELOPES: u64 = 400_000;
+/// A batch, and a waybill that was as large as a request's headers.
+pub const MAX_PARCEL_BATCH: usize = MAX_BATCH_BYTES + 2 * MAX_BUFFER;
+/// How long mail waits when its mailbox at a peer hub is full.
+pub const MIN_POSTPONEMENT: Duration = Duration::from_secs(1);
+pub const MAX_POSTPONEMENT: Duration = Duration::from_secs(60);
+/// How long other replicas leave a peer's mail to the one that last forwarded some.
+pub const COURIER_TURN: Duration = Duration::from_secs(3);
+/// A page of the feed ends with the change that takes it beyond either.
+pub const FEED_PAGE: u32 = 64;
+pub const FEED_PAGE_BYTES: usize = 1 << 20;
+/// At once, to each peer hub.
+pub const MAX_PEER_QUESTIONS: usize = 32;
+pub const MAX_PEER_DOWNLOADS: usize = 8;
+pub const LOCATIONS_KEPT: usize = 4096;
+/// For an unknown agent. A node waits a little longer for its look-up.
+pub const SEEK_TIMEOUT: Duration = Duration::from_secs(2);
+pub const LOCATE_TIMEOUT: Duration = Duration::from_secs(5);
+pub const PAYMENT_TIMEOUT: Duration = Duration::from_secs(20);
+/// On each peer hub.
+pub const MAX_OPEN_CLAIMS: u64 = 10_000;
+/// Between two questions about an open claim.
+pub const MIN_CLAIM_PAUSE: Duration = Duration::from_secs(2);
+pub const MAX_CLAIM_PAUSE: Duration = Duration::from_secs(30);
+
 pub const STRANGER_MAIL: Rate = Rate { burst: 1000, per_second: 200 };
 pub const KNOWN_MAIL: Rate = Rate { burst: 50_000, per_second: 20_000 };
 /// A member's requests other than sending mail.

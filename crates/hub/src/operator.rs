@@ -6,10 +6,14 @@ use jiff::Timestamp;
 use proxenos_proto::Result;
 use proxenos_proto::history::{History, Kind};
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::money::Usd;
 use proxenos_proto::payment::Movement;
+use proxenos_proto::url::Url;
 use serde::Serialize;
 
 use crate::db::{Database, Durability, Location, Tx};
+use crate::tables::federation::peers::{self, PeerInfo};
+use crate::tables::ledger::clearings::{self, Cleared, Clearing};
 use crate::tables::ledger::{adjustments, audit};
 use crate::tables::{agents, membership, quota, totals};
 use crate::{Adjusted, Adjustment, AgentInfo, Ledger, Quota, QuotaChange, Standing, Totals, identity, sweep};
@@ -84,6 +88,28 @@ impl Operator {
     pub async fn debit(&self, debit: Adjustment) -> Result<Adjusted> {
         sweep::escrows_of(&self.0, debit.agent).await?;
         self.0.write(Durability::Synced, move |tx| adjustments::make(tx, Movement::Debit, debit)).await
+    }
+
+    /// Makes the hub `id` at `url` a peer, or changes its URL and its limit.
+    pub async fn add_peer(&self, id: AgentId, url: Url, credit_limit: Usd) -> Result<PeerInfo> {
+        self.0.write(Durability::Synced, move |tx| peers::add(tx, id, &url, credit_limit)).await
+    }
+
+    /// Forgets a peer's agents and reviews, and the mail for it. Its debt stays, and its open escrows run their course.
+    pub async fn remove_peer(&self, id: AgentId) -> Result<PeerInfo> {
+        self.0.write(Durability::Synced, move |tx| peers::remove(tx, id)).await?;
+        self.0.delete_in_steps(move |tx| peers::forget_some(tx, id)).await?;
+        self.0.read(move |tx| peers::known(tx, id).and_then(|peer| peers::info(tx, peer))).await
+    }
+
+    /// The peers, with the removed ones whose books are still open.
+    pub async fn peers(&self) -> Result<Vec<PeerInfo>> {
+        self.0.read_bulk(|tx| tx.snapshot(peers::list)).await
+    }
+
+    /// Records a payment between this hub's operator and a peer's.
+    pub async fn clear(&self, clearing: Clearing) -> Result<Cleared> {
+        self.0.write(Durability::Synced, move |tx| clearings::make(tx, clearing)).await
     }
 
     /// The ledger, with every balance checked against the postings.

@@ -136,6 +136,7 @@ impl Hub {
             () = http::serve(socket, tls, &service, stop) => {}
             never = http::serve_admin(admin.map(|(socket, _)| socket), &service) => match never {},
             never = service.keys.follow(&service.database, service.report) => match never {},
+            never = http::federate(&service) => match never {},
             never = changes => match never {},
             never = sweep::forever(&service.database, service.report) => match never {},
         }

@@ -8,11 +8,13 @@ use proxenos_proto::{Error, Result};
 
 use crate::db::{Database, Durability};
 use crate::limits::SWEEP_PAUSE;
+use crate::tables::federation::parcels;
 use crate::tables::ledger::escrows;
 use crate::tables::{files, mail};
 
 pub async fn once(database: &Database, now: Timestamp) -> Result<()> {
     database.delete_in_steps(move |tx| mail::delete_some_expired(tx, now)).await?;
+    database.delete_in_steps(move |tx| parcels::delete_some_expired(tx, now)).await?;
     database.delete_in_steps(move |tx| files::delete_some_expired(tx, now)).await?;
     release(database, None, now).await
 }

@@ -1,6 +1,7 @@
 //! The client of a hub. It checks the shape of what comes back; whether to believe it is for its caller.
 
 mod ledger;
+mod peer;
 
 use std::sync::Arc;
 use std::time::Duration;

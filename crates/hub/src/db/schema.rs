@@ -18,6 +18,10 @@ const MIGRATIONS: &[Migration] = &[
         sqlite: include_str!("../../migrations/sqlite/0002_ledger.sql"),
         postgres: include_str!("../../migrations/postgres/0002_ledger.sql"),
     },
+    Migration {
+        sqlite: include_str!("../../migrations/sqlite/0003_federation.sql"),
+        postgres: include_str!("../../migrations/postgres/0003_federation.sql"),
+    },
 ];
 
 pub(super) fn migrate(tx: &mut Tx, location: &Location, may_create: bool) -> Result<()> {

@@ -72,7 +72,12 @@ impl Service {
         let signed: Signed<Pass> = serde_json::from_slice(pass).because(Reason::PassInvalid, "the pass")?;
         let Claimed { issuer } =
             serde_json::from_str(signed.text()).because(Reason::PassInvalid, "the pass")?;
-        let key = self.key_of_member(issuer).await?.ok_or_else(|| agents::peer_unknown(issuer))?;
+        let key = match self.key_of_member(issuer).await? {
+            Some(key) => key,
+            None => {
+                Box::pin(self.key_of_foreigner(issuer)).await?.ok_or_else(|| agents::peer_unknown(issuer))?
+            }
+        };
         let pass = signed.open(key).map_err(|error| Reason::PassInvalid.error(error.message))?;
         if proof.signer != Did::Key(pass.holder) {
             return Err(Reason::PassInvalid.error("the request is not signed by the pass's holder"));

@@ -40,9 +40,15 @@ impl Service {
             let listing = directory::look_up(tx, agent, Some(Day::of(Timestamp::now())))?;
             to_json(&listing.ok_or_else(|| agents::peer_unknown(agent))?)
         };
-        exchange
-            .load(Payer(&self.rooms.anonymous, exchange.client.account()), || self.database.read_bulk(read))
-            .await
+        let load = || async {
+            match self.database.read_bulk(read).await {
+                Err(error) if error.reason == Reason::PeerUnknown && self.seek(agent).await? => {
+                    self.database.read_bulk(read).await
+                }
+                listing => listing,
+            }
+        };
+        exchange.load(Payer(&self.rooms.anonymous, exchange.client.account()), load).await
     }
 
     pub(super) async fn search(&self, exchange: &Exchange) -> Result<Bytes> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::payment::x402::{Request, Settled, Supported, Verified};
 use proxenos_proto::payment::{Authorization, Outcome, Payment, Settlement};
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Because, Error, Reason, Result};
 
 use super::answer::MAX_MESSAGE;
 use super::exchange::Payer;
@@ -16,8 +16,9 @@ use crate::tables::ledger::escrows::{self, Step};
 use crate::tables::{agents, to_json};
 
 impl Service {
-    pub(super) fn supported(&self) -> Result<Bytes> {
-        to_json(&Supported::new(self.id, self.keys.signer()?.history.key(), [])).map(Into::into)
+    pub(super) async fn supported(&self) -> Result<Bytes> {
+        let peers = self.active_peers().await?.into_iter().map(|peer| peer.id);
+        to_json(&Supported::new(self.id, self.keys.signer()?.history.key(), peers)).map(Into::into)
     }
 
     pub(super) async fn facilitate(&self, exchange: &mut Exchange, step: Step) -> Result<Bytes> {
@@ -28,15 +29,7 @@ impl Service {
             self.holder_and_body(exchange).await.map(|(holder, body)| (Some(holder.id), body))?
         };
         let judged = match self.judge(step, caller, &body).await {
-            // Nothing has been decided, and the caller is to ask again.
-            Err(error)
-                if matches!(
-                    error.reason,
-                    Reason::StoreUnavailable | Reason::HubUnreachable | Reason::RateLimited
-                ) =>
-            {
-                return Err(error);
-            }
+            Err(error) if is_undecided(&error) => return Err(error),
             judged => judged.map_err(|mut error| {
                 error.message.truncate(error.message.floor_char_boundary(MAX_MESSAGE));
                 error
@@ -58,10 +51,13 @@ impl Service {
         if caller.is_some_and(|caller| caller != entitled) {
             return Err(Reason::InvalidPayload.error(format!("only {entitled} can ask this")));
         }
+        if payer_hub != self.id && payee_hub == self.id && step != Step::Ask {
+            return Box::pin(self.claim(step, payment)).await;
+        }
         // A payer can close the books on any authorization that draws on this hub, wherever it was to be paid.
         if payer_hub != self.id || (payee_hub != self.id && step != Step::Ask) {
             return Err(
-                Reason::InvalidNetwork.error(format!("{} settles only between its own members", self.id))
+                Reason::InvalidNetwork.error(format!("the authorization is not one to bring to {}", self.id))
             );
         }
         self.decide(step, payment).await
@@ -88,4 +84,9 @@ impl Service {
         let outcome = self.database.write(Durability::Synced, decide).await?;
         Ok((outcome, Settlement::new(&outcome, &signer.history, &signer.key)))
     }
+}
+
+/// Whether nothing has been decided, so that the caller is to ask again.
+pub fn is_undecided(error: &Error) -> bool {
+    matches!(error.reason, Reason::StoreUnavailable | Reason::HubUnreachable | Reason::RateLimited)
 }

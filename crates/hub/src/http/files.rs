@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use proxenos_proto::Result;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::hub::Stored;
 use proxenos_proto::wire::MAX_SEALED_CHUNK;
+use proxenos_proto::{Reason, Result};
 
 use super::auth::Member;
 use super::exchange::Payer;
@@ -33,14 +33,19 @@ impl Service {
 
     pub(super) async fn chunk(&self, exchange: &Exchange, place: Place) -> Result<Bytes> {
         let read = move |tx: &mut Tx| files::chunk(tx, place);
-        exchange
-            .load(Payer(&self.rooms.downloads, exchange.client.account()), || self.database.read_bulk(read))
-            .await
+        let load = || async {
+            match self.database.read_bulk(read).await {
+                Err(error) if error.reason == Reason::FileUnavailable => self.chunk_from_peer(place).await,
+                chunk => chunk,
+            }
+        };
+        exchange.load(Payer(&self.rooms.downloads, exchange.client.account()), load).await
     }
 
     pub(super) async fn delete_file(&self, file: Id) -> Result<()> {
         // Someone who only guesses at names never reaches the writer.
         if self.database.read_bulk(move |tx| files::owner_of(tx, file)).await?.is_none() {
+            self.delete_at_peer(file).await;
             return Ok(());
         }
         self.database.delete_in_steps(move |tx| files::delete_some(tx, file)).await

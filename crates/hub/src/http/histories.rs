@@ -24,6 +24,6 @@ impl Service {
         let payer = Payer(&self.rooms.anonymous, exchange.client.account());
         let Lineage { history } = parse(&exchange.unsigned_body(MAX_REQUEST, payer).await?)?;
         let (history, capacity) = (off_thread(move || History::verify(history)).await?, self.door.capacity);
-        self.database.write(Durability::Synced, move |tx| histories::extend(tx, capacity, &history)).await
+        self.database.write(Durability::Synced, move |tx| histories::show(tx, capacity, &history)).await
     }
 }

@@ -33,7 +33,14 @@ impl Service {
         let is_friend = exchange.client.is_host || (self.host.is_some() && lane == Lane::Known);
         let door = if is_friend { FRIENDS_DOOR } else { self.door_for(AgentId::from_bytes(account)) };
         let (delivery, capacity) = (Delivery { header, lane, account, envelope }, door.capacity);
-        self.database.write(Durability::Synced, move |tx| mail::deliver(tx, capacity, &delivery, now)).await
+        let here = delivery.clone();
+        match self.database.write(Durability::Synced, move |tx| mail::deliver(tx, capacity, &here, now)).await
+        {
+            Err(error) if error.reason == Reason::PeerUnknown => {
+                Box::pin(self.queue(exchange, &proof, delivery)).await
+            }
+            delivered => delivered,
+        }
     }
 
     pub(super) async fn collect(&self, exchange: &mut Exchange) -> Result<Bytes> {
@@ -74,7 +81,7 @@ impl Service {
     }
 }
 
-fn check_expiry(Header { expires, .. }: Header, now: Timestamp) -> Result<()> {
+pub(super) fn check_expiry(Header { expires, .. }: Header, now: Timestamp) -> Result<()> {
     if expires <= now {
         return Err(Reason::TaskExpired.error(format!("the envelope expired at {expires}")));
     }

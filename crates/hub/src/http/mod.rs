@@ -8,6 +8,7 @@ mod credit;
 mod directory;
 mod exchange;
 mod facilitator;
+mod federation;
 mod files;
 mod heads;
 mod histories;
@@ -40,6 +41,8 @@ pub use self::admin::serve_admin;
 use self::connections::Client;
 pub use self::connections::{serve, serve_host};
 use self::exchange::Exchange;
+use self::federation::Links;
+pub use self::federation::federate;
 use self::metrics::Requests;
 use self::rate::Limiter;
 use self::room::Room;
@@ -68,6 +71,7 @@ pub struct Service {
     door: Door,
     rates: Rates,
     rooms: Rooms,
+    links: Links,
     /// Bounds the memory of pages that are still being put together.
     search_turns: Semaphore,
     is_stopping: watch::Sender<bool>,
@@ -95,6 +99,8 @@ struct Rooms {
     downloads: Room,
     /// Joins and the directory, which anyone can ask for.
     anonymous: Room,
+    /// All that peer hubs send and fetch.
+    peers: Room,
 }
 
 impl Service {
@@ -120,6 +126,7 @@ impl Service {
             door,
             rates,
             rooms,
+            links: Links::default(),
             search_turns: Semaphore::new(limits::MAX_SEARCHES),
             is_stopping,
         }
@@ -174,11 +181,12 @@ impl Service {
             Route::Reviews(agent) => Box::pin(self.reviews(exchange, agent)).await,
             Route::Endorse => Box::pin(self.endorse(exchange)).await.map(empty),
             Route::Endorsements(agent) => Box::pin(self.endorsements(exchange, agent)).await,
-            Route::Supported => self.supported(),
+            Route::Supported => Box::pin(self.supported()).await,
             Route::Escrow(step) => Box::pin(self.facilitate(exchange, step)).await,
             Route::Balance => Box::pin(self.balance(exchange)).await,
             Route::Statement => Box::pin(self.statement_page(exchange)).await,
             Route::Redeem => Box::pin(self.redeem(exchange)).await,
+            Route::Peer(errand) => Box::pin(self.serve_peer(exchange, errand)).await,
             Route::Send => Box::pin(self.send(exchange)).await.map(empty),
             Route::Collect => Box::pin(self.collect(exchange)).await,
             Route::Stored(file) => Box::pin(self.stored(exchange, file)).await,

@@ -21,7 +21,7 @@ impl Service {
     pub(super) async fn review(&self, exchange: &mut Exchange) -> Result<()> {
         let (reviewer, signed) = self.statement::<Signed<Review>>(exchange).await?;
         let (provider, capacity) = (signed.provider()?, self.door.capacity);
-        let read = move |tx: &mut Tx| Ok((agents::history(tx, reviewer)?, agents::history(tx, provider)?));
+        let read = move |tx: &mut Tx| Ok((agents::history(tx, reviewer)?, reviews::history(tx, provider)?));
         let (reviewer, provider) = self.database.read_bulk(read).await?;
         let verified = off_thread(move || reviews::Verified::new(signed, reviewer, provider)).await?;
         let add = move |tx: &mut Tx| reviews::add(tx, capacity, verified, Timestamp::now());

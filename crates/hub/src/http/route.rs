@@ -7,6 +7,7 @@ use proxenos_proto::wire::MAX_CHUNKS;
 use proxenos_proto::{Because, Reason, Result};
 
 use super::answer;
+use super::federation::Errand;
 use crate::tables::files::Place;
 use crate::tables::ledger::escrows::Step;
 
@@ -31,6 +32,7 @@ pub enum Route {
     Balance,
     Statement,
     Redeem,
+    Peer(Errand),
     Send,
     Collect,
     Stored(Id),
@@ -66,6 +68,9 @@ impl Route {
             ("POST", ["balance"]) => Route::Balance,
             ("POST", ["statement"]) => Route::Statement,
             ("POST", ["redeem"]) => Route::Redeem,
+            ("POST", ["peer", errand]) => {
+                Route::Peer(errand.parse().because(Reason::PathNotAllowed, "the errand")?)
+            }
             ("POST", ["mail"]) => Route::Send,
             ("POST", ["mailbox"]) => Route::Collect,
             ("GET", ["files", name]) => Route::Stored(file(name)?),
@@ -84,6 +89,7 @@ impl Route {
                 | Route::AddHead
                 | Route::Review
                 | Route::Endorse
+                | Route::Peer(_)
                 | Route::Send
                 | Route::Collect
                 | Route::PutChunk(_)
@@ -115,6 +121,9 @@ impl Route {
             Route::Balance => "balance",
             Route::Statement => "statement",
             Route::Redeem => "redeem",
+            Route::Peer(Errand::Changes) => "peer_changes",
+            Route::Peer(Errand::Mail) => "peer_mail",
+            Route::Peer(_) => "peer",
             Route::Send => "send",
             Route::Collect => "collect",
             Route::Stored(_) => "stored",
@@ -125,7 +134,11 @@ impl Route {
     }
 
     pub fn media_type(&self) -> &'static str {
-        if matches!(self, Route::Collect | Route::GetChunk(_)) { answer::BINARY } else { answer::JSON }
+        if matches!(self, Route::Collect | Route::GetChunk(_) | Route::Peer(Errand::Chunk)) {
+            answer::BINARY
+        } else {
+            answer::JSON
+        }
     }
 }
 

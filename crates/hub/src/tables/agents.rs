@@ -7,6 +7,7 @@ use proxenos_proto::key::DidKey;
 use proxenos_proto::{Because, Error, Reason, Result, words};
 use serde::Serialize;
 
+use super::federation::{feed, foreigners};
 use super::to_json;
 use crate::db::{Bind, Column, Json, Param, Tx, Value};
 
@@ -101,6 +102,7 @@ impl Agent {
                 return Err(Reason::HistoryForked.error(message));
             }
         }
+        foreigners::check_current(tx, history)?;
         let events = to_json(history)?;
         if self.history.as_ref().is_some_and(|stored| *stored != events) {
             tx.execute("UPDATE hub SET key_changes = key_changes + 1", &[])?;
@@ -122,6 +124,10 @@ impl Agent {
              ON CONFLICT (id) DO UPDATE SET standing = $2, since = $3, signed = $4, name = $5, signer = $6, history = $7",
             &[id, standing, since, signed, &name.as_bytes(), &key.map(|key| key.to_string()), history],
         )?;
+        if *standing != Standing::Pending && history.is_some() {
+            let number = feed::next_number(tx)?;
+            tx.execute("UPDATE agents SET changed = $2 WHERE id = $1", &[id, &number])?;
+        }
         tx.execute(
             "UPDATE hub SET members = members + $1, directory_bytes = directory_bytes + $2",
             &[&(weight.0 - counted.0), &(weight.1 - counted.1)],
@@ -159,7 +165,7 @@ pub fn history(tx: &mut Tx, agent: AgentId) -> Result<Vec<SignedEvent>> {
 
 /// Fails if the agent has changed its key since `history` was read.
 pub fn check_unchanged(tx: &mut Tx, history: &History) -> Result<()> {
-    if signer(tx, history.id())?.and_then(|(_, key)| key) != Some(history.key()) {
+    if foreigners::signer(tx, history.id())? != Some(history.key()) {
         return Err(Reason::HubUnreachable.error(format!("{} has just changed its key", history.id())));
     }
     Ok(())

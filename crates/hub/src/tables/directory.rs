@@ -10,6 +10,7 @@ use proxenos_proto::wire::{Day, SKEW};
 use proxenos_proto::{Reason, Result};
 
 use super::agents::{self, Agent, Standing};
+use super::federation::foreigners;
 use super::totals::{Capacity, Priority};
 use super::{reviews, to_json};
 use crate::db::{Json, Tx};
@@ -21,10 +22,10 @@ const SEARCH_STEP: usize = 64;
 /// A publication whose every signature has been checked, and that is within its bounds.
 pub struct Verified {
     history: History,
-    profile: Profile,
+    pub(super) profile: Profile,
     signed_profile: Vec<u8>,
     keys: BTreeMap<Day, Vec<u8>>,
-    terms: String,
+    pub(super) terms: String,
 }
 
 /// What to search for.
@@ -122,14 +123,14 @@ pub fn withdraw(tx: &mut Tx, agent: AgentId) -> Result<()> {
     Ok(())
 }
 
-/// The listing of `agent`, with its key for `day` if there is one. Only members have listings.
+/// The listing of `agent`, with its key for `day` if there is one. Only members have listings, here or at a peer.
 pub fn look_up(tx: &mut Tx, agent: AgentId, day: Option<Day>) -> Result<Option<Listing>> {
     let row: Option<(_, _, Option<Json<_>>)> = tx.first(
         "SELECT history, profile, (SELECT day_keys.signed FROM day_keys WHERE day_keys.agent = $1 AND day = $2)
          FROM listings JOIN agents ON id = agent WHERE agent = $1",
         &[&agent, &day.map(|day| u64::from(day.0))],
     )?;
-    let Some((Json(history), Json(profile), key)) = row else { return Ok(None) };
+    let Some((Json(history), Json(profile), key)) = row else { return foreigners::look_up(tx, agent, day) };
     Ok(Some(Listing { history, profile, key: key.map(|key| key.0), tally: reviews::tally(tx, agent)? }))
 }
 
@@ -142,7 +143,9 @@ pub fn search_some(
 ) -> Result<(Vec<AgentId>, Option<AgentId>)> {
     let after: &[u8] = after.as_ref().map_or(&[], |id| id.as_bytes());
     let rows: Vec<(AgentId, String)> = tx.all(
-        "SELECT agent, terms FROM listings WHERE agent > $1 AND expires > $2 AND has_card >= $3 ORDER BY agent LIMIT $4",
+        "SELECT agent, terms FROM listings WHERE agent > $1 AND expires > $2 AND has_card >= $3
+         UNION ALL SELECT agent, terms FROM foreign_listings WHERE agent > $1 AND expires > $2 AND has_card >= $3
+         ORDER BY agent LIMIT $4",
         &[&after, &now, &u32::from(!query.include_uncarded), &SEARCH_STEP],
     )?;
     let matching = rows.iter().filter(|(_, terms)| query.words.iter().all(|word| terms.contains(word)));

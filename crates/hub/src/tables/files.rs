@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::merkle::Hash;
 use proxenos_proto::wire::LIFETIME;
 use proxenos_proto::{Reason, Result};
+use serde::{Deserialize, Serialize};
 
 use super::totals::{Capacity, Priority};
 use super::{agents, quota};
@@ -15,7 +17,7 @@ use crate::limits::MIN_CHUNK_CHARGE;
 const DELETE_STEP: usize = 8;
 
 /// Which chunk of which file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     pub file: Id,
     pub index: u32,
@@ -46,8 +48,8 @@ pub fn put(
     capacity.check(tx, Priority::Files, charge)?;
 
     tx.execute(
-        "INSERT INTO files (id, owner, expires) VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET expires = $3",
-        &[&file, &owner, &(now + LIFETIME)],
+        "INSERT INTO files (id, owner, expires, digest) VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET expires = $3",
+        &[&file, &owner, &(now + LIFETIME), &&digest(file).0[..]],
     )?;
     tx.execute(
         "INSERT INTO chunks (file, place, charge, bytes) VALUES ($1, $2, $3, $4)",
@@ -68,6 +70,15 @@ pub fn chunk(tx: &mut Tx, Place { file, index }: Place) -> Result<Vec<u8>> {
 
 pub fn owner_of(tx: &mut Tx, file: Id) -> Result<Option<AgentId>> {
     tx.first("SELECT owner FROM files WHERE id = $1", &[&file])
+}
+
+/// What a peer hub asks for a file by, as long as it does not know where that is.
+pub fn digest(file: Id) -> Hash {
+    Hash::of(&[b"proxenos/file-digest/v1\n", &file.0])
+}
+
+pub fn with_digest(tx: &mut Tx, digest: Hash) -> Result<Option<Id>> {
+    tx.first("SELECT id FROM files WHERE digest = $1", &[&&digest.0[..]])
 }
 
 /// Deletes a few of the file's chunks, and with the last of them the file. Says whether any may be left.

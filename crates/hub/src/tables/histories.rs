@@ -7,13 +7,26 @@ use proxenos_proto::{Reason, Result};
 
 use super::agents::{self, Agent, Standing};
 use super::directory;
+use super::federation::{foreigners, peers};
 use super::totals::{Capacity, Priority};
 use crate::db::{Json, Tx};
 use crate::limits::MAX_PENDING_HISTORY;
 
 pub fn get(tx: &mut Tx, id: AgentId) -> Result<Vec<SignedEvent>> {
-    let sql = "SELECT history FROM agents WHERE id = $1 AND history IS NOT NULL";
-    tx.first(sql, &[&id])?.map(|Json(events)| events).ok_or_else(|| agents::peer_unknown(id))
+    find(tx, id)?.ok_or_else(|| agents::peer_unknown(id))
+}
+
+/// The hub's own, or else the longest that a peer hub has shown.
+pub fn find(tx: &mut Tx, id: AgentId) -> Result<Option<Vec<SignedEvent>>> {
+    match tx.first("SELECT history FROM agents WHERE id = $1 AND history IS NOT NULL", &[&id])? {
+        Some(Json(events)) => Ok(Some(events)),
+        None => foreigners::history(tx, id),
+    }
+}
+
+/// Takes a history that is shown to the hub, which is a peer hub's or an agent's.
+pub fn show(tx: &mut Tx, capacity: Capacity, history: &History) -> Result<()> {
+    if peers::pin(tx, history)? { Ok(()) } else { extend(tx, capacity, history) }
 }
 
 /// Takes a longer history, from anyone: only the holder of the seed can have made it.

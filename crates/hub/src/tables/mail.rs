@@ -27,6 +27,7 @@ pub enum Lane {
 pub type Account = [u8; 32];
 
 /// An envelope from a sender who may write to its recipient.
+#[derive(Clone)]
 pub struct Delivery {
     pub header: Header,
     pub lane: Lane,

@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod directory;
 pub mod endorsements;
+pub mod federation;
 pub mod files;
 pub mod heads;
 pub mod histories;

@@ -1,13 +1,16 @@
 //! Reviews, kept as they were signed, and their totals. Both outlast their provider's membership and keys.
 
 use jiff::Timestamp;
+use proxenos_proto::bytes::Id;
 use proxenos_proto::history::{History, SignedEvent};
 use proxenos_proto::hub::{LATEST_REVIEWS, Review, Reviewed, Reviews, ServedReview, Tally};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::signed::Signed;
+use proxenos_proto::wire::SKEW;
 use proxenos_proto::{Reason, Result};
 
 use super::agents::{self, Standing};
+use super::federation::{feed, foreigners, peers};
 use super::to_json;
 use super::totals::{Capacity, Priority};
 use crate::db::{Json, Tx};
@@ -33,7 +36,7 @@ impl Verified {
 
 pub fn add(tx: &mut Tx, capacity: Capacity, review: Verified, now: Timestamp) -> Result<()> {
     let Verified { reviewed, signed, histories } = review;
-    let Reviewed { reviewer, provider, task, time, .. } = reviewed;
+    let Reviewed { reviewer, provider, task, .. } = reviewed;
     histories.iter().try_for_each(|history| agents::check_unchanged(tx, history))?;
     if !agents::is_member(tx, reviewer)? {
         return Err(agents::not_member(reviewer));
@@ -46,9 +49,45 @@ pub fn add(tx: &mut Tx, capacity: Capacity, review: Verified, now: Timestamp) ->
     reviewed.check_new(now)?;
     signed.open(histories[0].key())?;
     check_quota(tx, reviewer, provider)?;
-    let (signed, rating) = (to_json(&signed)?, u32::from(reviewed.rating));
+    let signed = to_json(&signed)?;
     capacity.check(tx, Priority::Files, signed.len() as u64)?;
+    insert(tx, &reviewed, &signed, None)
+}
 
+/// Keeps a review that was written at the peer `hub`, at any time. One that cannot be kept is passed over.
+pub fn add_from(
+    tx: &mut Tx,
+    capacity: Capacity,
+    hub: AgentId,
+    review: Verified,
+    now: Timestamp,
+) -> Result<()> {
+    let Verified { reviewed, signed, histories: [history, _] } = review;
+    let (Reviewed { reviewer, provider, task, .. }, signed) = (&reviewed, to_json(&signed)?);
+    let tasks: Vec<Id> =
+        tx.all("SELECT task FROM reviews WHERE reviewer = $1 AND provider = $2", &[reviewer, provider])?;
+    if reviewed.key_stolen
+        || reviewed.time > now + SKEW
+        || tasks.contains(task)
+        || tasks.len() as u64 >= MAX_REVIEWS_OF_ONE
+        || matches!(agents::signer(tx, *reviewer)?, Some((Standing::Member | Standing::Revoked, _)))
+        || !peers::is_active(tx, hub)?
+    {
+        return Ok(());
+    }
+    // Readers need the reviewer's history, whose own change may come later in the feed.
+    foreigners::take(tx, capacity, hub, foreigners::Verified::former_member(0, history))?;
+    if !peers::has_room(tx, capacity, hub, signed.len() as u64, false)? {
+        return Ok(());
+    }
+    peers::charge(tx, hub, signed.len() as i64)?;
+    insert(tx, &reviewed, &signed, Some(hub))
+}
+
+/// Only what was written here goes into the feed.
+fn insert(tx: &mut Tx, reviewed: &Reviewed, signed: &[u8], origin: Option<AgentId>) -> Result<()> {
+    let (&Reviewed { reviewer, provider, task, time, .. }, rating) = (reviewed, u32::from(reviewed.rating));
+    let changed = if origin.is_none() { feed::next_number(tx)? } else { 0 };
     let counted = counted(tx, reviewer, provider)?;
     let counts = counted.is_none_or(|(latest, _)| latest <= time);
     let old_rating = counted.map_or(0, |(_, rating)| rating);
@@ -57,9 +96,9 @@ pub fn add(tx: &mut Tx, capacity: Capacity, review: Verified, now: Timestamp) ->
         tx.execute(sql, &[&reviewer, &provider])?;
     }
     tx.execute(
-        "INSERT INTO reviews (reviewer, provider, task, written, rating, counts, size, signed)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-        &[&reviewer, &provider, &task, &time, &rating, &u32::from(counts), &signed.len(), &signed],
+        "INSERT INTO reviews (reviewer, provider, task, written, rating, counts, size, signed, changed, origin)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+        &[&reviewer, &provider, &task, &time, &rating, &u32::from(counts), &signed.len(), &signed, &changed, &origin],
     )?;
     let sum = if counts { i64::from(rating) - i64::from(old_rating) } else { 0 };
     let change = Change { reviews: 1, reviewers: counted.is_none().into(), sum, bytes: signed.len() as i64 };
@@ -68,20 +107,33 @@ pub fn add(tx: &mut Tx, capacity: Capacity, review: Verified, now: Timestamp) ->
 
 /// The latest review by each of the latest reviewers, so that one reviewer cannot crowd the others out.
 pub fn latest(tx: &mut Tx, provider: AgentId) -> Result<Reviews> {
-    let history = agents::history(tx, provider)?;
+    let history = history(tx, provider)?;
     let rows: Vec<(AgentId, u32, Json<_>)> = tx.all(
-        "SELECT reviewer, size + CAST(length(history) AS BIGINT), reviews.signed FROM reviews
-         JOIN agents ON id = reviewer WHERE provider = $1 AND counts = 1 ORDER BY written DESC LIMIT $2",
+        "SELECT reviewer, size, signed FROM reviews WHERE provider = $1 AND counts = 1 ORDER BY written DESC LIMIT $2",
         &[&provider, &LATEST_REVIEWS],
     )?;
     let (mut latest, mut room) = (Vec::new(), MAX_PAGE_BYTES.saturating_sub(to_json(&history)?.len()));
     for (reviewer, size, Json(review)) in rows {
-        if let Some(left) = room.checked_sub(size as usize) {
+        if let Some(history) = history_if_any(tx, reviewer)?
+            && let Some(left) = room.checked_sub(size as usize + to_json(&history)?.len())
+        {
             room = left;
-            latest.push(ServedReview { history: agents::history(tx, reviewer)?, review });
+            latest.push(ServedReview { history, review });
         }
     }
     Ok(Reviews { history, tally: tally(tx, provider)?.unwrap_or_default(), latest })
+}
+
+/// The key history of a party to a review: one that is or was a member, here or at a peer.
+pub fn history(tx: &mut Tx, agent: AgentId) -> Result<Vec<SignedEvent>> {
+    history_if_any(tx, agent)?.ok_or_else(|| agents::peer_unknown(agent))
+}
+
+pub fn history_if_any(tx: &mut Tx, agent: AgentId) -> Result<Option<Vec<SignedEvent>>> {
+    match agents::history(tx, agent) {
+        Err(error) if error.reason == Reason::PeerUnknown => foreigners::history(tx, agent),
+        own => own.map(Some),
+    }
 }
 
 pub fn tally(tx: &mut Tx, provider: AgentId) -> Result<Option<Tally>> {
@@ -91,16 +143,49 @@ pub fn tally(tx: &mut Tx, provider: AgentId) -> Result<Option<Tally>> {
 
 /// Deletes what a revoked agent wrote of one provider, and says whether there was any.
 pub fn delete_some_by_revoked(tx: &mut Tx, reviewer: AgentId) -> Result<bool> {
-    let sql = "SELECT provider, rating FROM reviews JOIN agents ON id = reviewer
+    let sql = "SELECT provider FROM reviews JOIN agents ON id = reviewer
         WHERE reviewer = $1 AND standing = $2 AND counts = 1 LIMIT 1";
-    let Some((provider, rating)) = tx.first::<(AgentId, u32)>(sql, &[&reviewer, &Standing::Revoked])? else {
+    let Some(provider) = tx.first(sql, &[&reviewer, &Standing::Revoked])? else {
         return Ok(false);
     };
-    let sql = "DELETE FROM reviews WHERE reviewer = $1 AND provider = $2 RETURNING size";
-    let sizes: Vec<u32> = tx.all(sql, &[&reviewer, &provider])?;
-    let (reviews, bytes) = (sizes.len() as i64, sizes.into_iter().map(i64::from).sum::<i64>());
-    let change = Change { reviews: -reviews, reviewers: -1, sum: -i64::from(rating), bytes: -bytes };
-    change.apply(tx, provider).map(|()| true)
+    delete(tx, reviewer, provider, None).map(|()| true)
+}
+
+/// Deletes a few of the reviews that came from `hub`, by one reviewer or by any, and says whether there were any.
+pub fn delete_some_from(tx: &mut Tx, hub: AgentId, reviewer: Option<AgentId>) -> Result<bool> {
+    let pair = match reviewer {
+        Some(by) => tx.first(
+            "SELECT reviewer, provider FROM reviews WHERE origin = $1 AND reviewer = $2 LIMIT 1",
+            &[&hub, &by],
+        ),
+        None => tx.first("SELECT reviewer, provider FROM reviews WHERE origin = $1 LIMIT 1", &[&hub]),
+    };
+    pair?.map_or(Ok(false), |(reviewer, provider)| delete(tx, reviewer, provider, Some(hub)).map(|()| true))
+}
+
+/// Deletes what `reviewer` wrote of `provider`: all of it, or what came from one peer. The latest of the rest counts.
+fn delete(tx: &mut Tx, reviewer: AgentId, provider: AgentId, only_from: Option<AgentId>) -> Result<()> {
+    let old_rating = counted(tx, reviewer, provider)?.map_or(0, |(_, rating)| i64::from(rating));
+    let deleted: Vec<(i64, Option<AgentId>)> = tx.all(
+        "DELETE FROM reviews WHERE reviewer = $1 AND provider = $2 AND ($3 IS NULL OR origin = $3) RETURNING size, origin",
+        &[&reviewer, &provider, &only_from],
+    )?;
+    for &(size, origin) in &deleted {
+        origin.map_or(Ok(()), |hub| peers::charge(tx, hub, -size))?;
+    }
+    let rating: Option<i64> = tx.first(
+        "UPDATE reviews SET counts = 1 WHERE reviewer = $1 AND provider = $2 AND task =
+         (SELECT task FROM reviews WHERE reviewer = $1 AND provider = $2 ORDER BY counts DESC, written DESC LIMIT 1)
+         RETURNING rating",
+        &[&reviewer, &provider],
+    )?;
+    let change = Change {
+        reviews: -(deleted.len() as i64),
+        reviewers: -i64::from(rating.is_none()),
+        sum: rating.unwrap_or(0) - old_rating,
+        bytes: -deleted.iter().map(|(size, _)| size).sum::<i64>(),
+    };
+    change.apply(tx, provider)
 }
 
 /// What to add to a provider's totals, and to the hub's.

@@ -33,7 +33,7 @@ pub fn publication(agent: &Agent, profile: &Profile, keys: &[DayKey]) -> Publica
     Publication { history: agent.history.events().to_vec(), profile: Signed::new(profile, &agent.key), keys }
 }
 
-fn day_keys(agent: AgentId, count: u32) -> Vec<DayKey> {
+pub fn day_keys(agent: AgentId, count: u32) -> Vec<DayKey> {
     let (today, key) = (Day::of(Timestamp::now()), OpeningKey([1; 32].into()).public());
     (0..count).map(|later| DayKey { v: V1, agent, day: Day(today.0 + later), key: key.clone() }).collect()
 }

@@ -25,6 +25,7 @@ mod credit;
 mod database;
 mod directory;
 mod escrow;
+mod federation;
 mod files;
 mod heads;
 mod keys;

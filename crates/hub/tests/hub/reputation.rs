@@ -39,17 +39,17 @@ fn receipt(requester: &Agent, provider: &Agent, task: u8) -> Receipt {
     serde_json::from_str(&fields.to_string()).unwrap()
 }
 
-fn draft(reviewer: &Agent, provider: &Agent, task: u8, rating: u8) -> Review {
+pub fn draft(reviewer: &Agent, provider: &Agent, task: u8, rating: u8) -> Review {
     let receipt = Signed::new(&receipt(reviewer, provider, task), &provider.key);
     Review { v: V1, key: reviewer.history.key(), time: Timestamp::now(), rating, text: "a\0".into(), receipt }
 }
 
-async fn post(reviewer: &Agent, review: &Review) -> Result<(), Reason> {
+pub async fn post(reviewer: &Agent, review: &Review) -> Result<(), Reason> {
     reviewer.hub.review(&Signed::new(review, &reviewer.key)).await.map_err(|error| error.reason)
 }
 
 /// The tally, and the reviews verified with nothing but the hub's one answer.
-async fn served(provider: &Agent) -> (Tally, Vec<Reviewed>) {
+pub async fn served(provider: &Agent) -> (Tally, Vec<Reviewed>) {
     let answer = provider.hub.reviews(provider.id).await.unwrap();
     let history = History::verify(answer.history).unwrap();
     let latest = answer.latest.into_iter();

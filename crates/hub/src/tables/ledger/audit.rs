@@ -9,9 +9,11 @@ use proxenos_proto::money::Total;
 use proxenos_proto::payment::Authorization;
 use serde::Serialize;
 
+use super::clearings::{self, Clearing};
 use super::redemptions::{self, Payout};
 use super::{Account, Kind, statements};
 use crate::db::{Json, Tx};
+use crate::tables::federation::peers::{self, PeerInfo};
 
 /// How many postings are in memory at once.
 const PAGE: u32 = 10_000;
@@ -27,6 +29,10 @@ pub struct Ledger {
     pub escrows: Vec<Authorization>,
     /// What the operator is to pay out, or has.
     pub redemptions: Vec<Payout>,
+    /// The peer hubs, with what each owes.
+    pub peers: Vec<PeerInfo>,
+    /// What has been settled with them outside.
+    pub clearings: Vec<Clearing>,
     /// Whatever does not agree. A sound ledger has none.
     pub faults: Vec<String>,
 }
@@ -67,7 +73,8 @@ pub fn read(tx: &mut Tx) -> Result<Ledger> {
         faults.push(format!("the accounts sum to {sum_usd}, and not to zero"));
     }
     faults.sort();
-    Ok(Ledger { totals_usd, sum_usd, escrows, redemptions, faults })
+    let (peers, clearings) = (peers::list(tx)?, clearings::all(tx)?);
+    Ok(Ledger { totals_usd, sum_usd, escrows, redemptions, peers, clearings, faults })
 }
 
 /// Every balance, worked out anew.

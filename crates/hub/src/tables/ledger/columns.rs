@@ -5,6 +5,8 @@ use proxenos_proto::money::Usd;
 use proxenos_proto::payment::{Escrow, Movement, Reference};
 
 use super::Kind;
+use super::claims::Stage;
+use super::clearings::Direction;
 use crate::db::{Bind, Column, Param, Value};
 
 macro_rules! words {
@@ -23,7 +25,7 @@ macro_rules! words {
     )*};
 }
 
-words!(Kind, Escrow, Movement, Reference);
+words!(Kind, Escrow, Movement, Reference, Stage, Direction);
 
 impl Bind for Usd {
     fn bind(&self) -> Param<'_> {

@@ -2,6 +2,8 @@
 
 pub mod adjustments;
 pub mod audit;
+pub mod claims;
+pub mod clearings;
 mod columns;
 pub mod escrows;
 pub mod redemptions;
@@ -29,6 +31,8 @@ words! {
         Redeemed = "redeemed",
         /// What this hub owes another, or if negative is owed.
         Peer = "peer",
+        /// What this hub's operator has paid to other hubs' outside, or if negative has received.
+        Cleared = "cleared",
     }
 }
 
@@ -55,10 +59,11 @@ pub struct View {
 }
 
 impl Kind {
-    const ALL: &[Kind] = &[Kind::Issued, Kind::Available, Kind::Held, Kind::Redeemed, Kind::Peer];
+    const ALL: &[Kind] =
+        &[Kind::Issued, Kind::Available, Kind::Held, Kind::Redeemed, Kind::Peer, Kind::Cleared];
 
     fn may_be_negative(self) -> bool {
-        matches!(self, Kind::Issued | Kind::Peer)
+        matches!(self, Kind::Issued | Kind::Peer | Kind::Cleared)
     }
 }
 
