@@ -11,7 +11,7 @@ use crate::harness::{World, assert_has, comes_true};
 const CREATE: &str = "CreateTaskPushNotificationConfig";
 
 /// What the webhook takes, up to the first notification that has `word`.
-fn until(webhook: &Webhook, word: &str) -> Vec<Value> {
+pub fn until(webhook: &Webhook, word: &str) -> Vec<Value> {
     let mut taken = Vec::new();
     while !json!(taken).to_string().contains(word) {
         taken.push(webhook.take().1);

@@ -273,7 +273,7 @@ fn with_no_node_it_still_connects_lists_its_tools_and_says_why() {
         assert_eq!(mcp.answer(id)["result"]["protocolVersion"], agreed);
     }
     let id = mcp.ask("tools/list", json!({}));
-    assert_eq!(mcp.answer(id)["result"]["tools"].as_array().unwrap().len(), 8);
+    assert_eq!(mcp.answer(id)["result"]["tools"].as_array().unwrap().len(), 9);
     assert_eq!(mcp.refusal("list", json!({})), "store_unavailable");
 
     let future = json!({ "_meta": { "io.modelcontextprotocol/protocolVersion": "2099-01-01" } });

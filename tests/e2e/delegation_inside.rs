@@ -10,7 +10,7 @@ use crate::tools_clients::{MODES, Runtime};
 const HIRES_BOB: &str = "delegation: { to: [bob] }";
 
 /// A client in a new run of `policy.yaml`, which adds these headers to each request.
-fn inside(party: &Party, headers: &str) -> Mcp {
+pub fn inside(party: &Party, headers: &str) -> Mcp {
     Mcp::start(party.proxenos(&format!("run policy.yaml -- python3 ../bin/mcp_relay.py {headers}")))
 }
 
@@ -54,7 +54,7 @@ fn a_run_hires_only_whom_it_names_and_sees_only_what_is_its_own() {
             let found = mcp.call("find", json!({ "query": "copies" })).to_string();
             assert!(found.contains(&bob.id) && !found.contains(&carol.id), "{found}");
             for id in [&others, &operators] {
-                for tool in ["wait", "reply", "cancel", "read_file"] {
+                for tool in ["wait", "reply", "pay", "cancel", "read_file"] {
                     assert_eq!(mcp.refusal(tool, json!({ "id": id })), "task_not_found");
                 }
             }

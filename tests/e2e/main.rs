@@ -48,6 +48,8 @@ mod manual;
 mod models;
 mod outside;
 mod payments;
+mod payments_a2a;
+mod payments_mcp;
 mod power_cuts;
 mod protocol;
 mod retention;

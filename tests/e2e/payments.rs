@@ -10,10 +10,10 @@ const SKILLS: &str = "skills:
   - { id: count, public: true, price_usd: '0.05', run: [wc, -w] }
   - { id: fail, public: true, price_usd: '0.05', run: ['false'] }
   - { id: private, price_usd: '0.05', run: [wc, -w] }";
-const AUTO: &str = "delegation: { auto_pay_up_to_usd: '0.05' }";
+pub const AUTO: &str = "delegation: { auto_pay_up_to_usd: '0.05' }";
 
 /// A payer with a dollar, and a provider of [`SKILLS`].
-fn market<'a>(hub: &Hub<'a>) -> (Party<'a>, Party<'a>) {
+pub fn market<'a>(hub: &Hub<'a>) -> (Party<'a>, Party<'a>) {
     let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
     hub.proxenos(&format!("grant {} 1", alice.id)).ok();
     bob.serve(SKILLS);
@@ -21,18 +21,18 @@ fn market<'a>(hub: &Hub<'a>) -> (Party<'a>, Party<'a>) {
 }
 
 /// What is available and in escrow at the hub, and what is spent and held in the budget.
-fn money(party: &Party) -> String {
+pub fn money(party: &Party) -> String {
     let (balance, spend) = (party.proxenos("balance --json").json(), party.proxenos("spend --json").json());
     let amounts = [&balance["available_usd"], &balance["held_usd"], &spend["day_usd"], &spend["held_usd"]];
     amounts.map(|amount| amount.as_str().unwrap()).join(" ")
 }
 
 #[track_caller]
-fn comes_to(party: &Party, wanted: &str) {
+pub fn comes_to(party: &Party, wanted: &str) {
     assert!(comes_true(|| money(party) == wanted), "{} has {}, not {wanted}", party.name, money(party));
 }
 
-fn id(task: &Value) -> &str {
+pub fn id(task: &Value) -> &str {
     task["id"].as_str().unwrap()
 }
 

@@ -124,7 +124,7 @@ impl Message {
         })
     }
 
-    /// An entry's message, without `proxenos.*` keys. The caller names its task and context, and gives it an id
+    /// An entry's message, without the node's own keys. The caller names its task and context, and gives it an id
     /// if it has none.
     pub fn from_wire(message: &wire::Message, role: Role, read: &mut impl Read) -> Result<Message> {
         Ok(Message {
@@ -148,7 +148,7 @@ impl Artifact {
         Ok(wire::Artifact { artifact_id, name, description, parts, metadata, extensions })
     }
 
-    /// An entry's artifact, without `proxenos.*` keys.
+    /// An entry's artifact, without the node's own keys.
     pub fn from_wire(artifact: &wire::Artifact, read: &mut impl Read) -> Result<Artifact> {
         Ok(Artifact {
             artifact_id: artifact.artifact_id.clone(),

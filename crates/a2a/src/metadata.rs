@@ -1,4 +1,4 @@
-//! Metadata: a JSON object, kept as its exact text. Keys under `proxenos.` are the local node's alone.
+//! Metadata: a JSON object, kept as its exact text. Keys under `proxenos.` and `x402.` are the local node's alone.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::value::{RawValue, to_raw_value};
 /// An object's exact text, if there is one.
 pub type Metadata = Option<Box<RawValue>>;
 
-const RESERVED: &str = "proxenos.";
+const RESERVED: [&str; 2] = ["proxenos.", "x402."];
 
 /// Its members. What is not an object has none.
 pub fn members(metadata: &Metadata) -> BTreeMap<String, &RawValue> {
@@ -33,7 +33,7 @@ pub fn merged<'a>(all: impl IntoIterator<Item = &'a Metadata>) -> Metadata {
 
 /// Some readers match keys in any case.
 fn is_reserved(key: &str) -> bool {
-    key.get(..RESERVED.len()).is_some_and(|start| start.eq_ignore_ascii_case(RESERVED))
+    RESERVED.iter().any(|ours| key.get(..ours.len()).is_some_and(|start| start.eq_ignore_ascii_case(ours)))
 }
 
 pub(crate) fn object<'de, D: Deserializer<'de>>(from: D) -> Result<Metadata, D::Error> {

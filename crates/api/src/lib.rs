@@ -16,9 +16,11 @@ use hyper_util::rt::TokioIo;
 use proxenos_net::{Body, body};
 use proxenos_node::control::Listener;
 use proxenos_node::{Node, Session};
+use proxenos_proto::money::Usd;
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_run::RUN_HEADER;
 use serde_json::json;
+use serde_json::value::RawValue;
 
 pub use self::mcp::bridge;
 
@@ -65,6 +67,12 @@ async fn route(
         }
         _ => Err(Reason::PathNotAllowed.into()),
     }
+}
+
+/// Dollars as a caller wrote them, in a string or not, and never by way of a float. Blank is none.
+fn amount(json: &RawValue) -> Result<Option<Usd>, String> {
+    let text = serde_json::from_str(json.get()).unwrap_or(Some(json.get())).filter(|text| !text.is_empty());
+    text.map(str::parse::<Usd>).transpose().map_err(|fault| fault.to_string())
 }
 
 fn refusal(error: &Error) -> Response<Body> {

@@ -70,7 +70,7 @@ pub use service::{Service, Setup};
 pub use session::{Filter, Followed, Listed, Session};
 pub use succession::{Kit, Recovery};
 pub use tables::hubs::{Hub, of as hubs_of};
-pub use view::{Dossier, FileView, Outline, TaskView};
+pub use view::{Decider, Dossier, FileView, Outline, TaskView};
 pub use witness::Twin;
 pub use work::check_skill;
 

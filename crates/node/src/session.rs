@@ -289,6 +289,11 @@ impl Followed {
         self.live.until(|task| task.is_settled()).await;
     }
 
+    /// Returns once no price waits to be approved.
+    pub async fn decided(&self) {
+        self.live.until(|task| task.unpaid().is_none()).await;
+    }
+
     /// Returns once it has ended, with all of its files here.
     pub async fn ended(&self) {
         self.live.until(|task| task.is_settled() && task.facts.state.is_final()).await;

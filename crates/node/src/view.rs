@@ -1,5 +1,6 @@
 //! Reading tasks. It needs no node, since both sides keep all that was said.
 
+mod bill;
 mod outline;
 mod page;
 
@@ -17,6 +18,7 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::Connection;
 use serde::Serialize;
 
+pub use self::bill::Decider;
 pub use self::outline::Outline;
 use crate::machine::{Delivery, ReceiptCheck, Side, Task};
 use crate::tables::papers::{self, Papers};
@@ -182,6 +184,9 @@ impl Dossier {
 
     pub(crate) fn advance(&mut self, sql: &Connection, task: Task) -> Result<()> {
         self.read_entries(sql, &task)?;
+        if task.bill().is_some() && task.facts.state.is_final() {
+            self.papers = papers::read(sql, &self.snapshot.head)?;
+        }
         self.snapshot.task = task;
         Ok(())
     }

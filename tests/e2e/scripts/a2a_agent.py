@@ -110,6 +110,13 @@ async def ask(_context, task):
     await task.requires_input(saying(task, "what is your name?"))
 
 
+async def bill(_context, task):
+    claim = {"x402.payment.status": "payment-required", "X402.payment.receipts": []}
+    message = task.new_agent_message([Part(text="pay me")], claim)
+    waits = TaskState.TASK_STATE_INPUT_REQUIRED
+    await task.update_status(waits, message, metadata=claim)
+
+
 async def hang(_context, task):
     await task.start_work(saying(task, "thinking"))
     await asyncio.Event().wait()
@@ -134,7 +141,7 @@ async def die(_context, _task):
 
 BEHAVIOURS = {
     each.__name__: each
-    for each in [inspect, parts, stream, ask, hang, fail, reject, renege, die]
+    for each in [inspect, parts, stream, ask, bill, hang, fail, reject, renege, die]
 }
 
 

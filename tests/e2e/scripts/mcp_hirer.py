@@ -47,6 +47,7 @@ async def delegate(client):
         "send",
         "wait",
         "reply",
+        "pay",
         "cancel",
         "list",
         "audit",

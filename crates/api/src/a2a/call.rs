@@ -18,7 +18,10 @@ use serde_json::{Value, json};
 use super::dialect::{A2A_JSON, Dialect, JSON};
 use super::refusal::Refusal;
 use super::room::{Room, SMALL, Share, aside};
+use super::x402;
 
+/// As 1.0 names it, and as 0.3 does.
+pub const EXTENSION_HEADERS: [&str; 2] = ["a2a-extensions", "x-a2a-extensions"];
 const WELL_KNOWN: &str = ".well-known";
 
 /// What a request asks for.
@@ -203,15 +206,22 @@ impl Call {
     }
 }
 
-/// No header crosses the network, so the extensions that one asks for join those of the message.
+/// The extensions that the header `name` asks for.
+pub fn listed_in<'a>(headers: &'a HeaderMap, name: &'static str) -> impl Iterator<Item = &'a str> {
+    let lists = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(str::trim).filter(|uri| !uri.is_empty())
+}
+
+/// No header crosses the network, so the extensions that one asks for join those of the message. That for
+/// payments is served here, and stays here.
 fn add_extensions(headers: &HeaderMap, extensions: &mut Vec<String>) {
-    let values = ["a2a-extensions", "x-a2a-extensions"].into_iter().flat_map(|name| headers.get_all(name));
-    let uris = values.filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(',')).map(str::trim);
-    let mut asked: BTreeSet<_> = uris.filter(|uri| !uri.is_empty()).collect();
+    let mut asked: BTreeSet<_> =
+        EXTENSION_HEADERS.into_iter().flat_map(|name| listed_in(headers, name)).collect();
     for listed in &*extensions {
         asked.remove(listed.as_str());
     }
     extensions.extend(asked.into_iter().map(Into::into));
+    extensions.retain(|uri| !x402::URIS.contains(&uri.as_str()));
 }
 
 fn parse<T: DeserializeOwned>(params: &[u8]) -> Result<T, Refusal> {

@@ -3,7 +3,10 @@
 use proxenos_a2a::{AgentCard, Capabilities, Interface, Skill, VERSION, legacy, signature};
 use proxenos_node::Session;
 use proxenos_proto::hub::{CardSkill, Contact};
+use proxenos_proto::money::Usd;
 use serde_json::{Value, json};
+
+use super::x402;
 
 const MEDIA_TYPES: [&str; 3] = ["text/plain", "application/json", "application/octet-stream"];
 /// The extension under which the extended card gives the peer's id, key and prices.
@@ -44,11 +47,19 @@ pub fn signed(session: &Session, contact: &Contact, url: &str, is_extended: bool
         card["securitySchemes"] = json!({ "token": { "httpAuthSecurityScheme": { "scheme": "bearer" } } });
         card["securityRequirements"] = json!([{ "schemes": { "token": { "list": [ROLE] } } }]);
     }
+    let mut extensions = Vec::new();
     if is_extended {
         let prices: Vec<_> =
             skills().map(|skill| json!({ "skill": skill.id, "usd": skill.price_usd })).collect();
         let params = json!({ "id": profile.agent, "key": contact.history.key(), "prices": prices });
-        card["capabilities"]["extensions"] = json!([{ "uri": PEER_EXTENSION, "params": params }]);
+        extensions.push(json!({ "uri": PEER_EXTENSION, "params": params }));
+    }
+    if skills().any(|skill| skill.price_usd > Usd::ZERO) {
+        let description = "Some skills have a price. The node pays it, and signs: send no payload.";
+        extensions.extend(x402::URIS.map(|uri| json!({ "uri": uri, "description": description })));
+    }
+    if !extensions.is_empty() {
+        card["capabilities"]["extensions"] = extensions.into();
     }
     signature::signed(card, session.agent().identity.key())
 }

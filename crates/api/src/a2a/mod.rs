@@ -15,6 +15,7 @@ mod render;
 mod room;
 mod stream;
 mod webhooks;
+mod x402;
 
 use std::sync::Arc;
 
@@ -75,8 +76,11 @@ impl Interface {
         request: Request<Incoming>,
     ) -> Response<Body> {
         let mut dialect = route.dialect();
+        let activated = x402::activated(request.headers());
         let answer = self.answer(session, origin, route, request, &mut dialect).await;
-        answer.unwrap_or_else(|refusal| refusal.response(&dialect))
+        let mut response = answer.unwrap_or_else(|refusal| refusal.response(&dialect));
+        response.headers_mut().extend(activated);
+        response
     }
 
     fn room_of(&self, session: &Session) -> &Room {

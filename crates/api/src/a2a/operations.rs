@@ -10,7 +10,7 @@ use proxenos_a2a::{ErrorKind, Event, ListTasks, Message, SendRequest, TaskPage, 
 use proxenos_net::{Body, body};
 use proxenos_node::{Filter, Followed, Listed, Sent, Session};
 use proxenos_proto::identity::AgentId;
-use proxenos_proto::wire::{self, Kind, MAX_FILES, Role};
+use proxenos_proto::wire::{self, Kind, MAX_FILES, Role, State};
 use proxenos_proto::{Reason, Result};
 use tokio::time::timeout;
 
@@ -20,6 +20,7 @@ use super::refusal::Refusal;
 use super::render::{self, Extent, Renderer};
 use super::room::{MAX_INLINE, Room, Share, aside};
 use super::stream::Until;
+use super::x402::{self, Answer};
 use super::{Interface, card};
 
 const SKILL_KEY: &str = "proxenos.skill";
@@ -91,7 +92,7 @@ impl Endpoint {
         let extent = Extent { history: configuration.history_length, has_artifacts: true };
         if is_streamed {
             let loaded = self.room().load(&task)?;
-            sent.answered();
+            sent.into_iter().for_each(Sent::answered);
             return Ok(self.stream(task, loaded, extent, Until::Settled));
         }
         if !configuration.return_immediately {
@@ -100,16 +101,17 @@ impl Endpoint {
         let (loaded, dialect) = (self.room().load(&task)?, self.dialect.clone());
         let write = move |shown: Renderer| dialect.event(Event::Task(shown.task(extent)), true);
         let json = self.room().show(&loaded.dossier, write).await?;
-        sent.answered();
+        sent.into_iter().for_each(Sent::answered);
         Ok(self.dialect.respond(json))
     }
 
-    /// Starts a task with `message`, or adds it to one. Also returns how many answers came before it.
+    /// Starts a task with `message`, adds it to one, or heeds it as the answer to a price, which sends nothing.
+    /// Also returns how many answers came before it.
     async fn deliver(
         &self,
-        message: Message,
-        metadata: Metadata,
-    ) -> Result<(Followed, Sent, usize), Refusal> {
+        mut message: Message,
+        mut metadata: Metadata,
+    ) -> Result<(Followed, Option<Sent>, usize), Refusal> {
         if message.message_id.is_empty()
             || message.parts.is_empty()
             || message.role != proxenos_a2a::Role::User
@@ -118,22 +120,42 @@ impl Endpoint {
                 "a message needs a messageId, the user's role, and at least one part",
             ));
         }
-        let context = message.context_id.clone();
+        let (context, answer) = (message.context_id.clone(), Answer::of(&message.metadata)?);
+        let max_price = x402::take_limit(&mut message.metadata)?.or(x402::take_limit(&mut metadata)?);
         let Some(id) = &message.task_id else {
+            if answer.is_some() {
+                return Err(Refusal::invalid("the answer to a price needs the taskId"));
+            }
             let skill = skill_named_in(&message.metadata)?.or(skill_named_in(&metadata)?);
             let key = format!("a2a {} {}", self.peer, message.message_id);
             let body = wire::Body { skill, context, metadata, ..self.stage(message).await? };
-            let sent = self.session.ask(self.peer, body, key).await?;
-            return Ok((self.task(&sent.id.to_string())?, sent, 0));
+            let sent = self.session.ask(self.peer, body, key, max_price).await?;
+            return Ok((self.task(&sent.id.to_string())?, Some(sent), 0));
         };
         let task = self.task(id)?;
         let before = self.room().load(&task)?;
         if context.is_some_and(|context| context != before.dossier.outline().context) {
             return Err(Refusal::invalid("the task belongs to another context"));
         }
-        let sent =
-            self.session.follow_up(&task, wire::Body { metadata, ..self.stage(message).await? }).await?;
+        let sent = match answer {
+            Some(answer) => self.heed(&task, answer).await.map(|()| None)?,
+            None => {
+                let body = wire::Body { metadata, ..self.stage(message).await? };
+                Some(self.session.follow_up(&task, body).await?)
+            }
+        };
         Ok((task, sent, before.dossier.answers().len()))
+    }
+
+    /// Either answer can be repeated.
+    async fn heed(&self, task: &Followed, answer: Answer) -> Result<()> {
+        match answer {
+            Answer::Pay => self.session.pay(task).await,
+            Answer::Decline if task.state() == State::Canceled => Ok(()),
+            Answer::Decline => {
+                self.session.say(task, wire::Body { kind: Kind::Cancel, ..wire::Body::default() }).await
+            }
+        }
     }
 
     /// Stores the message's bytes as files.

@@ -71,7 +71,7 @@ impl Interface {
         // It is on this machine, so no proxy applies.
         let (dialer, target) = (Dialer::new(|_| None).into(), &webhook.url.target);
         let server = Upstream::new(dialer, webhook.url.is_tls(), target.clone(), target.clone());
-        let mut cursor = Cursor { told: owed.told as usize, is_over: false };
+        let mut cursor = Cursor { told: owed.told as usize, has_price: false, is_over: false };
         while !cursor.is_over {
             let Some(pieces) = cursor.next(&dossier) else {
                 task.advance(&mut dossier).await?;

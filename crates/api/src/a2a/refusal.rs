@@ -64,13 +64,18 @@ impl From<Error> for Refusal {
     fn from(cause: Error) -> Refusal {
         match cause.reason {
             Reason::TaskNotFound | Reason::ContentExpired => Refusal::new(ErrorKind::TaskNotFound, cause),
-            Reason::TaskEnded => Refusal::new(ErrorKind::UnsupportedOperation, cause),
-            Reason::PeerNotAllowed | Reason::PeerDenied => Refusal::guard(StatusCode::FORBIDDEN, cause),
+            Reason::TaskEnded | Reason::PaymentRequired => {
+                Refusal::new(ErrorKind::UnsupportedOperation, cause)
+            }
+            Reason::PeerNotAllowed | Reason::PeerDenied | Reason::ApprovalPending => {
+                Refusal::guard(StatusCode::FORBIDDEN, cause)
+            }
             Reason::RequestTooLarge | Reason::MessageTooLarge | Reason::FilesTooLarge => {
                 Refusal::guard(StatusCode::PAYLOAD_TOO_LARGE, cause)
             }
             Reason::RequestMalformed
             | Reason::MessageMalformed
+            | Reason::InvalidPayload
             | Reason::KeyReused
             | Reason::PeerUnknown
             | Reason::Usage => Refusal::new(ErrorKind::InvalidParams, cause),

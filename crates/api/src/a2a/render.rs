@@ -10,6 +10,7 @@ use serde_json::json;
 use serde_json::value::to_raw_value;
 
 use super::room::{MAX_INLINE, Room, SMALL};
+use super::x402;
 
 /// How much of a task to show.
 #[derive(Debug, Clone, Copy)]
@@ -26,8 +27,8 @@ pub enum Piece {
     Artifact(usize, usize),
     /// Such an entry's status.
     Status(usize),
-    /// The task has ended, and no entry that is still to be told says so.
-    Ending,
+    /// The task has ended or its price waits, and no entry that is still to be told says so.
+    Present,
 }
 
 /// Shows one task.
@@ -57,7 +58,7 @@ impl Room {
     ) -> Result<Bytes> {
         let entry = match piece {
             Piece::Artifact(index, _) | Piece::Status(index) => dossier.answers().get(index),
-            Piece::Ending => dossier.answers().last(),
+            Piece::Present => dossier.answers().last(),
         };
         self.render(dossier, size(entry), move |renderer| write(renderer.event(piece))).await
     }
@@ -96,7 +97,7 @@ impl<'a> Renderer<'a> {
         let artifacts = if extent.has_artifacts { dossier.artifacts() } else { Vec::new() };
         let artifacts = artifacts.iter().map(|artifact| self.artifact(artifact)).collect();
         let current = self.current();
-        let status = self.status(current);
+        let status = self.present();
         let past = conversation(dossier, current);
         let skipped = extent.history.map_or(0, |length| past.len().saturating_sub(length));
         let history = past[skipped..].iter().filter_map(|&(entry, role)| self.message(entry, role)).collect();
@@ -108,7 +109,7 @@ impl<'a> Renderer<'a> {
 
     fn event(mut self, piece: Piece) -> Event {
         let ((task_id, context_id), answers) = (self.names(), self.dossier.answers());
-        let entry = match piece {
+        let (entry, status) = match piece {
             Piece::Artifact(index, place) => {
                 let body = &answers[index].body;
                 return Event::ArtifactUpdate(ArtifactUpdate {
@@ -121,21 +122,34 @@ impl<'a> Renderer<'a> {
                     metadata: metadata::foreign(&body.metadata).filter(|_| body.kind == Kind::Artifact),
                 });
             }
-            Piece::Status(index) => Some(&answers[index]),
-            Piece::Ending => self.current(),
+            Piece::Status(index) => (Some(&answers[index]), self.status(Some(&answers[index]))),
+            Piece::Present => (self.current(), self.present()),
         };
         let theirs = entry.and_then(|entry| entry.body.metadata.clone());
         // The facts are of the present, and would be false beside an earlier status.
         let is_present = entry.map(|entry| entry.seq) == self.current().map(|entry| entry.seq);
         let metadata =
             if is_present || entry.is_none() { self.with_facts(&theirs) } else { metadata::foreign(&theirs) };
-        Event::StatusUpdate(StatusUpdate { task_id, context_id, status: self.status(entry), metadata })
+        Event::StatusUpdate(StatusUpdate { task_id, context_id, status, metadata })
     }
 
     /// The provider's latest status, unless the task has moved on since without a word from it.
     fn current(&self) -> Option<&'a Entry> {
-        let latest = self.dossier.answers().iter().rev().find(|entry| entry.body.kind == Kind::Status);
-        latest.filter(|entry| entry.body.state == Some(self.outline.state))
+        let latest = self.dossier.answers().iter().rev().find(|entry| x402::is_status(entry));
+        latest
+            .filter(|entry| entry.body.state == Some(self.outline.state) && self.dossier.decider().is_none())
+    }
+
+    /// The status as it is now, with our own word on the payment.
+    fn present(&mut self) -> Status {
+        let mut status = self.status(self.current());
+        if let Some((note, (price, _))) = self.dossier.payment().zip(self.outline.bill) {
+            let words =
+                || self.remark(note.status.as_str(), x402::words(note.status, price, self.dossier.decider()));
+            let message = status.message.get_or_insert_with(words);
+            message.metadata = metadata::merged([&message.metadata, &x402::metadata_of(&note)]);
+        }
+        status
     }
 
     fn status(&mut self, entry: Option<&Entry>) -> Status {
@@ -149,15 +163,20 @@ impl<'a> Renderer<'a> {
     fn explanation(&self) -> Option<Message> {
         let reason = self.outline.reason?.known()?;
         let text = format!("{} {} [{reason}]", reason.sentence(), reason.requesters_next_step());
+        Some(self.remark("reason", text))
+    }
+
+    /// A message of our own.
+    fn remark(&self, name: &str, text: String) -> Message {
         let (task, context) = self.names();
-        Some(Message {
-            message_id: format!("{task}-reason"),
+        Message {
+            message_id: format!("{task}-{name}"),
             context_id: Some(context),
             task_id: Some(task),
             role: Role::Agent,
             parts: vec![Part { text: Some(text), ..Part::default() }],
             ..Message::default()
-        })
+        }
     }
 
     fn with_facts(&self, theirs: &Metadata) -> Metadata {
@@ -174,6 +193,9 @@ impl<'a> Renderer<'a> {
             "proxenos.skill": skill,
             "proxenos.cancel_requested": cancel_requested,
         });
+        if let Some((price, paid)) = self.outline.bill {
+            (facts["proxenos.price_usd"], facts["proxenos.paid_usd"]) = (json!(price), json!(paid));
+        }
         if self.dossier.asked.is_empty() {
             facts["proxenos.truncated"] = true.into();
         }

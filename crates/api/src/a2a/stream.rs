@@ -9,7 +9,7 @@ use proxenos_a2a::Event;
 use proxenos_net::body::{self, Body, Sender};
 use proxenos_node::{Dossier, Followed};
 use proxenos_proto::Result;
-use proxenos_proto::wire::{Kind, State};
+use proxenos_proto::wire::State;
 use tokio::time::timeout;
 
 use super::dialect::response;
@@ -17,6 +17,7 @@ use super::operations::Endpoint;
 use super::refusal::Refusal;
 use super::render::{Extent, Piece};
 use super::room::Loaded;
+use super::x402;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
@@ -25,6 +26,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub struct Cursor {
     /// How many of the provider's entries.
     pub told: usize,
+    /// Whether it knows that a price waits.
+    pub has_price: bool,
     /// Whether it knows that the task has ended.
     pub is_over: bool,
 }
@@ -38,7 +41,8 @@ pub enum Until {
 }
 
 impl Cursor {
-    /// The events of the next entry whose files are here, or of the task's end. `None` if there is no news.
+    /// The events of the next entry whose files are here, of a price that waits, or of the task's end.
+    /// `None` if there is no news.
     pub fn next(&mut self, dossier: &Dossier) -> Option<Vec<Piece>> {
         let (index, state) = (self.told, dossier.outline().state);
         if self.is_over {
@@ -46,13 +50,15 @@ impl Cursor {
         }
         let Some(entry) = dossier.answers().get(index) else {
             self.is_over = state.is_final();
-            return self.is_over.then(|| vec![Piece::Ending]);
+            let is_price_new = !self.has_price && dossier.decider().is_some();
+            self.has_price |= is_price_new;
+            return (self.is_over || is_price_new).then(|| vec![Piece::Present]);
         };
         self.told += 1;
         let mut pieces: Vec<_> =
             (0..entry.body.artifacts.len()).map(|place| Piece::Artifact(index, place)).collect();
         // The end is told last, as we know it: we may have ended the task before the provider did.
-        if entry.body.kind == Kind::Status && !entry.body.state.is_some_and(State::is_final) {
+        if x402::is_status(entry) && !entry.body.state.is_some_and(State::is_final) {
             pieces.push(Piece::Status(index));
         }
         Some(pieces)
@@ -99,6 +105,7 @@ impl Endpoint {
         sender.send(whole.await?).await;
         let mut cursor = Cursor {
             told: loaded.dossier.answers().len(),
+            has_price: loaded.dossier.decider().is_some(),
             is_over: loaded.dossier.outline().state.is_final(),
         };
         while !until.is_reached(&loaded.dossier) {

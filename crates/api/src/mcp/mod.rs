@@ -57,6 +57,7 @@ async fn run(session: Session, call: Call) -> Result<Value, Fault> {
         "send" => tasks::send(&session, arguments(&call)?).await?,
         "wait" => tasks::wait(&session, arguments(&call)?).await?,
         "reply" => tasks::reply(&session, arguments(&call)?).await?,
+        "pay" => tasks::pay(&session, arguments(&call)?).await?,
         "cancel" => tasks::cancel(&session, arguments(&call)?).await?,
         "list" => tasks::list(&session, arguments(&call)?)?,
         "audit" => audit::audit(session, arguments(&call)?).await?,

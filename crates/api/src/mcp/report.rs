@@ -1,6 +1,6 @@
 //! A task as the tools show it: the keys that the commands print, cut to size, and the next step.
 
-use proxenos_node::{Dossier, FileView, ReceiptCheck, TaskView};
+use proxenos_node::{Decider, Dossier, FileView, ReceiptCheck, TaskView};
 use proxenos_proto::Reason;
 use proxenos_proto::wire::{Effect, Role};
 use serde_json::{Value, json};
@@ -87,7 +87,17 @@ fn next_step(task: &Dossier, view: &TaskView, is_cut: bool) -> String {
         _ if !task.is_settled() => {
             "It goes on. Call `wait` with this `id`, or `cancel`; do not send it again.".into()
         }
-        (None, Role::Requester) => "It waits for you. Answer its `message` with `reply`, or `cancel`.".into(),
+        (None, Role::Requester) => match task.decider() {
+            None => "It waits for you. Answer its `message` with `reply`, or `cancel`.",
+            Some(Decider::Sender) => {
+                "Its `price_usd` is above your `max_price_usd`. Call `pay`, or `cancel`."
+            }
+            Some(Decider::Person) => {
+                "A person must approve its `price_usd`, and you cannot. Tell your operator, who can run \
+                 `proxenos pay` with this `id`. Then call `wait`, or `cancel`; do not send it again."
+            }
+        }
+        .into(),
         (None, Role::Provider) => "It waits for you. `reply`, with `state` completed to end it.".into(),
         (Some(_), Role::Provider) => "It has ended.".into(),
         _ if view.receipt == ReceiptCheck::Mismatch => {

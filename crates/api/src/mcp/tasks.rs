@@ -1,15 +1,15 @@
-//! `send`, `wait`, `reply`, `cancel` and `list`.
+//! `send`, `wait`, `reply`, `pay`, `cancel` and `list`.
 
 use std::time::Duration;
 
 use proxenos_net::off_thread;
-use proxenos_node::{Filter, Followed, Request, Session};
+use proxenos_node::{Decider, Filter, Followed, Request, Session};
 use proxenos_proto::Result;
 use proxenos_proto::wire::{Body, Kind, Role, State};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::content::{File, Staged};
 use super::result::Fault;
@@ -33,6 +33,7 @@ pub struct Send {
     files: Option<Vec<File>>,
     context_id: Option<String>,
     key: Option<String>,
+    max_price_usd: Option<Box<RawValue>>,
     timeout_seconds: Option<f64>,
 }
 
@@ -72,7 +73,9 @@ pub struct List {
 }
 
 pub async fn send(session: &Session, call: Send) -> Result<Value, Fault> {
-    let Send { peer, text, skill, args, files, context_id, key, timeout_seconds } = call;
+    let Send { peer, text, skill, args, files, context_id, key, max_price_usd, timeout_seconds } = call;
+    let max_price = max_price_usd.map_or(Ok(None), |limit| crate::amount(&limit));
+    let max_price = max_price.map_err(|fault| misuse(format!("`max_price_usd`: {fault}")))?;
     let (patience, peer) = (patience(timeout_seconds)?, session.hire(&peer).await?);
     let (skill, context, key) = (given(skill), given(context_id), given(key));
     let staged = Staged::new(session.agent(), text, args, files).await?;
@@ -81,7 +84,7 @@ pub async fn send(session: &Session, call: Send) -> Result<Value, Fault> {
     }
     // A caller that has keys has chosen which calls are the same.
     let may_rejoin = key.is_none();
-    let request = Request { peer, skill, context, message: staged.into_message(), key, max_price: None };
+    let request = Request { peer, skill, context, message: staged.into_message(), key, max_price };
     let sent = session.send(request, may_rejoin).await.map_err(Fault::Quoting)?;
     let report = settle(session.follow(&sent.id.to_string())?, patience).await?;
     sent.answered();
@@ -89,7 +92,22 @@ pub async fn send(session: &Session, call: Send) -> Result<Value, Fault> {
 }
 
 pub async fn wait(session: &Session, call: Wait) -> Result<Value> {
-    settle(session.follow(&call.id)?, patience(call.timeout_seconds)?).await
+    let (task, patience, began) =
+        (session.follow(&call.id)?, patience(call.timeout_seconds)?, Instant::now());
+    // It is not the caller's turn, and an answer at once would have it ask again and again.
+    if task.state() == State::InputRequired && task.dossier()?.decider() == Some(Decider::Person) {
+        let _ = timeout(patience, task.decided()).await;
+    }
+    settle(task, patience.saturating_sub(began.elapsed())).await
+}
+
+pub async fn pay(session: &Session, call: Wait) -> Result<Value> {
+    let (task, patience) = (session.follow(&call.id)?, patience(call.timeout_seconds)?);
+    if task.role() == Role::Provider {
+        return Err(misuse("only a task's requester can pay"));
+    }
+    session.pay(&task).await?;
+    settle(task, patience).await
 }
 
 pub async fn reply(session: &Session, call: Reply) -> Result<Value> {

@@ -280,7 +280,8 @@ impl Task {
         sooner.into_iter().chain([self.deadline()]).min()
     }
 
-    fn is_whole(&self) -> bool {
+    /// Whether all that was said is here, and the hub has been asked what an ended task has cost.
+    pub fn is_whole(&self) -> bool {
         self.exchange.to_fetch().is_none() && !self.awaits_outcome()
     }
 

@@ -275,7 +275,8 @@ impl Requester {
         let Body { effect, reason, .. } = &entry.body;
         if !state.is_final() {
             // Whether the task waits for a payment is for our own policy to say.
-            let is_quote = self.purchase.is_some() && *reason == Some(Reason::PaymentRequired.into());
+            let is_decided_here = self.purchase.is_some() || self.has_canceled;
+            let is_quote = is_decided_here && *reason == Some(Reason::PaymentRequired.into());
             let is_about_price = is_quote || self.is_unpaid();
             if !step.facts.state.is_final() && !is_about_price {
                 step.set(state, None, reason.clone());

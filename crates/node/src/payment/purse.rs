@@ -47,6 +47,12 @@ impl Purse {
         Purse { approved_up_to, ..self.limited_to(up_to) }
     }
 
+    /// Whether the sender's own limit is all that this purse has against `price`.
+    pub(crate) fn is_up_to_sender(self, price: Usd) -> bool {
+        let withholds = |purse: Purse| matches!(purse.judge(price), Leave::Withheld(_));
+        withholds(self) && !withholds(self.limited_to(None))
+    }
+
     pub(crate) fn judge(&self, price: Usd) -> Leave {
         if self.ceiling.is_some_and(|ceiling| price > ceiling) {
             Leave::Withheld("it is above the price that the sender named")

@@ -2,6 +2,7 @@
 
 use proxenos_proto::Result;
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::money::Usd;
 use proxenos_proto::wire::Body;
 
 use super::{Followed, Session, detached};
@@ -9,9 +10,9 @@ use crate::Sent;
 
 impl Session {
     /// Sends `body` as a new task, unless `key` or a lost connection shows it to be a repeat.
-    pub async fn ask(&self, peer: AgentId, body: Body, key: String) -> Result<Sent> {
+    pub async fn ask(&self, peer: AgentId, body: Body, key: String, max_price: Option<Usd>) -> Result<Sent> {
         self.check(peer, body.parts()).await?;
-        let (node, origin) = (self.node.clone(), self.origin(true, None));
+        let (node, origin) = (self.node.clone(), self.origin(true, max_price));
         detached(async move { node.send_body(origin, peer, body, Some(key)).await }).await
     }
 

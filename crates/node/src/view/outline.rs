@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::money::Usd;
 use proxenos_proto::wire::{Code, Effect, Entry, Role, State};
 use proxenos_proto::{Reason, Result};
 
@@ -23,7 +24,7 @@ pub struct Outline<'a> {
     pub skill: Option<&'a str>,
     /// Its conversation.
     pub context: &'a str,
-    /// Where it is. It has neither ended nor asked anything until the files of that answer are here.
+    /// Where it is. It has neither ended nor asked anything until that answer is whole: its files, and its cost.
     pub state: State,
     /// What came of it, once it has ended.
     pub effect: Option<Effect>,
@@ -35,6 +36,8 @@ pub struct Outline<'a> {
     pub reason: Option<&'a Code>,
     /// Whether we have asked the provider to stop.
     pub cancel_requested: bool,
+    /// Its price, if one has been named, and how much of that was paid.
+    pub bill: Option<(Usd, Usd)>,
     /// When something was last said.
     pub updated: Timestamp,
 }
@@ -43,7 +46,7 @@ impl Dossier {
     /// How it stands.
     pub fn outline(&self) -> Outline<'_> {
         let (head, task) = (&self.snapshot.head, &self.snapshot.task);
-        let is_incomplete = head.role == Role::Requester && task.exchange.to_fetch().is_some();
+        let is_incomplete = head.role == Role::Requester && !task.is_whole();
         let state = if is_incomplete { State::Working } else { task.facts.state };
         Outline {
             id: head.id,
@@ -56,6 +59,7 @@ impl Dossier {
             delivery: task.delivery(),
             reason: task.facts.reason.as_ref(),
             cancel_requested: matches!(&task.side, Side::Requester(requester) if requester.has_canceled),
+            bill: task.bill(),
             updated: task.updated,
         }
     }
