@@ -73,7 +73,9 @@ async fn a_head_is_cosigned_only_if_it_extends_the_last(rig: &Rig) {
 }
 
 async fn of_heads_that_race_one_wins(rig: &Rig) {
-    let (one, other) = (rig.serve().await, rig.serve().await);
+    let one = rig.serve().await;
+    let replica = if rig.postgres.is_some() { Some(rig.serve().await) } else { None };
+    let other = replica.as_ref().unwrap_or(&one);
     let (here, there) = (Agent::joined(&one.url, 0).await, Agent::at(&other.url, 0).await);
     let mut old = 0;
     for _ in 0..10 {
