@@ -39,7 +39,7 @@ pub struct Clear {
     /// Its operator has paid you
     #[arg(long, required_unless_present = "paid", conflicts_with = "paid")]
     pub received: bool,
-    /// You have paid its operator
+    /// You are about to pay its operator
     #[arg(long)]
     pub paid: bool,
     /// Your name for the payment: however often it is given under one key, it is recorded once

@@ -48,14 +48,9 @@ fn list(context: &Context, peers: Vec<PeerInfo>) -> Result<()> {
     if context.json {
         return peers.iter().try_for_each(output::json);
     }
-    let heading = ["ID", "URL", "AGENTS", "MAIL", "OWES", "OPEN", "LIMIT", "STATE"].map(Into::into);
-    let row = |PeerInfo {
-                   peer: Peer { id, url, is_active, credit_limit_usd },
-                   debt,
-                   agents,
-                   envelopes,
-                   trouble,
-               }| {
+    let heading = ["ID", "URL", "AGENTS", "MAIL", "OWES", "OPEN", "LIMIT", "UNPAID", "STATE"].map(Into::into);
+    let row = |PeerInfo { peer, debt, unpaid_usd, agents, envelopes, trouble }| {
+        let Peer { id, url, is_active, credit_limit_usd } = peer;
         [
             id.to_string(),
             url.to_string(),
@@ -64,6 +59,7 @@ fn list(context: &Context, peers: Vec<PeerInfo>) -> Result<()> {
             debt.owes_usd.to_string(),
             debt.open_usd.to_string(),
             credit_limit_usd.to_string(),
+            unpaid_usd.to_string(),
             trouble.unwrap_or_else(|| if is_active { "ok" } else { "removed" }.into()),
         ]
     };

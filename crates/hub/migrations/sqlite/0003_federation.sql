@@ -18,6 +18,8 @@ CREATE TABLE peers (
     id BLOB PRIMARY KEY,
     is_active BIGINT NOT NULL,
     credit_limit BIGINT NOT NULL,
+    -- The sum of the escrows that it did not pay, although they were held and their capture was asked for.
+    unpaid BIGINT NOT NULL DEFAULT 0,
     -- How far its feed has been taken, and the size of what is kept of that.
     followed BIGINT NOT NULL DEFAULT 0,
     directory_bytes BIGINT NOT NULL DEFAULT 0,
@@ -95,6 +97,8 @@ CREATE TABLE claims (
     digest BLOB PRIMARY KEY,
     hub BLOB NOT NULL,
     stage TEXT NOT NULL,
+    -- 1 once the payee has asked for its capture.
+    is_earned BIGINT NOT NULL DEFAULT 0,
     amount BIGINT NOT NULL,
     -- When to ask the peer about it next.
     due BIGINT NOT NULL,

@@ -22,13 +22,20 @@ impl Service {
     }
 
     pub(super) async fn facilitate(&self, exchange: &mut Exchange, step: Step) -> Result<Bytes> {
-        let (caller, body) = if step == Step::Hold {
+        let (mut caller, body) = if step == Step::Hold {
             let payer = Payer(&self.rooms.anonymous, exchange.client.account());
             (None, exchange.unsigned_body(SMALL_BODY, payer).await?)
         } else {
             self.holder_and_body(exchange).await.map(|(holder, body)| (Some(holder.id), body))?
         };
-        let judged = match self.judge(step, caller, &body).await {
+        let request = serde_json::from_slice(&body).because(Reason::InvalidPayload, "the request's JSON");
+        let payment = request.and_then(Request::payment);
+        // A claim takes up a peer's credit before that peer has checked it, so not just anyone may make one.
+        if caller.is_none() && payment.as_ref().is_ok_and(|payment| self.is_claim(&payment.terms)) {
+            let member = self.member(exchange).await?;
+            caller = Some(member.proof.check_body(&body).map(|()| member.id)?);
+        }
+        let judged = match async { self.judge(step, caller, payment?).await }.await {
             Err(error) if is_undecided(&error) => return Err(error),
             judged => judged.map_err(|mut error| {
                 error.message.truncate(error.message.floor_char_boundary(MAX_MESSAGE));
@@ -42,16 +49,18 @@ impl Service {
         .map(Into::into)
     }
 
-    async fn judge(&self, step: Step, caller: Option<AgentId>, body: &[u8]) -> Result<(Outcome, Settlement)> {
-        let request: Request =
-            serde_json::from_slice(body).because(Reason::InvalidPayload, "the request's JSON")?;
-        let payment = request.payment()?;
+    async fn judge(
+        &self,
+        step: Step,
+        caller: Option<AgentId>,
+        payment: Payment,
+    ) -> Result<(Outcome, Settlement)> {
         let Authorization { payer, payee, payer_hub, payee_hub, .. } = payment.terms;
         let entitled = if step == Step::Ask { payer } else { payee };
         if caller.is_some_and(|caller| caller != entitled) {
             return Err(Reason::InvalidPayload.error(format!("only {entitled} can ask this")));
         }
-        if payer_hub != self.id && payee_hub == self.id && step != Step::Ask {
+        if self.is_claim(&payment.terms) && step != Step::Ask {
             return Box::pin(self.claim(step, payment)).await;
         }
         // A payer can close the books on any authorization that draws on this hub, wherever it was to be paid.
@@ -61,6 +70,10 @@ impl Service {
             );
         }
         self.decide(step, payment).await
+    }
+
+    fn is_claim(&self, terms: &Authorization) -> bool {
+        terms.payee_hub == self.id && terms.payer_hub != self.id
     }
 
     /// Takes a step with the escrow of a payer at this hub, for a caller who is entitled to it.

@@ -25,9 +25,9 @@ impl HubClient {
         self.get("/supported").await
     }
 
-    /// Has the amount put in escrow.
+    /// Has the amount put in escrow. If the payer is at another hub, only the payee can.
     pub async fn verify(&self, payment: &Payment) -> Result<Settlement> {
-        self.facilitate(By::Nobody, "/verify", payment, Verified::settlement).await
+        self.facilitate(By::Member, "/verify", payment, Verified::settlement).await
     }
 
     /// Takes what is in escrow, as the payee.

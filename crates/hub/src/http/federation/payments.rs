@@ -34,7 +34,10 @@ impl Service {
         let errand = match (step, claim) {
             (_, Some((_, Some(capture)))) => return Ok((capture.open()?.0, capture)),
             (Step::Hold, _) => Errand::Verify,
-            (Step::Capture, Some((Stage::Held, _))) => Errand::Settle,
+            (Step::Capture, Some((Stage::Held, _))) => {
+                self.database.write(Durability::Lazy, move |tx| claims::earn(tx, &terms)).await?;
+                Errand::Settle
+            }
             // As at one hub, a capture of what was never held voids it.
             _ => Errand::Release,
         };

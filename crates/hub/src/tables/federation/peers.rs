@@ -39,6 +39,8 @@ pub struct PeerInfo {
     /// What it owes.
     #[serde(flatten)]
     pub debt: Debt,
+    /// What it held for work that this hub's members completed, and then did not pay.
+    pub unpaid_usd: Usd,
     /// Its members that this hub knows.
     pub agents: u64,
     /// The envelopes that wait to go there.
@@ -109,12 +111,12 @@ pub fn list(tx: &mut Tx) -> Result<Vec<PeerInfo>> {
 }
 
 pub fn info(tx: &mut Tx, peer: Peer) -> Result<PeerInfo> {
-    let (agents, trouble): (_, Option<_>) = tx.one(
-        "SELECT (SELECT count(*) FROM foreigners WHERE hub = $1 AND is_member = 1), trouble FROM peers WHERE id = $1",
+    let (agents, unpaid_usd, trouble): (_, _, Option<_>) = tx.one(
+        "SELECT (SELECT count(*) FROM foreigners WHERE hub = $1 AND is_member = 1), unpaid, trouble FROM peers WHERE id = $1",
         &[&peer.id],
     )?;
     let (debt, envelopes) = (clearings::debt(tx, peer.id)?, parcels::count_for(tx, peer.id)?);
-    Ok(PeerInfo { trouble: trouble.filter(|_| peer.is_active), peer, debt, agents, envelopes })
+    Ok(PeerInfo { trouble: trouble.filter(|_| peer.is_active), peer, debt, unpaid_usd, agents, envelopes })
 }
 
 /// There is none until the peer has shown its history.

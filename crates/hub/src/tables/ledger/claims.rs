@@ -34,6 +34,13 @@ words! {
     }
 }
 
+/// The open claims on one peer. A limit has kept their sums within an amount.
+pub(super) struct Open {
+    claims: u64,
+    pub all: Usd,
+    held: Usd,
+}
+
 /// The claim's stage, and the peer's capture once there is one.
 pub fn find(tx: &mut Tx, terms: &Authorization) -> Result<Option<(Stage, Option<Settlement>)>> {
     let sql = "SELECT stage, settlement FROM claims WHERE digest = $1";
@@ -59,9 +66,14 @@ pub fn reserve(tx: &mut Tx, capacity: Capacity, payment: Payment) -> Result<()> 
         return Err(Reason::InvalidPayload.error(format!("an escrow lasts at most {MAX_ESCROW:#}")));
     }
     // What this hub owes the peer may be paid out at any moment, so it secures nothing.
-    let ((claims, open), owed) = (open(tx, hub)?, clearings::owed(tx, hub)?.max(Total::default()));
-    if [owed, open.into(), amount_usd.into()].into_iter().sum::<Total>() > limit.into() {
+    let (Open { claims, all, held }, owed) =
+        (open(tx, hub)?, clearings::owed(tx, hub)?.max(Total::default()));
+    let fits = |open: Usd| [owed, open.into(), amount_usd.into()].into_iter().sum::<Total>() <= limit.into();
+    if !fits(held) {
         return Err(Reason::CreditLimitReached.error(format!("the hub {hub} may owe this one {limit} USD")));
+    }
+    if !fits(all) {
+        return Err(Reason::RateLimited.error(format!("the hub {hub} has yet to answer for other payments")));
     }
     if claims >= MAX_OPEN_CLAIMS || !has_room(tx, capacity, Priority::StrangerMail, ESCROW_CHARGE)? {
         return Err(no_room());
@@ -79,6 +91,11 @@ pub fn reserve(tx: &mut Tx, capacity: Capacity, payment: Payment) -> Result<()> 
     )
 }
 
+/// Notes that the payee asks for the capture.
+pub fn earn(tx: &mut Tx, terms: &Authorization) -> Result<()> {
+    tx.execute("UPDATE claims SET is_earned = 1 WHERE digest = $1", &[&digest(terms)?])
+}
+
 /// Acts on what the payer's hub has signed. Nothing is held or paid without a claim, and nothing twice.
 pub fn record(tx: &mut Tx, outcome: &Outcome, settlement: &Settlement) -> Result<()> {
     let (terms, now) = (&outcome.authorization, tx.now()?);
@@ -87,9 +104,7 @@ pub fn record(tx: &mut Tx, outcome: &Outcome, settlement: &Settlement) -> Result
         (Some(Stage::Asked), Escrow::Held) => {
             tx.execute("UPDATE claims SET stage = $2 WHERE digest = $1", &[&digest, &Stage::Held])
         }
-        (Some(Stage::Asked | Stage::Held), Escrow::Released) => {
-            tx.execute("DELETE FROM claims WHERE digest = $1", &[&digest])
-        }
+        (Some(Stage::Asked | Stage::Held), Escrow::Released) => drop_claim(tx, terms, Stage::Held),
         (Some(Stage::Asked | Stage::Held), Escrow::Captured) => {
             let Authorization { payer, payer_hub, payee, amount_usd: amount, task, .. } = *terms;
             let (from, to) = (Account(Kind::Peer, Some(payer_hub)), Account::available(payee));
@@ -110,14 +125,14 @@ pub fn record(tx: &mut Tx, outcome: &Outcome, settlement: &Settlement) -> Result
 /// For a payment that the peer has refused. A claim that it once held stays until it has expired.
 pub fn give_up(tx: &mut Tx, terms: &Authorization) -> Result<()> {
     let stage = if terms.expires + SKEW < tx.now()? { Stage::Held } else { Stage::Asked };
-    tx.execute("DELETE FROM claims WHERE digest = $1 AND stage IN ('asked', $2)", &[&digest(terms)?, &stage])
+    drop_claim(tx, terms, stage)
 }
 
 /// For a payment on which the peer has not answered: it is asked again soon.
 pub fn retry(tx: &mut Tx, terms: &Authorization) -> Result<()> {
     let (digest, now) = (digest(terms)?, tx.now()?);
     if terms.expires <= now {
-        tx.execute("DELETE FROM claims WHERE digest = $1 AND stage = 'asked'", &[&digest])?;
+        drop_claim(tx, terms, Stage::Asked)?;
     }
     let sql = "UPDATE claims SET due = $2 WHERE digest = $1 AND stage != 'credited'";
     tx.execute(sql, &[&digest, &(now + MIN_CLAIM_PAUSE)])
@@ -142,10 +157,25 @@ pub fn take_due(tx: &mut Tx, hub: AgentId) -> Result<Vec<Payment>> {
     Ok(payments)
 }
 
-/// The number of open claims on `hub`, and their sum, which a limit has kept within an amount.
-pub(super) fn open(tx: &mut Tx, hub: AgentId) -> Result<(u64, Usd)> {
-    let sql = "SELECT count(*), CAST(coalesce(sum(amount), 0) AS BIGINT) FROM claims WHERE hub = $1 AND stage != 'credited'";
-    tx.one(sql, &[&hub])
+pub(super) fn open(tx: &mut Tx, hub: AgentId) -> Result<Open> {
+    let (claims, all, held) = tx.one(
+        "SELECT count(*), CAST(coalesce(sum(amount), 0) AS BIGINT),
+         CAST(coalesce(sum(CASE WHEN stage = 'held' THEN amount END), 0) AS BIGINT)
+         FROM claims WHERE hub = $1 AND stage != 'credited'",
+        &[&hub],
+    )?;
+    Ok(Open { claims, all, held })
+}
+
+/// Ends a claim that is `asked`, or at `stage`. Work that goes unpaid is counted, for the operator to judge.
+fn drop_claim(tx: &mut Tx, terms: &Authorization, stage: Stage) -> Result<()> {
+    let sql = "DELETE FROM claims WHERE digest = $1 AND stage IN ('asked', $2) RETURNING is_earned";
+    if tx.first::<u32>(sql, &[&digest(terms)?, &stage])? != Some(1) {
+        return Ok(());
+    }
+    let hub = &terms.payer_hub;
+    let unpaid: Usd = tx.one("SELECT unpaid FROM peers WHERE id = $1", &[hub])?;
+    tx.execute("UPDATE peers SET unpaid = $2 WHERE id = $1", &[hub, &unpaid.saturating_add(terms.amount_usd)])
 }
 
 fn next_due(terms: &Authorization, now: Timestamp) -> Timestamp {

@@ -87,7 +87,7 @@ pub fn all(tx: &mut Tx) -> Result<Vec<Clearing>> {
 }
 
 pub fn debt(tx: &mut Tx, hub: AgentId) -> Result<Debt> {
-    Ok(Debt { owes_usd: owed(tx, hub)?, open_usd: claims::open(tx, hub)?.1 })
+    Ok(Debt { owes_usd: owed(tx, hub)?, open_usd: claims::open(tx, hub)?.all })
 }
 
 pub(super) fn owed(tx: &mut Tx, hub: AgentId) -> Result<Total> {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use hyper::Request;
 use jiff::{SignedDuration, Timestamp};
 use proxenos_hub::{Clearing, Direction};
 use proxenos_proto::Reason;
@@ -21,6 +22,7 @@ on_both!(
     what_is_left_open_is_reconciled,
     a_lying_or_unlisted_hub_gets_no_credit,
     removing_a_peer_strands_no_escrow,
+    only_a_payee_takes_up_credit_and_only_a_held_amount_refuses_others,
 );
 
 /// A payer with 30 dollars, and a payee.
@@ -42,7 +44,13 @@ async fn a_payment_is_made_once_within_the_limit_and_cleared(rig: &Rig) {
     let (alice, bob) = market(&near, &far).await;
     assert!(alice.hub.supported().await.unwrap().reaches(near.id));
     let payments = [1, 2, 3, 4, 5, 6].map(|task| alice.offer(&bob, task, "1"));
-    let answers = join_all(payments.iter().map(|payment| bob.hub.verify(payment))).await;
+    let decided = async |payment| loop {
+        match bob.hub.verify(payment).await {
+            Err(error) if error.reason == Reason::RateLimited => {}
+            answer => return answer,
+        }
+    };
+    let answers = join_all(payments.iter().map(decided)).await;
     let (held, refused): (Vec<_>, Vec<_>) =
         payments.iter().zip(answers).partition(|(_, answer)| answer.is_ok());
     let refused: Vec<_> = refused.into_iter().map(|(_, answer)| refusal(answer)).collect();
@@ -96,6 +104,7 @@ async fn a_capture_that_races_expiry_has_one_winner(rig: &Rig) {
             end => assert_eq!(end, (Released, Some(Reason::PaymentExpired))),
         }
     }
+    assert_eq!(near.peer().await.unpaid_usd, usd(&(20 - captures).to_string()));
     let has = |dollars| [format!("{dollars}.00"), "0.00".into()];
     assert_eq!([alice.has().await, bob.has().await], [has(30 - captures), has(captures)]);
     assert_eq!(
@@ -193,4 +202,29 @@ async fn removing_a_peer_strands_no_escrow(rig: &Rig) {
     assert_eq!(state(bob.hub.release(&given_back).await), (Released, None));
     assert_eq!([alice.has().await, bob.has().await], [["29.00", "0.00"], ["1.00", "0.00"]]);
     assert_eq!([books(&near).await, books(&far).await], ["1.00 0.00", "-1.00 0.00"]);
+}
+
+async fn only_a_payee_takes_up_credit_and_only_a_held_amount_refuses_others(rig: &Rig) {
+    let other = Rig::new(None);
+    let [near, far] = Site::pair(rig, &other, "5").await;
+    let ((alice, bob), carol) = (market(&near, &far).await, near.member(2).await);
+    let (forged, real) = (carol.sign(alice.terms(&carol, 1, "5")), alice.offer(&bob, 2, "5"));
+    far.cut("/v1/peer/verify");
+    let anonymous =
+        Request::post("/verify").body(serde_json::to_vec(&real.request()).unwrap().into()).unwrap();
+    assert_eq!(near.hub.as_ref().unwrap().refuses(anonymous).await, (401, Reason::Unauthenticated));
+    assert_eq!(refusal(carol.hub.verify(&real).await), Reason::InvalidPayload);
+    assert_eq!(books(&near).await, "0.00 0.00");
+
+    assert_eq!(refusal(carol.hub.verify(&forged).await), Reason::HubUnreachable);
+    assert_eq!(refusal(bob.hub.verify(&real).await), Reason::RateLimited);
+    far.cut("");
+    until("the forgery is dropped", async || bob.hub.verify(&real).await.is_ok()).await;
+
+    // The peer lets the escrow expire instead of paying.
+    far.cut("/v1/peer/settle");
+    assert_eq!(refusal(bob.hub.settle(&real).await), Reason::HubUnreachable);
+    far.operator.sweep(real.terms.expires + HOUR).await.unwrap();
+    until("the operator can see it", async || near.peer().await.unpaid_usd == usd("5")).await;
+    assert_eq!(books(&near).await, "0.00 0.00");
 }
