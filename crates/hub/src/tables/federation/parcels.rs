@@ -69,8 +69,8 @@ pub fn postpone(tx: &mut Tx, numbers: &[u64]) -> Result<()> {
 
 pub fn delete(tx: &mut Tx, numbers: &[u64]) -> Result<()> {
     let sql = "DELETE FROM parcels WHERE number IN (...) RETURNING hub, lane, account, recipient, size";
-    let mut freed: HashMap<(AgentId, u32, Vec<u8>, AgentId), (i64, i64)> = HashMap::new();
-    for (hub, lane, account, recipient, size) in tx.all_among::<(_, _, _, _, i64)>(sql, &[], numbers)? {
+    let mut freed: HashMap<_, (i64, i64)> = HashMap::new();
+    for (hub, lane, account, recipient, size) in tx.all_among::<(_, _, Vec<u8>, _, i64)>(sql, &[], numbers)? {
         let (envelopes, bytes) = freed.entry((hub, lane, account, recipient)).or_default();
         (*envelopes, *bytes) = (*envelopes - 1, *bytes - size);
     }
