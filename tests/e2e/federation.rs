@@ -12,7 +12,7 @@ use crate::tasks_node::ECHO;
 
 const DONE: &str = "completed OK verified";
 
-fn id(hub: &Hub) -> String {
+pub fn id(hub: &Hub) -> String {
     hub.proxenos("status --json").json()["id"].as_str().unwrap().into()
 }
 
@@ -20,7 +20,7 @@ fn peer(hub: &Hub) -> Value {
     hub.proxenos("peer list --json").json()
 }
 
-fn peers(world: &World) -> [Hub<'_>; 2] {
+pub fn peers(world: &World) -> [Hub<'_>; 2] {
     let hubs = [Hub::open(world), Hub::another(world)];
     for (hub, other) in hubs.iter().zip(hubs.iter().rev()) {
         hub.proxenos(&format!("peer add {} --id {}", other.url, id(other))).ok();

@@ -49,6 +49,7 @@ mod models;
 mod outside;
 mod payments;
 mod payments_a2a;
+mod payments_crashes;
 mod payments_mcp;
 mod power_cuts;
 mod protocol;
