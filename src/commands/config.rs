@@ -17,7 +17,7 @@ const MAX_VALUE: usize = 1 << 16;
 
 pub fn config(context: &Context, action: Config) -> Result<()> {
     let (key, text) = match action {
-        Config::Get { key } => return show(context, &context.chosen_name()?, key),
+        Config::Get { key } => return get(context, key),
         Config::Set { key, value } if value == "-" => (key, Some(from_standard_input()?)),
         Config::Set { key, value } => (key, Some(value)),
         Config::Unset { key } => (key, None),
@@ -25,29 +25,47 @@ pub fn config(context: &Context, action: Config) -> Result<()> {
     if let (Key::ReplayDatabase, Some(url)) = (key, &text) {
         url.parse::<Address>().because(Reason::Usage, key)?;
     }
-    let agent = context.agent()?;
-    for identity in agent.store.change_setting(&agent.identity, key, text)? {
+    // A home's settings make no identity, which would stand in the way of one that is to be brought here.
+    let agent = key.is_per_identity().then(|| context.agent()).transpose()?;
+    let name = agent.as_ref().map(|agent| agent.identity.info().name.clone()).unwrap_or_default();
+    for identity in context.store()?.change_setting(&name, key, text)? {
         network::refresh(&context.agent_of(identity)?)?;
     }
-    if key == Key::Listen
-        && let Some(mut node) = network::running(&agent)?
+    if let Some(agent) = &agent
+        && let Some(mut node) = network::running(agent)?
     {
         network::mention_listener(&node.status(true)?);
     }
-    show(context, &agent.identity.info().name, Some(key))
+    show(context, &name, key)
 }
 
-fn show(context: &Context, name: &Name, key: Option<Key>) -> Result<()> {
-    let settings = context.store()?.settings(name)?;
+fn get(context: &Context, key: Option<Key>) -> Result<()> {
     match key {
-        Some(key) if context.json => output::json(&json!({ key.as_str(): settings.shown(key) })),
-        Some(key) => output::line(in_words(&settings.shown(key))),
-        None if context.json => output::json(&settings),
-        None => {
-            let all = json!(settings);
-            output::facts(Key::WORDS.iter().map(|key| (*key, in_words(&all[key]))))
-        }
+        Some(key) if key.is_per_identity() => show(context, &context.chosen_name()?, key),
+        Some(key) => show(context, &Name::default(), key),
+        None => match context.chosen_name() {
+            Err(error) if error.reason == Reason::IdentityNotFound && context.chosen().is_none() => {
+                show_all(context, None)
+            }
+            name => show_all(context, Some(name?)),
+        },
     }
+}
+
+fn show(context: &Context, name: &Name, key: Key) -> Result<()> {
+    let value = context.store()?.settings(name)?.shown(key);
+    if context.json { output::json(&json!({ key.as_str(): value })) } else { output::line(in_words(&value)) }
+}
+
+/// With no `name`, only those of the home.
+fn show_all(context: &Context, name: Option<Name>) -> Result<()> {
+    let is_shown = |word: &&str| name.is_some() || word.parse().is_ok_and(|key: Key| !key.is_per_identity());
+    let all = json!(context.store()?.settings(&name.clone().unwrap_or_default())?);
+    let shown = Key::WORDS.iter().copied().filter(is_shown).map(|word| (word, &all[word]));
+    if context.json {
+        return output::json(&shown.map(|(word, value)| (word, value.clone())).collect::<Value>());
+    }
+    output::facts(shown.map(|(word, value)| (word, in_words(value))))
 }
 
 fn in_words(value: &Value) -> String {

@@ -218,3 +218,17 @@ fn the_variable_reaches_no_sandbox_and_no_node() {
     world.proxenos("down").ok();
     assert_lacks(&variables.unwrap(), "horse");
 }
+
+#[test]
+fn a_home_is_free_as_soon_as_down_returns() {
+    let world = &World::new();
+    world.proxenos("identity create one").ok();
+    unlocked(world.proxenos("backup copy")).ok();
+    // `restore` looks at the home first, so a node that lingers gives another error.
+    let script = "for round in 1 2 3 4 5 6 7 8; do
+        proxenos up --no-file --detach >/dev/null && proxenos down && proxenos restore copy --json || :
+    done";
+    let answers = unlocked(world.host(script)).json_lines();
+    let reasons: Vec<_> = answers.iter().map(|answer| &answer["error"]["reason"]).collect();
+    assert_eq!(reasons, ["home_not_empty"; 8]);
+}

@@ -13,10 +13,12 @@ use proxenos_proto::wire::MAX_ENVELOPE;
 use proxenos_store::Store;
 use serde_json::json;
 
+use crate::backup::unlocked;
 use crate::failover::{DONE, assert_copied, post_file, serve};
 use crate::harness::meddler::Meddler;
 use crate::harness::network::{Gate, Hub, Party, ending, facts, refusal};
 use crate::harness::{World, assert_has, comes_true};
+use crate::tasks_node::ECHO;
 
 /// Has a running node listen on a free port, and keep it. Returns the address.
 pub fn listen(party: &Party) -> String {
@@ -131,6 +133,26 @@ fn direct_goes_first_and_each_way_stands_in_for_the_other() {
     assert_eq!([began_directly, began_at_hub].map(|task| facts(&alice.wait(&task, 0))), [DONE; 2]);
     assert_eq!(alice.proxenos("card bob --json").json()["name"], "bob");
     assert_eq!(gate.begun(), ["direct", "hub"]);
+}
+
+#[test]
+fn after_a_recovery_nothing_is_sealed_to_the_old_machine() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let (mut alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    unlocked(bob.proxenos("identity protect kit")).ok();
+    bob.serve(ECHO);
+    add(&alice, &bob, &listen(&bob));
+    alice.up();
+    assert_eq!(ending(alice.send(&bob, "before"), 0), DONE);
+
+    let mut heir = bob.elsewhere("heir");
+    let recovered = unlocked(heir.proxenos("identity recover kit --json")).json();
+    heir.serve(ECHO);
+    let card = alice.proxenos("card bob --json").json();
+    assert_eq!(card["history"].as_array().unwrap().len(), 4, "{card} is not of {recovered}");
+    assert_eq!(ending(alice.send(&bob, "after"), 0), DONE);
+    assert_eq!([&bob, &heir].map(|party| party.show("last")["request"].take()), ["before", "after"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use proxenos_proto::version::V1;
 use proxenos_store::Store;
 use serde_json::{Value, json};
 
+use crate::backup::unlocked;
 use crate::delegation::Mcp;
 use crate::harness::meddler::Meddler;
 use crate::harness::network::{Hub, Party, ending, refusal};
@@ -100,11 +101,34 @@ fn a_publisher_edits_its_list_as_a_file_and_renews_it() {
     assert_eq!(refusal(guild.proxenos(&format!("endorse remove {} --json", guild.id))), "peer_unknown");
     assert_eq!(guild.recorded("endorsements_signed").len(), 2);
 
+    // A restored home does not know that Bob was taken off.
+    unlocked(guild.proxenos("backup copy")).ok();
+    guild.proxenos(&format!("endorse remove {}", bob.id)).ok();
+    unlocked(guild.proxenos("restore copy --replace")).ok();
     hub.kill();
-    assert_eq!(refusal(guild.proxenos(&format!("endorse add {} retired --json", bob.id))), "hub_unreachable");
+    assert_eq!(refusal(guild.proxenos("endorse renew --json")), "hub_unreachable");
     hub.start();
     guild.proxenos("endorse renew").ok();
-    assert_has(&alice.proxenos(&format!("endorse list {}", guild.id)).ok(), &format!("{}  retired", bob.id));
+    assert_eq!([labels(&alice, &alice), labels(&alice, &bob)], [json!(["member"]), json!([])]);
+}
+
+#[test]
+fn after_a_recovery_a_list_of_the_old_key_is_not_signed_again_unseen() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let (alice, guild) = (hub.member("alice"), hub.member("guild"));
+    pick(&alice, &guild);
+    unlocked(guild.proxenos("identity protect kit")).ok();
+    guild.proxenos(&format!("endorse add {} doubtful", alice.id)).ok();
+    unlocked(guild.proxenos("identity recover kit")).ok();
+    for words in ["renew".into(), format!("add {} new", guild.id), format!("remove {}", alice.id)] {
+        assert_has(&guild.proxenos(&format!("endorse {words}")).fails(1, "endorsements_invalid"), "stolen");
+    }
+    assert_eq!(labels(&alice, &alice), json!([]));
+    world.write("list", guild.proxenos("endorse list").ok().replace("doubtful", "checked"));
+    guild.proxenos("endorse set list").ok();
+    guild.proxenos("endorse renew").ok();
+    assert_eq!(labels(&alice, &alice), json!(["checked"]));
 }
 
 #[test]

@@ -12,6 +12,7 @@ use proxenos_store::Store;
 use proxenos_store::query::all;
 use serde_json::{Value, json};
 
+use crate::backup::unlocked;
 use crate::harness::a2a::{Door, at_once, saying};
 use crate::harness::clock::{shift, shiftable_world};
 use crate::harness::meddler::Meddler;
@@ -190,6 +191,31 @@ fn after_expiry_no_key_in_the_home_opens_a_task_or_its_recorded_mail() {
         UNION SELECT 1 FROM expired_tasks UNION SELECT 1 FROM retired_keys";
     assert!(Store::open(&bob.home()).unwrap().read(|sql| all(sql, left, [], |_| Ok(()))).unwrap().is_empty());
     assert_eq!(rows[1].recover(&bob, &meddler.recorded()), ["", ""]);
+}
+
+#[test]
+fn pruning_covers_every_identity_of_the_home_even_one_that_has_left() {
+    let Some(world) = &shiftable_world() else { return };
+    let hub = Hub::open(world);
+    let (home, mut bob) = (hub.member("default"), hub.member("bob"));
+    bob.serve(crate::tasks_node::ECHO);
+    home.proxenos(&format!("--as two join {}", hub.url)).ok();
+    let tasks = ["default", "two"].map(|name| {
+        let task = home.send(&bob, &format!("words --as {name}")).json();
+        assert!(comes_true(|| home.proxenos(&format!("--as {name} status --json")).json()["outbox"] == 0));
+        home.proxenos(&format!("--as {name} down")).ok();
+        format!("--as {name} task show {}", task["id"].as_str().unwrap())
+    });
+    unlocked(home.proxenos("--as two identity export two.id")).ok();
+    let journal = home.proxenos("--as two audit export").ok();
+
+    shift(world, 40);
+    assert_eq!(prune(&home, "--trust-clock")["tasks"], 2);
+    assert_eq!(home.proxenos("--as two audit export").ok(), journal);
+    unlocked(home.proxenos("--as two restore --in-place")).ok();
+    for show in tasks {
+        home.proxenos(&show).fails(1, "content_expired");
+    }
 }
 
 #[test]

@@ -47,7 +47,9 @@ fn each_identity_has_its_own_address_and_shares_the_rest() {
         world.proxenos(&format!("identity create {name}")).ok();
     }
     world.proxenos("--as one config set listen 127.0.0.1:7440").ok();
-    world.proxenos("--as one config set retention 7d").ok();
+    world.proxenos("config set retention 7d").ok();
+    let shared = world.proxenos("config get --json").json();
+    assert_eq!((&shared["retention"], shared.get("listen")), (&json!("7d"), None));
     assert_eq!(world.proxenos("--as one config get listen").ok(), "127.0.0.1:7440");
     assert_eq!(world.proxenos("--as two config get listen").ok(), "none");
     assert_eq!(world.proxenos("--as two config get retention").ok(), "7d");
@@ -59,6 +61,7 @@ fn each_identity_has_its_own_address_and_shares_the_rest() {
 #[test]
 fn a_proxys_login_is_never_shown() {
     let world = World::new();
+    world.proxenos("identity create one").ok();
     let set = world.host("echo carol:open@sesame@127.0.0.1:9050 | proxenos config set socks5 -").ok();
     assert_eq!(set, "***@127.0.0.1:9050");
     let refused = world.proxenos("config set socks5 socks5://carol:sesame@127.0.0.1:9050").fails(2, "usage");

@@ -4,8 +4,10 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::backup::unlocked;
 use crate::direct::{add, listen};
 use crate::failover::{DONE, assert_copied, post_file, serve};
+use crate::harness::meddler::Meddler;
 use crate::harness::network::{Gate, Hub, Party, facts};
 use crate::harness::{Running, Server, World, assert_has, assert_lacks, comes_true, free_port, have};
 
@@ -82,4 +84,32 @@ fn with_the_proxy_down_nothing_is_dialled() {
     let _proxy = proxy(world, port, "");
     assert_eq!(facts(&alice.wait(&task, 0)), DONE);
     assert!(comes_true(|| visits.load(Ordering::SeqCst) > 0));
+}
+
+#[test]
+fn an_identity_that_arrives_keeps_to_the_homes_proxy() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let meddler = Meddler::before(&hub);
+    let (alice, carol) = (Party::at(world, "alice", &meddler.url), Party::new(world, "carol"));
+    for words in ["identity protect kit", "backup copy", "identity export plain"] {
+        unlocked(alice.proxenos(words)).ok();
+    }
+    let (calls, dead) = (meddler.count(|_| true), format!("127.0.0.1:{}", free_port()));
+    for (home, words) in [
+        ("alice", "restore copy --replace"),
+        ("restored", "restore copy"),
+        ("imported", "identity import plain"),
+        ("recovered", "identity recover kit --offline"),
+    ] {
+        let heir = alice.elsewhere(home);
+        heir.proxenos(&format!("config set socks5 {dead}")).ok();
+        assert_has(&unlocked(heir.proxenos(words)).exits(0).stderr, "through the SOCKS5 proxy");
+        assert_eq!(heir.proxenos("config get socks5").ok(), dead);
+        assert_eq!(heir.proxenos("identity list --json").json()["id"], alice.id);
+    }
+    unlocked(alice.proxenos("identity export proxied")).ok();
+    assert_has(&unlocked(carol.proxenos("identity import proxied")).fails(2, "usage"), "SOCKS5");
+    alice.proxenos("restore --in-place --as alice").ok();
+    assert_eq!(meddler.count(|_| true), calls);
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::archive::damaged;
 use crate::staging::Staging;
-use crate::{Contents, Resume, copy, swap};
+use crate::{Contents, Resume, copy, rows, swap};
 
 /// A home that a backup may take the place of.
 pub struct Target {
@@ -57,6 +57,10 @@ impl Target {
     ) -> Result<Restored<T>> {
         let staging = Staging::at(swap::beside(&self.home, "restoring"))?;
         let (store, contents) = copy::open(input, Kind::Backup, passphrase, &staging)?;
+        // Before any hub is asked. A proxy belongs to the machine, and the backup may know none, or another.
+        if let Some(proxy) = self.proxy() {
+            rows::set_proxy(&store, proxy)?;
+        }
         let resumed = (contents.identities.iter().filter(|info| !store.has_moved(info)))
             .map(|info| resume(&store, store.identity(&info.name).map_err(damaged)?))
             .collect::<Result<_>>()?;
@@ -64,6 +68,12 @@ impl Target {
         let has_state = self.check()?;
         let set_aside = swap::install(&staging.home, &self.home, has_state)?;
         Ok(Restored { contents, resumed, set_aside })
+    }
+
+    /// A home that is too damaged to tell must still be replaceable.
+    fn proxy(&self) -> Option<String> {
+        let store = Store::exists(&self.home).then(|| Store::open(&self.home))?.ok()?;
+        rows::proxy(&store).ok()?
     }
 
     /// Returns whether there is anything to set aside.

@@ -63,8 +63,14 @@ pub fn import<T>(
 
     // Before any hub is asked, since this home may reach them through a proxy.
     let (its_settings, is_first) = (staged.settings(&info.name)?, store.identities()?.is_empty());
-    if !is_first {
-        rows::transfer(store, &staged, rows::copy_shared_settings)?;
+    match rows::proxy(store)? {
+        Some(proxy) if is_first => rows::set_proxy(&staged, proxy)?,
+        None if is_first => {}
+        None if its_settings.socks5.is_some() => {
+            let error = Reason::Usage.error(format!("`{name}` used a SOCKS5 proxy, and this home has none"));
+            return Err(error.hint("Run `proxenos config set socks5` first. You can unset it afterwards."));
+        }
+        _ => rows::transfer(store, &staged, rows::copy_shared_settings)?,
     }
     staged.set_moved(info, false).map_err(damaged)?;
     let resumed = resume(&staged, staged.identity(&info.name).map_err(damaged)?)?;

@@ -10,6 +10,7 @@ use proxenos_proto::name::Name;
 use proxenos_proto::{Reason, Result};
 use proxenos_store::query::{all, one};
 use proxenos_store::rusqlite::{self, Connection, params_from_iter};
+use proxenos_store::settings::Key;
 use proxenos_store::{Durability, IdentityInfo, Store, Tx, sql_error};
 
 /// They describe the machine, or matter only for minutes.
@@ -84,6 +85,18 @@ pub fn replace_identity(from: &Connection, info: &IdentityInfo, tx: &Tx, name: &
 pub fn copy_shared_settings(from: &Connection, tx: &Tx) -> Result<()> {
     tx.execute("DELETE FROM settings WHERE identity = ''", [])?;
     copy(from, "SELECT * FROM settings WHERE identity = ?", "", tx.sql(), "settings").map_err(sql_error)
+}
+
+/// The home's SOCKS5 proxy as it is stored, with its login.
+pub fn proxy(store: &Store) -> Result<Option<String>> {
+    let select = "SELECT value FROM settings WHERE identity = '' AND key = ?";
+    store.read(|sql| one(sql, select, [Key::Socks5.as_str()], |row| row.get(0)))
+}
+
+/// Records nothing, since a journal that has come out of an archive must not grow before its new epoch.
+pub fn set_proxy(store: &Store, proxy: String) -> Result<()> {
+    let (insert, row) = ("INSERT OR REPLACE INTO settings VALUES ('', ?, ?)", (Key::Socks5.as_str(), proxy));
+    store.write(Durability::Synced, move |tx| tx.execute(insert, row).map(drop)).wait()
 }
 
 /// The number of records in each of an identity's epochs.

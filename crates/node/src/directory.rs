@@ -1,5 +1,7 @@
 //! Joining hubs, and finding agents there. None of it needs a node.
 
+use std::cmp::{Reverse, max_by_key};
+
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -14,6 +16,7 @@ use proxenos_proto::version::V1;
 use proxenos_proto::wire::{Day, DayKey, OpeningKey};
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::Purpose;
+use tokio::time::sleep;
 
 use crate::events::Record;
 use crate::tables::hubs;
@@ -120,18 +123,29 @@ impl Agent {
         Ok(found)
     }
 
-    /// What `peer` has published: at its own listener, or else at the first hub to answer with it.
+    /// What `peer` has published under its latest key. Of ways that agree on that, the preferred one counts.
     pub async fn look_up(&self, peer: AgentId) -> Result<Contact> {
-        let (ways, mut faults) = (self.ways()?, Vec::new());
-        for kind in [Kind::Direct(peer), Kind::Hub] {
-            let ask = async |client: HubClient| self.look_up_at(&client, peer).await;
-            let of_kind = ways.iter().filter(|way| way.kind == kind && !way.hub.is_leaving);
-            let mut answers: FuturesUnordered<_> = of_kind.map(|way| self.dial(way)).map(ask).collect();
-            while let Some(answer) = answers.next().await {
-                match answer {
-                    Ok(contact) => return Ok(contact),
-                    Err(error) => faults.push(error),
+        let (mut ways, mut faults) = (self.ways()?, Vec::new());
+        ways.retain(|way| way.leads_to(peer) && !matches!(way.kind, Kind::Listener(_)));
+        let mut answers = FuturesUnordered::new();
+        for (place, way) in ways.iter().enumerate() {
+            let client = self.dial(way);
+            answers.push(async move { self.look_up_at(&client, peer).await.map(|contact| (place, contact)) });
+        }
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(mut best) => {
+                    // The first to answer may be a thief's listener, or a hub that missed a recovery.
+                    let rank = |(place, contact): &(usize, Contact)| {
+                        (contact.history.events().len(), Reverse(*place))
+                    };
+                    let rest: Vec<_> = answers.take_until(sleep(ways[best.0].patience)).collect().await;
+                    for other in rest.into_iter().flatten() {
+                        best = max_by_key(best, other, rank);
+                    }
+                    return Ok(best.1);
                 }
+                Err(error) => faults.push(error),
             }
         }
         Err(if faults.is_empty() { self.no_hub() } else { most_telling(faults) })

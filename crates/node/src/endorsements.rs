@@ -17,6 +17,7 @@ use proxenos_store::Tx;
 use proxenos_store::rusqlite::Connection;
 use serde::Serialize;
 
+use crate::directory::most_telling;
 use crate::events::Record;
 use crate::reputation::{Posted, briefly, known_history, latest_history};
 use crate::tables::{from_json, one, to_json};
@@ -25,6 +26,8 @@ use crate::{Agent, peers, pins};
 const USUAL_LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
 /// A hub tells two lists apart by no less.
 const TICK: SignedDuration = SignedDuration::from_micros(1);
+const REVIEW: &str = "A thief may have written it. Run `proxenos endorse list > FILE`, check each line, and run \
+    `proxenos endorse set FILE`.";
 
 /// What the picked publishers say now.
 #[derive(Debug, Default)]
@@ -45,6 +48,40 @@ pub struct Label {
     pub label: String,
     /// Until when.
     pub expires: Timestamp,
+}
+
+/// What to do to our own list.
+#[derive(Debug)]
+pub enum Amendment {
+    /// Adds an agent, or changes its label.
+    Add(Endorsed),
+    /// Takes an agent off.
+    Remove(AgentId),
+    /// Replaces every entry.
+    Set(Vec<Endorsed>),
+    /// Changes only the dates.
+    Renew,
+}
+
+impl Amendment {
+    fn apply(self, mut agents: Vec<Endorsed>) -> Result<Vec<Endorsed>> {
+        match self {
+            Amendment::Add(new) => match agents.iter_mut().find(|listed| listed.id == new.id) {
+                Some(listed) => *listed = new,
+                None => agents.push(new),
+            },
+            Amendment::Remove(id) => {
+                let absent = || {
+                    let error = Reason::PeerUnknown.error(format!("{id} is not on the list"));
+                    error.hint("See `proxenos endorse list`.")
+                };
+                agents.remove(agents.iter().position(|listed| listed.id == id).ok_or_else(absent)?);
+            }
+            Amendment::Set(new) => agents = new,
+            Amendment::Renew => {}
+        }
+        Ok(agents)
+    }
 }
 
 impl Labels {
@@ -90,19 +127,40 @@ impl Agent {
         Ok((self.store.read(|sql| kept(sql, self, publisher))?, faults))
     }
 
-    /// Signs and publishes our list as `change` leaves it, good for `lifetime`, or else for as long as the last.
+    /// Signs and publishes our list as `amendment` leaves it, good for `lifetime`, or else for as long as the last.
     pub async fn endorse(
         &self,
         lifetime: Option<SignedDuration>,
-        change: impl FnOnce(&mut Vec<Endorsed>) -> Result<()> + Send + 'static,
+        amendment: Amendment,
     ) -> Result<(Endorsements, Posted)> {
         let clients = self.clients()?;
         // A home that was restored may be behind its hubs, and must not bring back what was taken off.
-        self.endorsements(self.id()).await?;
-        let (signed, list) = self.write(move |tx, agent| sign(tx, agent, lifetime, change)).await?;
+        self.catch_up(&clients).await?;
+        let (signed, list) = self.write(move |tx, agent| sign(tx, agent, lifetime, amendment)).await?;
         let posted = Posted::to(&clients, Vec::new(), async |client| client.endorse(&signed).await).await;
         let again = "The list is signed and kept. Send it with `proxenos endorse renew`.";
         Ok((list, posted.map_err(|error| error.hint(again))?))
+    }
+
+    /// Takes up any later list of ours. Fails if no hub says what it has.
+    async fn catch_up(&self, clients: &[HubClient]) -> Result<()> {
+        let ask = async |client: &HubClient| briefly(client, client.endorsements(self.id())).await;
+        let mut faults = Vec::new();
+        for answer in join_all(clients.iter().map(ask)).await {
+            match answer {
+                Ok(served) => match self.take_list(self.id(), served).await {
+                    Err(error) if error.reason == Reason::StoreUnavailable => return Err(error),
+                    // A list that is void or forged is nothing to go on from.
+                    _ => {}
+                },
+                Err(error) if error.reason == Reason::PeerUnknown => {}
+                Err(error) => faults.push(error),
+            }
+        }
+        if faults.len() < clients.len() {
+            return Ok(());
+        }
+        Err(most_telling(faults).hint("Nothing was signed, since a hub may hold a later list. Try again."))
     }
 
     async fn fetch_list(&self, client: &HubClient, publisher: AgentId) -> Result<()> {
@@ -150,14 +208,22 @@ fn sign(
     tx: &mut Tx,
     agent: &Agent,
     lifetime: Option<SignedDuration>,
-    change: impl FnOnce(&mut Vec<Endorsed>) -> Result<()>,
+    amendment: Amendment,
 ) -> Result<(Signed<Endorsements>, Endorsements)> {
     let (signer, publisher) = (tx.signer(&agent.identity)?, agent.id());
-    let last = stored(tx.sql(), agent, publisher)?.map(|signed| signed.unchecked()).transpose()?;
-    let issued = last.as_ref().map_or(tx.now(), |last| tx.now().max(last.issued + TICK));
+    let last =
+        stored(tx.sql(), agent, publisher)?.map(|signed| signed.verify(&signer.history)).transpose()?;
+    let issued = last.as_ref().map_or(tx.now(), |last| tx.now().max(last.list.issued + TICK));
+    let last = match last {
+        Some(last) if !last.key.is_stolen => Some(last.list),
+        Some(_) if !matches!(amendment, Amendment::Set(_)) => {
+            let error = Reason::EndorsementsInvalid.error("the last list's key has been declared stolen");
+            return Err(error.hint(REVIEW));
+        }
+        _ => None,
+    };
     let expires = issued + lifetime.or(last.as_ref().map(Endorsements::lifetime)).unwrap_or(USUAL_LIFETIME);
-    let mut agents = last.map(|last| last.agents).unwrap_or_default();
-    change(&mut agents)?;
+    let agents = amendment.apply(last.map(|last| last.agents).unwrap_or_default())?;
 
     let list = Endorsements { v: V1, publisher, key: signer.history.key(), issued, expires, agents };
     let signed = Signed::new(&list, &signer.key);

@@ -52,7 +52,7 @@ pub use agent::Agent;
 pub use credit::{Checked, Finding, Flaw, Pages};
 pub use directory::Found;
 pub use driver::{Progress, Update};
-pub use endorsements::{Label, Labels};
+pub use endorsements::{Amendment, Label, Labels};
 pub use files::Files;
 pub use gap::Resumed;
 pub use listener::ListenerStatus;

@@ -17,7 +17,7 @@ use crate::events::Record;
 use crate::machine::Event;
 use crate::tables::tasks::{self, Snapshot};
 use crate::tables::{from_json, to_json};
-use crate::{Agent, Node, commit, peers};
+use crate::{Agent, Node, commit, locked, peers};
 
 /// A peer that has shown two key histories. Until the operator chooses, the pinned one holds.
 #[derive(Debug, Clone, Serialize)]
@@ -42,11 +42,20 @@ impl Agent {
 }
 
 impl Node {
-    /// Looks `peer` up in order to write to it, and pins what is found.
+    /// Looks `peer` up in order to write to it, and pins what is found. A thief's listener, or a hub that
+    /// missed a recovery, shows a history that was once the latest, so the other hubs are asked too.
     pub(crate) async fn meet(self: &Arc<Self>, client: &HubClient, peer: AgentId) -> Result<Contact> {
-        let found = self.agent.look_up_at(client, peer).await;
+        let (found, held) =
+            tokio::join!(self.agent.look_up_at(client, peer), self.second_opinions(peer, client.id()));
         match &found {
-            Ok(contact) => self.learn(&contact.history).await?,
+            Ok(Contact { history: shown, .. }) => {
+                // The hubs' word first, so that of two branches theirs is pinned.
+                for held in held.iter().filter(|held| !shown.extends(held)) {
+                    self.learn(held).await?;
+                }
+                self.learn(shown).await?;
+                self.agent.store.read(|sql| check(sql, &self.agent, shown))?;
+            }
             Err(error) if error.reason == Reason::HistoryForked => {
                 self.learn(&client.history(peer).await?).await?
             }
@@ -67,8 +76,9 @@ impl Node {
             Ok((!is_known).then_some(Durability::Synced))
         })?;
         let Some(durability) = is_news else { return Ok(()) };
-        let (agent, shown) = (self.agent.clone(), shown.clone());
+        let (peer, agent, shown) = (shown.id(), self.agent.clone(), shown.clone());
         let ended = self.agent.store.write(durability, move |tx| learn(tx, &agent, &shown)).await?;
+        locked(&self.routes).remove(&peer);
         ended.into_iter().for_each(|task| drop(self.show(task)));
         // Our caller may be about to send a letter for one of them, and must see its end first.
         tokio::task::yield_now().await;

@@ -14,7 +14,7 @@ use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::{Error, Reason, Result};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::link::Link;
 use crate::{Node, locked, pins};
@@ -59,9 +59,13 @@ impl Vetted {
         self.answer(hub, shown).is_some_and(|answer| answer.knows_sender)
     }
 
+    fn is_resting(&self, hub: AgentId) -> bool {
+        self.failed.get(&hub).is_some_and(|time| time.elapsed() < RESPITE)
+    }
+
     /// Whether to ask `hub` about the sender of mail that `bearer` brought.
     fn is_due(&self, hub: AgentId, bearer: AgentId, shown: &History) -> bool {
-        let is_resting = hub != bearer && self.failed.get(&hub).is_some_and(|time| time.elapsed() < RESPITE);
+        let is_resting = hub != bearer && self.is_resting(hub);
         let holds = |answer: Answer| self.vouches(bearer, shown) || answer.time.elapsed() < FRESH;
         !is_resting && !self.answer(hub, shown).is_some_and(holds)
     }
@@ -105,6 +109,23 @@ impl Node {
             self.update_pin(sender).await?;
         }
         Ok(objections)
+    }
+
+    /// The histories of `peer` that the hubs other than `asked` hold now. No earlier answer will do before
+    /// something is sealed, since a hub tells its count of key changes only with the next batch of mail.
+    pub(crate) async fn second_opinions(&self, peer: AgentId, asked: AgentId) -> Vec<History> {
+        let ask = |hub: Arc<Link>| async move {
+            let id = hub.client.id();
+            if id == asked || hub.error().is_some() || locked(&self.vetted).is_resting(id) {
+                return None;
+            }
+            let answer = timeout(hub.way.patience, hub.client.history(peer)).await;
+            if answer.is_err() {
+                locked(&self.vetted).failed.insert(id, Instant::now());
+            }
+            answer.ok()?.ok()
+        };
+        join_all(self.links().into_iter().map(ask)).await.into_iter().flatten().collect()
     }
 
     /// Each of `senders` whose history does not extend the one that `hub` holds, with that one.

@@ -28,7 +28,7 @@ pub struct Way {
     pub kind: Kind,
     /// The proxy is looked up for each connection. It is here so that a change ends those that are open.
     socks5: Option<Socks5>,
-    patience: Duration,
+    pub patience: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

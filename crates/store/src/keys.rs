@@ -96,6 +96,12 @@ impl KeyFiles {
         key.because(Reason::KeyUnusable, format_args!("reading {}", path.display()))
     }
 
+    pub fn load_moved(&self, index: u32) -> Result<SigningKey> {
+        let path = self.moved_path(index);
+        let key = read(&path, KEY_LABEL).map(|secret| SigningKey::from_bytes(&secret));
+        key.because(Reason::KeyUnusable, format_args!("reading {}", path.display()))
+    }
+
     pub fn has_moved(&self, index: u32) -> bool {
         !self.key_path(index).exists() && self.moved_path(index).exists()
     }

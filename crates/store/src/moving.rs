@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use crate::database::{FILE, sql_error};
 use crate::keys::KeyFiles;
 use crate::query::all;
-use crate::{IdentityInfo, Store};
+use crate::{Identity, IdentityInfo, Signer, Store};
 
 impl Store {
     /// Copies the database as it is at one moment into the directory `home`. Writers go on meanwhile.
@@ -43,6 +43,12 @@ impl Store {
     /// Whether the identity has left this home. Its records stay, and it signs nothing here.
     pub fn has_moved(&self, of: &IdentityInfo) -> bool {
         KeyFiles::new(self.home(), of.id).has_moved(of.key_index)
+    }
+
+    /// An identity that has left, in order to erase what it left behind. The caller must sign nothing as it.
+    pub fn moved_identity(&self, of: &IdentityInfo) -> Result<Identity> {
+        let key = KeyFiles::new(self.home(), of.id).load_moved(of.key_index)?;
+        Ok(Identity::new(Signer::new(of.clone(), key, self.history(&of.name)?)))
     }
 
     /// Puts the identity's key out of use, or back into it. A process that has read the key keeps it.

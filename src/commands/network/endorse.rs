@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
-use proxenos_node::{Agent, Label, Labels};
+use proxenos_node::{Agent, Amendment, Label, Labels};
 use proxenos_proto::hub::{Endorsed, Endorsements, MAX_REQUEST};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::{Because, Reason, Result, lines};
@@ -18,35 +18,13 @@ pub fn endorse(context: &Context, action: Endorse) -> Result<()> {
     let agent = &context.agent()?;
     match action {
         Endorse::Add { peer, label, term } => {
-            let id = agent.resolve(&peer)?;
-            publish(context, agent, &term, move |agents| {
-                match agents.iter_mut().find(|listed| listed.id == id) {
-                    Some(listed) => listed.label = label,
-                    None => agents.push(Endorsed { id, label }),
-                }
-                Ok(())
-            })
+            publish(context, agent, &term, Amendment::Add(Endorsed { id: agent.resolve(&peer)?, label }))
         }
         Endorse::Remove { peer, term } => {
-            let id = agent.resolve(&peer)?;
-            publish(context, agent, &term, move |agents| {
-                let absent = || {
-                    Reason::PeerUnknown
-                        .error(format!("{id} is not on the list"))
-                        .hint("See `proxenos endorse list`.")
-                };
-                agents.remove(agents.iter().position(|listed| listed.id == id).ok_or_else(absent)?);
-                Ok(())
-            })
+            publish(context, agent, &term, Amendment::Remove(agent.resolve(&peer)?))
         }
-        Endorse::Set { file, term } => {
-            let new = read(agent, &file)?;
-            publish(context, agent, &term, move |agents| {
-                *agents = new;
-                Ok(())
-            })
-        }
-        Endorse::Renew(term) => publish(context, agent, &term, |_| Ok(())),
+        Endorse::Set { file, term } => publish(context, agent, &term, Amendment::Set(read(agent, &file)?)),
+        Endorse::Renew(term) => publish(context, agent, &term, Amendment::Renew),
         Endorse::List { publisher } => {
             list(context, agent, publisher.map_or(Ok(agent.id()), |publisher| agent.resolve(&publisher))?)
         }
@@ -66,14 +44,9 @@ pub fn words(label: &Label) -> String {
     format!("{by} as {}", json!(label.label))
 }
 
-fn publish(
-    context: &Context,
-    agent: &Agent,
-    term: &Term,
-    change: impl FnOnce(&mut Vec<Endorsed>) -> Result<()> + Send + 'static,
-) -> Result<()> {
+fn publish(context: &Context, agent: &Agent, term: &Term, amendment: Amendment) -> Result<()> {
     let lifetime = term.days.map(|days| SignedDuration::from_hours(24 * i64::from(days)));
-    let (list, posted) = block_on(agent.endorse(lifetime, change))?;
+    let (list, posted) = block_on(agent.endorse(lifetime, amendment))?;
     for fault in &posted.faults {
         output::warn(&format!("{fault}; `proxenos endorse renew` sends the list again"));
     }

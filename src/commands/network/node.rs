@@ -104,7 +104,7 @@ pub fn status(context: &Context) -> Result<()> {
         Some(error) => ("listen", format!("{error} [{}]", error.reason)),
         None => ("listen", listener.address.to_string()),
     }));
-    rows.push(("retention", prune::retention(&agent, agent.doubt()?)?));
+    rows.push(("retention", prune::retention(agent.retention()?, agent.doubt()?)));
     output::facts(rows)?;
     mention_others(context, &agent)
 }

@@ -19,23 +19,26 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Returns the exit code.
 pub fn task(context: &Context, action: Task) -> Result<u8> {
-    let agent = context.agent()?;
+    let agent = || context.agent();
     match action {
-        Task::List { all: true, .. } => list(context, &agent, u64::MAX)?,
+        Task::List { all: true, .. } => list(context, &agent()?, u64::MAX)?,
         Task::List { limit, .. } => {
-            list(context, &agent, limit.unwrap_or(if context.json { 1000 } else { 50 }))?
+            list(context, &agent()?, limit.unwrap_or(if context.json { 1000 } else { 50 }))?
         }
-        Task::Show { id } => show(context, &agent, &agent.task(&id)?)?,
-        Task::Wait { id, waiting } => return wait(context, &agent, &agent.task(&id)?, &waiting),
+        Task::Show { id } => agent().and_then(|agent| show(context, &agent, &agent.task(&id)?))?,
+        Task::Wait { id, waiting } => {
+            return agent().and_then(|agent| wait(context, &agent, &agent.task(&id)?, &waiting));
+        }
         Task::Reply { id, content, state } => {
+            let agent = agent()?;
             let task = agent.task(&id)?.view();
             if task.role == Role::Provider && id.eq_ignore_ascii_case("last") {
                 check_only_open_task(&agent)?;
             }
             reply(context, &agent, task, &content, state)?
         }
-        Task::Cancel { id } => cancel(context, &agent, agent.task(&id)?.view())?,
-        Task::Prune { trust_clock } => prune::prune(context, &agent, trust_clock)?,
+        Task::Cancel { id } => agent().and_then(|agent| cancel(context, &agent, agent.task(&id)?.view()))?,
+        Task::Prune { trust_clock } => prune::prune(context, trust_clock)?,
     }
     Ok(0)
 }

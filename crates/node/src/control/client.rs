@@ -61,7 +61,7 @@ impl Client {
         self.call(&Command::Pin(peer, chosen)).map(drop)
     }
 
-    /// Ends it, and returns once its process lets go of the socket. With `only_on_demand`, a node that the
+    /// Ends it, and returns once its process has let go of the home. With `only_on_demand`, a node that the
     /// operator brought up stays, and the error is `AlreadyExists`.
     pub fn down(&mut self, only_on_demand: bool) -> Result<()> {
         self.call(&Command::Down(only_on_demand))?;

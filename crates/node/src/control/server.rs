@@ -91,6 +91,7 @@ impl Server {
                 error.hint("If it is of an older version, end its process and run `proxenos up`.")
             });
             let is_wait = matches!(command, Ok(Command::Wait(..)));
+            let is_down = matches!(command, Ok(Command::Down(_)));
             let (tell, mut updates) = watch::channel(Update::default());
             let relay = async {
                 loop {
@@ -107,7 +108,12 @@ impl Server {
                 gone = relay, if is_wait => return gone,
                 _ = reader.fill_buf(), if is_wait => return None,
             };
+            let is_ending = is_down && answer.is_ok();
             write(answer.unwrap_or_else(Answer::Failed)).await?;
+            if is_ending {
+                // Left for the kernel to close, so that the caller waits until this process has let go of the home.
+                return stream.into_std().ok().map(std::mem::forget);
+            }
         }
         Some(())
     }

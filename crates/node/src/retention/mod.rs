@@ -35,7 +35,7 @@ const STUB_TIME: SignedDuration = SignedDuration::from_hours(30 * 24);
 const HUB_PATIENCE: Duration = Duration::from_secs(15);
 
 /// What came of pruning.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Pruned {
     /// How many tasks expired.
     pub tasks: usize,
@@ -85,7 +85,8 @@ impl Agent {
         is_vouched_for: bool,
         drained: Option<Timestamp>,
     ) -> Result<Pruned> {
-        let hubs = self.hubs()?.into_iter().filter(|hub| !hub.is_leaving && !is_vouched_for);
+        let may_ask = !is_vouched_for && !self.has_moved();
+        let hubs = self.hubs()?.into_iter().filter(|hub| may_ask && !hub.is_leaving);
         let ask = |hub: crate::Hub| async move {
             let time = timeout(HUB_PATIENCE, self.client(&hub).time()).await;
             (hub.url, time.ok().and_then(Result::ok))
@@ -99,7 +100,7 @@ impl Agent {
     fn erase(&self, opinions: Opinions, drained: Option<Timestamp>) -> Result<Pruned> {
         let clock = self.step(move |tx, agent| {
             if opinions.is_vouched_for {
-                agent.record(tx, &Record::ClockVouchedFor {})?;
+                agent.record_unless_moved(tx, &Record::ClockVouchedFor {})?;
             }
             tables::clock::set(tx, agent, &opinions)
         })?;
@@ -115,7 +116,7 @@ impl Agent {
             tasks += self.repeat(move |tx, agent| {
                 let count = expiry::expire(tx, agent, limit)?;
                 if count > 0 {
-                    agent.record(tx, &Record::TasksExpired { count })?;
+                    agent.record_unless_moved(tx, &Record::TasksExpired { count })?;
                 }
                 Ok(count)
             })?;
@@ -146,7 +147,7 @@ impl Agent {
                 count += usize::from(wrapping::forget(tx, agent, key)?);
             }
             if count > 0 {
-                agent.record(tx, &Record::KeysErased { count })?;
+                agent.record_unless_moved(tx, &Record::KeysErased { count })?;
             }
             Ok(count)
         });
@@ -164,6 +165,15 @@ impl Agent {
                 directories.into_iter().try_for_each(|directory| expiry::note_removed(tx, agent, directory))
             })?;
         }
+    }
+
+    /// The journal of an identity that was exported goes on elsewhere, and a record here would fork it.
+    fn record_unless_moved(&self, tx: &mut Tx, record: &Record) -> Result<()> {
+        if self.has_moved() { Ok(()) } else { self.record(tx, record).map(drop) }
+    }
+
+    fn has_moved(&self) -> bool {
+        self.store.has_moved(self.identity.info())
     }
 
     fn kept(&self) -> Result<Option<SignedDuration>> {

@@ -93,15 +93,15 @@ impl Store {
         Ok(settings)
     }
 
-    /// Sets `key` as `by`, or with no `text` restores its default. Returns the identities that this touches,
-    /// each of which has it in its journal unless nothing changed.
-    pub fn change_setting(&self, by: &Identity, key: Key, text: Option<String>) -> Result<Vec<Identity>> {
+    /// Sets `key`, or with no `text` restores its default. Only a key that is per identity needs `of` to exist.
+    /// Returns the identities that this touches, each of which has it in its journal unless nothing changed.
+    pub fn change_setting(&self, of: &Name, key: Key, text: Option<String>) -> Result<Vec<Identity>> {
         let mut checked = Settings::default();
         if let Some(text) = &text {
             checked.set(key, text).because(Reason::Usage, key)?;
         }
         let (owner, touched) = if key.is_per_identity() {
-            (by.info().name.to_string(), vec![by.clone()])
+            (of.to_string(), vec![self.identity(of)?])
         } else {
             let all = self.identities()?.into_iter().filter(|info| !self.has_moved(info));
             let all = all.map(|info| self.identity(&info.name));
