@@ -33,8 +33,8 @@ pub struct Seed {
 
 #[derive(Args)]
 pub struct Recover {
-    /// What `identity protect` wrote. If the seed is still in the home, run that first
-    pub file: PathBuf,
+    /// What `identity protect` wrote [default: the seed in this home]
+    pub file: Option<PathBuf>,
     /// A hub that the identity joined after the file was written
     #[arg(long, value_name = "URL")]
     pub hub: Vec<Url>,

@@ -1,6 +1,6 @@
 //! Tasks across a restore or a move: none runs twice, and nobody is promised what cannot be known.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::backup::unlocked;
 use crate::harness::meddler::Meddler;
@@ -127,6 +127,53 @@ fn a_restored_requester_gets_its_answers_and_writes_nothing_more() {
     assert_eq!(facts(&canceled), "canceled UNVERIFIED none task_canceled");
     assert!(alice.recorded("task_entry").iter().all(|entry| entry["by"] == "provider"));
     assert_eq!(gate.begun(), ["job", "unsent"]);
+}
+
+#[test]
+fn a_home_that_is_restored_while_its_hub_is_down_is_witnessed_later() {
+    let world = &World::new();
+    let mut hub = Hub::open(world);
+    let alice = hub.member("alice");
+    back_up(&alice);
+    alice.proxenos("run -- true").ok();
+    alice.proxenos("audit witness").ok();
+    let mut restore_unheard = || {
+        hub.kill();
+        let resumed = restore(&alice);
+        assert_eq!(
+            (&resumed["epoch"], &resumed["warnings"][0]["reason"]),
+            (&json!(2), &json!("hub_unreachable"))
+        );
+        hub.start();
+    };
+    restore_unheard();
+    alice.proxenos("audit witness").ok();
+
+    // The same backup again cannot know that this epoch is taken.
+    restore_unheard();
+    assert_has(&alice.proxenos("audit witness").fails(1, "identity_cloned"), "restore --in-place");
+    alice.proxenos("restore --in-place").ok();
+    alice.proxenos("audit witness").ok();
+    assert_eq!(restore(&alice)["epoch"], 4);
+    assert_eq!(alice.recorded("epoch_started")[0]["witnessed"][0]["epoch"], 3);
+}
+
+#[test]
+fn a_backup_from_before_a_change_of_key_says_how_to_go_on() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    bob.serve(&format!("skills: [{{{COPY}}}]"));
+    back_up(&bob);
+    bob.down();
+    bob.proxenos("identity rotate").ok();
+    assert_has(restore(&bob)["warnings"][0]["hint"].as_str().unwrap(), "identity recover");
+    for forking in ["identity rotate", "identity protect seed"] {
+        unlocked(bob.proxenos(forking)).fails(1, "key_unusable");
+    }
+    bob.proxenos("identity recover --lost").ok();
+    bob.up();
+    assert_eq!(ending(alice.send(&bob, "hello"), 0), DONE);
 }
 
 #[test]

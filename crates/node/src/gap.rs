@@ -20,8 +20,8 @@ use crate::tables::tasks::{self, Snapshot};
 use crate::{Agent, Hub, commit, peers};
 
 const PATIENCE: Duration = Duration::from_secs(5);
-const OUTDATED: &str = "Restore a later copy, or run `proxenos identity recover FILE --lost` with its recovery \
-    file. Do not run `identity rotate` or `protect` here, which would fork its key history.";
+const OUTDATED: &str =
+    "Restore a later copy, or run `proxenos identity recover --lost`, with its recovery file if it has one.";
 const UNHEARD: &str = "If it later objects to the new epoch, run `proxenos restore --in-place`.";
 
 /// How an identity goes on after a gap.
@@ -64,6 +64,24 @@ impl Agent {
             ended += usize::from(commit::step(tx, self, task, Event::Restored)?.task.facts.state.is_final());
         }
         Ok(ended)
+    }
+
+    /// Fails if a hub has a later key history. To go on from ours would fork that for good.
+    ///
+    /// A home that has been restored may be behind, so there a hub that has not answered is a failure too.
+    pub async fn check_key_is_current(&self) -> Result<()> {
+        let (hubs, info) = (self.hubs()?, self.identity.info());
+        let answers = join_all(hubs.iter().map(|hub| self.check_key_at(hub))).await;
+        let is_unheard = !answers.is_empty() && answers.iter().all(Result::is_err);
+        let is_in_doubt = is_unheard && self.store.read(|sql| Gap::of(sql, &info.name))?.is_some();
+        let faults = answers.into_iter().filter_map(Result::err);
+        match faults.max_by_key(|fault| fault.reason == Reason::KeyUnusable) {
+            Some(fault) if fault.reason == Reason::KeyUnusable => Err(fault),
+            Some(fault) if is_in_doubt => {
+                Err(fault.hint("A hub must confirm that this copy has the latest key."))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn check_key_at(&self, hub: &Hub) -> Result<()> {

@@ -65,8 +65,10 @@ fn rotate(context: &Context, seed: &Seed) -> Result<Agent> {
 }
 
 fn recover(context: &Context, arguments: &Recover) -> Result<Agent> {
-    let file = RecoveryFile::open(&arguments.file, &arguments.passphrase)?;
-    let (kit, store) = (file.read()?, context.store()?);
+    let file =
+        arguments.file.as_ref().map(|path| RecoveryFile::open(path, &arguments.passphrase)).transpose()?;
+    let at_home = || context.agent()?.kit_at_home().map_err(|error| error.hint("Name its recovery file."));
+    let (kit, store) = (file.as_ref().map_or_else(at_home, RecoveryFile::read)?, context.store()?);
     let id = kit.history()?.id();
     let known = store.identities()?.into_iter().find(|info| info.id == id).map(|info| info.name);
     let name = known.or_else(|| context.chosen().cloned()).unwrap_or_else(|| kit.name.clone());
@@ -80,7 +82,13 @@ fn recover(context: &Context, arguments: &Recover) -> Result<Agent> {
     let (agent, ended) = recovery.commit(store, dialer(), kind)?;
     proxenos_api::a2a::access::revoke_all(&agent)?;
     announce(&agent)?;
-    file.renew(&kit, &agent);
+    match file {
+        Some(file) => file.renew(&kit, &agent),
+        None if arguments.lost => {}
+        None => {
+            output::warn("whoever copied this home has its seed too: run `proxenos identity protect` now")
+        }
+    }
     output::note(format_args!(
         "Open tasks ended: {ended}. A2A tokens are revoked. Replace any credentials that were on the machine, and \
          start the node with `proxenos up`."
@@ -88,7 +96,9 @@ fn recover(context: &Context, arguments: &Recover) -> Result<Agent> {
     Ok(agent)
 }
 
+/// The kit with which to replace the key, unless this home is behind on that.
 fn kit_of(agent: &Agent, seed: &Seed) -> Result<(Kit, Option<RecoveryFile>)> {
+    block_on(agent.check_key_is_current())?;
     let Some(path) = &seed.recovery else { return Ok((agent.kit_at_home()?, None)) };
     let file = RecoveryFile::open(path, &seed.passphrase)?;
     Ok((agent.kit_from(&file.read()?)?, Some(file)))
