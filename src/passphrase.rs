@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use clap::Args;
 use proxenos_passphrase::Passphrase;
@@ -22,6 +23,9 @@ pub struct Source {
     /// Read the passphrase from this file; `-` is standard input [default: $PROXENOS_PASSPHRASE, or ask]
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
+    /// Standard input can be read only once.
+    #[arg(skip)]
+    read: OnceLock<Result<Zeroizing<String>>>,
 }
 
 impl Source {
@@ -46,7 +50,10 @@ impl Source {
 
     fn given(&self) -> Option<Result<Zeroizing<String>>> {
         match &self.passphrase_file {
-            Some(path) => Some(input::read(path, LIMIT).and_then(|bytes| only_line(&Zeroizing::new(bytes)))),
+            Some(path) => {
+                let read = || input::read(path, LIMIT).and_then(|bytes| only_line(&Zeroizing::new(bytes)));
+                Some(self.read.get_or_init(read).clone())
+            }
             None => std::env::var_os(VARIABLE)
                 .filter(|value| !value.is_empty())
                 .map(|value| only_line(value.as_encoded_bytes())),

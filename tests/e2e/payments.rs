@@ -224,6 +224,43 @@ fn the_result_waits_for_the_capture_and_a_lost_reply_pays_once() {
 }
 
 #[test]
+fn an_escrow_at_a_hub_that_both_sides_have_left_is_still_settled() {
+    let world = World::new();
+    let (hub, other, gate) = (Hub::open(&world), Hub::another(&world), Gate::shut(&world));
+    let (alice, mut bob) = market(&hub);
+    bob.serve(&format!("skills: [{}]", gate.skill("id: slow, public: true, price_usd: '0.25'")));
+    assert_has(&alice.proxenos("find slow").ok(), "slow ($0.25)");
+    let task = alice.post(&bob, "--max-price 1 work");
+    gate.reached_by(1);
+    for party in [&alice, &bob] {
+        party.proxenos(&format!("join {}", other.url)).ok();
+        party.proxenos(&format!("leave {}", hub.url)).ok();
+    }
+    gate.open();
+    assert_eq!(alice.wait(&task, 0)["paid_usd"], "0.25");
+    comes_to(&alice, "0.00 0.00 0.25 0.00");
+}
+
+#[test]
+fn a_result_is_not_paid_for_until_a_hub_has_its_files() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let meddler = Meddler::before(&hub);
+    let (alice, mut bob) = (hub.member("alice"), Party::at(&world, "bob", &meddler.url));
+    hub.proxenos(&format!("grant {} 1", alice.id)).ok();
+    bob.serve(
+        "skills: [{ id: file, public: true, price_usd: '0.05', run: [sh, -c, 'echo x > $PROXENOS_OUT/x'] }]",
+    );
+    meddler.cut(|call| call.starts_with("PUT /v1/files"));
+    let task = alice.post(&bob, "--max-price 1 a");
+    bob.sees(&task, "state", "completed");
+    assert!(comes_true(|| bob.proxenos("status --json").json()["stuck"] != json!([])));
+    assert_eq!(money(&alice), "0.95 0.05 0.00 0.05");
+    meddler.cut(|_| false);
+    assert_eq!(alice.wait(&task, 0)["paid_usd"], "0.05");
+}
+
+#[test]
 fn amounts_that_are_no_price_are_refused_before_anything_is_sent() {
     let world = World::new();
     let hub = Hub::open(&world);

@@ -168,13 +168,69 @@ fn a_new_epoch_is_the_way_out_and_stops_the_other_home() {
     restored.serve(ECHO);
     assert_eq!(bob.send(&restored, "hello").json()["state"], "completed");
     assert_eq!(restored.recorded("epoch_started")[0]["witnessed"][0]["size"], 3);
-    let said = restored.proxenos("audit verify --head kept").ok();
-    assert_has(&said, "had 2 records of epoch 1, where a witness held 3");
+    assert_has(&restored.proxenos("audit verify").ok(), "had 2 records of epoch 1, where a witness held 3");
+    assert_eq!(verify(&restored, "")["lost"], 1);
+    export(&world, &restored, "later");
+    for journal in ["", "later --offline"] {
+        restored.proxenos(&format!("audit verify {journal} --head kept")).fails(1, "head_mismatch");
+    }
     assert_has(&restored.proxenos("audit verify --epoch 1").ok(), "This home lost some");
 
     assert!(comes_true(|| is_all_witnessed(&restored)));
     alice.proxenos("audit verify").fails(1, "journal_rolled_back");
     assert_has(&alice.proxenos("up").fails(1, "identity_cloned"), "epoch 2 of its journal");
+}
+
+#[test]
+fn a_new_epoch_hides_no_loss_and_keeps_to_a_head_that_it_has() {
+    let world = World::new();
+    let mut hub = Hub::open(&world);
+    let alice = hub.member("alice");
+    export(&world, &alice, "kept");
+    grow(&alice, 40);
+    let short = copy(&world, &alice, "short");
+    (41..43).for_each(|days| grow(&alice, days));
+    alice.proxenos("audit witness").ok();
+    hub.kill();
+    short.proxenos("restore --in-place").ok();
+    hub.start();
+    short.proxenos("audit witness").ok();
+
+    export(&world, &short, "quiet");
+    world.proxenos(&format!("audit verify quiet --witness {}", hub.url)).fails(1, "journal_rolled_back");
+    short.proxenos("audit verify").fails(1, "journal_rolled_back");
+    short.proxenos("restore --in-place").ok();
+    assert_eq!(verify(&short, "--head kept")["lost"], 2);
+}
+
+#[test]
+fn a_copy_cannot_take_over_by_changing_the_key_nor_sign_on_with_the_old_one() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let alice = hub.member("alice");
+    let old = copy(&world, &alice, "old");
+    grow(&alice, 40);
+    alice.proxenos("audit witness").ok();
+    assert_has(&old.proxenos("identity rotate").fails(1, "identity_cloned"), "identity recover");
+
+    alice.proxenos("identity rotate").ok();
+    old.proxenos("restore --in-place").ok();
+    export(&world, &old, "after");
+    world.proxenos(&format!("audit verify after --witness {}", hub.url)).fails(1, "key_replaced");
+    alice.proxenos("audit verify after --offline").fails(1, "key_replaced");
+}
+
+#[test]
+fn a_recovery_in_a_copy_that_is_behind_spends_nothing_until_it_is_confirmed() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let alice = hub.member("alice");
+    let stale = copy(&world, &alice, "stale");
+    grow(&alice, 40);
+    alice.proxenos("audit witness").ok();
+    stale.proxenos("identity recover --lost").ok();
+    stale.proxenos("restore --confirm").ok();
+    assert_eq!(stale.recorded("restore_confirmed").len(), 1);
 }
 
 #[test]

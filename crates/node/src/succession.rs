@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use proxenos_net::{Dialer, HubClient, Member};
 use proxenos_proto::bytes::Secret;
-use proxenos_proto::history::{History, Kind, SignedEvent};
+use proxenos_proto::history::{Anchor, History, Kind, SignedEvent};
 use proxenos_proto::hub::Join;
 use proxenos_proto::identity::Seed;
 use proxenos_proto::name::Name;
@@ -50,6 +50,8 @@ pub struct Recovery {
     hubs: Vec<Hub>,
     /// Whether this home lacks the identity, or has only a copy from before a change of key.
     has_gap: bool,
+    /// Whether a witness holds records that this home lacks: its own, or a thief's.
+    is_behind: bool,
 }
 
 impl Kit {
@@ -210,21 +212,33 @@ impl Recovery {
         }
         let (successor, has_gap) = (kit.successor(&history)?, here.as_ref() != Some(&history));
         let witnessed = witnessed_heads(&clients, &history).await;
+        let has = |head: &Anchor| {
+            let journal = store.in_epoch(&store.identity_info(&name).ok()?, head.epoch).ok()?;
+            store.root_at(&journal, head.size).ok()?.filter(|root| *root == head.root)
+        };
+        let latest = witnessed.iter().map(|head| head.epoch).max();
+        let is_behind = witnessed.iter().any(|head| Some(head.epoch) == latest && has(head).is_none());
         let arrival = Arrival { name, owner: kit.owner.clone(), history, witnessed };
-        Ok(Recovery { faults, arrival, successor, hubs: to_join, has_gap })
+        Ok(Recovery { faults, arrival, successor, hubs: to_join, has_gap, is_behind })
     }
 
     /// Replaces the key, in a new epoch. The identity's node must not be running. Returns the agent, and how many of
     /// its tasks this ended.
     pub fn commit(self, store: &Store, dialer: Dialer, kind: Kind) -> Result<(Agent, usize)> {
-        let (Recovery { arrival, successor, hubs: to_join, has_gap, .. }, home) = (self, store.clone());
+        let (Recovery { arrival, successor, hubs: to_join, has_gap, is_behind, .. }, home) =
+            (self, store.clone());
         let recovered = store.write(Durability::Synced, move |tx| {
             let agent = Agent::new(home, tx.recover_identity(arrival, kind, successor)?, dialer);
             for hub in &to_join {
                 hubs::save(tx, &agent, hub)?;
                 agent.record(tx, &Record::HubJoined { hub: hub.id, url: &hub.url })?;
             }
-            agent.disown(tx, has_gap).map(|ended| (agent, ended))
+            // Tasks whose keys a thief has must end, and so are not left to the gap, where some go on.
+            let ended = agent.disown(tx, has_gap || (is_behind && kind != Kind::Recovery))?;
+            if is_behind && !has_gap && kind == Kind::Recovery {
+                agent.forget_the_gap(tx)?;
+            }
+            Ok((agent, ended))
         });
         let (agent, ended) = recovered.wait()?;
         store.erase_old_keys(&agent.identity).map(|()| (agent, ended))

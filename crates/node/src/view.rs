@@ -20,7 +20,7 @@ use serde::Serialize;
 
 pub use self::bill::Decider;
 pub use self::outline::Outline;
-use crate::machine::{Delivery, ReceiptCheck, Side, Task};
+use crate::machine::{Delivery, Errand, ReceiptCheck, Side, Task};
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::{self, Head, Snapshot};
 use crate::tables::{entries, one};
@@ -227,6 +227,15 @@ impl Dossier {
     /// Whether it has ended or waits for us, with all of its files here.
     pub fn is_settled(&self) -> bool {
         self.snapshot.task.is_settled()
+    }
+
+    /// Until when its price may be in escrow, while that is not known to be over.
+    pub fn escrow_ends(&self) -> Option<Timestamp> {
+        if let Some(Errand::Inquire(payment)) = self.snapshot.task.errand() {
+            Some(payment.terms.expires)
+        } else {
+            None
+        }
     }
 
     /// Whether files that the peer sent could not be had.

@@ -567,7 +567,7 @@ reasons! {
         "Ask it for its head, and try again."
     IdentityCloned "identity_cloned"
         "Another home has signed for this identity: this one is a copy, or was rolled back."
-        "If the other is in use, delete this one. If not: `proxenos down`, then `proxenos restore --in-place`."
+        "If you made no other copy, the key is stolen: keep this home, and run `proxenos identity recover`. If you did, use that one, or go on here with `proxenos down` and `proxenos restore --in-place`."
     ApprovalUnproven "approval_unproven"
         "A recorded approval is not backed by its evidence."
         "Do not rely on this approval."

@@ -137,7 +137,8 @@ impl Tx<'_> {
         }
         let Some(info) = identity::find(sql, name)? else { return Ok(None) };
         if info.id != id {
-            return Err(Reason::AlreadyExists.error(format!("there is already an identity named `{name}`")));
+            let error = Reason::AlreadyExists.error(format!("there is already an identity named `{name}`"));
+            return Err(error.hint("Give this one another name, with --as NAME."));
         }
         if !history.extends(&identity::history(sql, name)?) {
             return Err(

@@ -44,7 +44,15 @@ fn verify_stored(context: &Context, arguments: &Verify, expect: Expect, own: &Id
     let (store, mut approvals) = (context.store()?, approval::Audit::new(arguments.approver_pubkey));
     // Asked first, so that the journal has whatever its node had shown them by then.
     let hearing = witnesses::hear(context, arguments, own.id, Some(own))?;
-    let verified = store.verify(own, expect)?;
+    // The home has the earlier epochs too, so a head from one of those is held against its own records.
+    let then = expect.head.as_ref().and_then(|head| store.in_epoch(own, head.epoch()).ok());
+    let verified = match then.filter(|then| then != own) {
+        Some(then) => {
+            let kept = store.verify(&then, expect.clone())?.kept;
+            Verified { kept, ..store.verify(own, Expect { head: None, ..expect })? }
+        }
+        None => store.verify(own, expect)?,
+    };
     store.records(own, 0, None, |seq, line| {
         if seq <= verified.records {
             approvals.feed(line.as_bytes());
@@ -118,7 +126,19 @@ fn judge(
     let epochs_at_home = &home.map(|(store, own)| store.epoch_starts(own)).transpose()?.unwrap_or_default();
     let this_epoch = home.and_then(|(store, own)| Some((store, store.in_epoch(own, journal.epoch).ok()?)));
     let root_at_home = &|size| this_epoch.as_ref().and_then(|(store, own)| store.root_at(own, size).ok()?);
-    Case { journal, is_stored, answers, trusted, root_at_home, epochs_at_home }.judge()
+    let has_moved = home.is_some_and(|(store, own)| store.has_moved(own));
+    let history = home.map(|(store, own)| store.history(&own.name)).transpose()?;
+    Case {
+        journal,
+        is_stored,
+        has_moved,
+        history_at_home: history.as_ref(),
+        answers,
+        trusted,
+        root_at_home,
+        epochs_at_home,
+    }
+    .judge()
 }
 
 /// Reads the last line of `path`, however long the export before it is.
@@ -194,7 +214,9 @@ impl Proof {
             then if then == epoch => {
                 format!(", and not rolled back behind record {} of the kept head", kept.size)
             }
-            then => format!(", and it cites the kept head, record {} of epoch {then}", kept.size),
+            then => {
+                format!(", and not rolled back behind record {} of the kept head, in epoch {then}", kept.size)
+            }
         });
         Proof {
             ok: true,

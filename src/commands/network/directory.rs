@@ -3,6 +3,7 @@
 use proxenos_node::{Labels, Peer};
 use proxenos_proto::Result;
 use proxenos_proto::hub::{CardSkill, Contact};
+use proxenos_proto::money::Usd;
 use proxenos_proto::url::Url;
 use serde_json::{Value, json};
 
@@ -101,8 +102,11 @@ fn describe(contact: &Contact, peers: &[Peer], labels: &Labels) -> Result<()> {
     let ours = peers.iter().find(|peer| peer.id == profile.agent).and_then(|peer| peer.name.as_ref());
     let ours = ours.map(|name| format!(", your peer {name}")).unwrap_or_default();
     output::line(format_args!("{}  {}{ours}", profile.agent, json!(profile.name)))?;
-    let rows =
-        skills(contact).iter().map(|skill| [String::new(), skill.id.clone(), skill.description.clone()]);
+    let offer = |skill: &CardSkill| match skill.price_usd {
+        Usd::ZERO => skill.id.clone(),
+        price => format!("{} (${price})", skill.id),
+    };
+    let rows = skills(contact).iter().map(|skill| [String::new(), offer(skill), skill.description.clone()]);
     let endorsed =
         labels.of(profile.agent).iter().map(|label| format!("  endorsed by {}", endorse::words(label)));
     output::table(rows).into_iter().chain(endorsed).try_for_each(output::line)

@@ -51,6 +51,13 @@ fn protect(context: &Context, path: PathBuf, seed: &Seed) -> Result<Agent> {
     file.write(&kit, NewFile::create(&file.path)?)?.keep()?;
     // What takes over is what the file gives back.
     change_key(&agent, file.read()?, Some(&file))?;
+    let set_aside = agent.store.home().join("replaced");
+    if set_aside.exists() {
+        output::warn(&format!(
+            "{} may hold the old seed, which can fork the history: delete it",
+            set_aside.display()
+        ));
+    }
     output::note(format_args!(
         "Move {} off this machine, and remember its passphrase: nothing else can replace the key.",
         file.path.display()
@@ -96,9 +103,10 @@ fn recover(context: &Context, arguments: &Recover) -> Result<Agent> {
     Ok(agent)
 }
 
-/// The kit with which to replace the key, unless this home is behind on that.
+/// The kit with which to replace the key, unless this home is behind its hubs.
 fn kit_of(agent: &Agent, seed: &Seed) -> Result<(Kit, Option<RecoveryFile>)> {
-    block_on(agent.check_key_is_current())?;
+    block_on(async { agent.check_key_is_current().await.and(agent.witness().await.map(drop)) })?;
+    agent.check_not_behind()?;
     let Some(path) = &seed.recovery else { return Ok((agent.kit_at_home()?, None)) };
     let file = RecoveryFile::open(path, &seed.passphrase)?;
     Ok((agent.kit_from(&file.read()?)?, Some(file)))
@@ -118,6 +126,11 @@ fn change_key(agent: &Agent, kit: Kit, file: Option<&RecoveryFile>) -> Result<()
 
 fn announce(agent: &Agent) -> Result<()> {
     for fault in block_on(agent.announce())? {
+        if fault.reason == Reason::HistoryForked {
+            return Err(
+                fault.hint("Someone else has the seed, and reached that hub first. Make a new identity.")
+            );
+        }
         output::warn(&format!(
             "a hub may still take the old key, until the node reaches it: {fault} [{}]",
             fault.reason

@@ -172,6 +172,11 @@ pub fn conclude(context: &Context, task: &Dossier, waiting: &Waiting, obstacle: 
     if !view.unseen.is_empty() {
         output::warn(&format!("the provider had not seen your messages {:?} when it finished", view.unseen));
     }
+    if let Some(end) = task.escrow_ends().filter(|_| view.state.is_final()) {
+        output::warn(&format!(
+            "the price is in escrow until {end:.0}, and is paid if the provider completes by then"
+        ));
+    }
     if view.paid_usd > Usd::ZERO && view.role == Role::Requester {
         output::note(format_args!("Paid ${}.", view.paid_usd));
     }

@@ -39,6 +39,12 @@ impl Agent {
         hub.map(|hub| vec![hub]).ok_or_else(|| never().hint("See `proxenos status`."))
     }
 
+    /// The hub `id`, as the journal last had it.
+    pub(crate) fn former_hub(&self, id: AgentId) -> Result<Hub> {
+        let hub = Books::of(self)?.joined.into_iter().rfind(|hub| hub.id == id);
+        hub.ok_or_else(|| Reason::NoHub.error(format!("`{}` has never joined the hub {id}", self.name())))
+    }
+
     /// What each of `hubs` says that we have.
     pub async fn balances(&self, hubs: &[Hub]) -> Vec<Result<Balance>> {
         let ask = async |client: HubClient| briefly(&client, client.balance()).await;

@@ -41,7 +41,7 @@ impl Task {
     pub fn errand(&self) -> Option<Errand> {
         match &self.side {
             Side::Requester(requester) => requester.purchase.as_ref()?.errand(),
-            Side::Provider(provider) => provider.sale.as_ref()?.errand(&self.facts),
+            Side::Provider(provider) => provider.sale.as_ref()?.errand(&self.facts, &self.exchange),
         }
     }
 

@@ -16,7 +16,7 @@ pub enum Purchase {
     Quoted(Quote),
     /// A person has been asked, in this approval.
     Asked(Quote, String),
-    /// It may be paid.
+    /// They have approved it.
     Approved(Quote),
     /// It is signed, and held against the budget.
     Authorized {

@@ -85,11 +85,9 @@ impl Requester {
             }
             // We could not tell a true receipt from a false one.
             Event::ReceiptChecked(ReceiptCheck::Mismatch, _) if self.has_lost_entries => {}
-            // It may have been sent since, or recalled with the promise that it never ran.
-            Event::Restored if step.exchange.sendable == 0 => step.forget(),
+            // It may have been sent or paid for since, or recalled with the promise that it never ran.
+            Event::Restored if step.exchange.sendable == 0 || self.is_unpaid() => step.forget(),
             Event::Restored => {
-                // The lost state may have paid, so this one neither pays nor says that nothing was.
-                self.purchase.take_if(|purchase| purchase.quote().is_some());
                 self.is_restored = true;
                 step.exchange.rewind();
                 step.exchange.ask(step.now);
@@ -108,6 +106,10 @@ impl Requester {
                 (self.probed, self.unanswered) = ((step.now, 0), None);
             }
             Event::Tick if is_due(self.silence_ends(step.facts, step.exchange), step.now) => {
+                // Whoever gives up may hire another, and must then not pay for work that was never begun.
+                if matches!(self.purchase.as_deref(), Some(Purchase::Authorized { .. })) {
+                    self.abort(step, Reason::NoResponse);
+                }
                 step.set(State::Failed, Some(Effect::Unverified), Some(Reason::NoResponse.into()));
             }
             Event::Tick if is_due(self.next_probe(step.facts, step.exchange), step.now) => {
@@ -275,8 +277,11 @@ impl Requester {
         let Body { effect, reason, .. } = &entry.body;
         if !state.is_final() {
             // Whether the task waits for a payment is for our own policy to say.
-            let is_decided_here = self.purchase.is_some() || self.has_canceled;
-            let is_quote = is_decided_here && *reason == Some(Reason::PaymentRequired.into());
+            let asks_price = *reason == Some(Reason::PaymentRequired.into());
+            if asks_price && self.is_restored && !self.has_lost_entries && !step.facts.state.is_final() {
+                return step.forget();
+            }
+            let is_quote = asks_price && (self.purchase.is_some() || self.has_canceled || self.is_restored);
             let is_about_price = is_quote || self.is_unpaid();
             if !step.facts.state.is_final() && !is_about_price {
                 step.set(state, None, reason.clone());

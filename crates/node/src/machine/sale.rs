@@ -10,7 +10,7 @@ use proxenos_proto::wire::{Body, Effect, SKEW, State};
 use proxenos_proto::{Reason, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Errand, Facts, Step, Store, Word};
+use super::{Errand, Exchange, Facts, Step, Store, Word};
 
 /// For how long a price can be paid.
 const QUOTE_TIME: SignedDuration = SignedDuration::from_hours(24);
@@ -69,9 +69,12 @@ impl Sale {
         matches!(self.stage, Stage::Held(_))
     }
 
-    pub(super) fn errand(&self, facts: &Facts) -> Option<Errand> {
+    pub(super) fn errand(&self, facts: &Facts, exchange: &Exchange) -> Option<Errand> {
+        // A result is not paid for until a hub has its files. Nobody can read those before they have the entry.
+        let is_whole = exchange.sendable == exchange.written;
         Some(match &self.stage {
-            Stage::Held(payment) if is_earned(facts) => Errand::Capture(payment.clone()),
+            Stage::Held(payment) if is_earned(facts) && is_whole => Errand::Capture(payment.clone()),
+            Stage::Held(_) if is_earned(facts) && self.withheld.is_some() => return None,
             Stage::Offered(payment) | Stage::Held(payment) if facts.state.is_final() => {
                 Errand::Release(payment.clone())
             }

@@ -36,11 +36,13 @@ impl Node {
         }
         let purse = self.purse(&live.head)?;
         let Some(why) = self.objection(&live.head, purse, &quote).await? else {
-            return self.apply(live, Event::Approved).await;
+            // Not stored as approved, so that a payment which has to wait is judged again.
+            return self.pay(live, Errand::Decide(quote.clone()), quote).await;
         };
         self.advance(live, Errand::Decide(quote.clone()), move |tx, agent, head| {
             let arguments = json!({
                 "task": head.id, "peer": head.peer, "price_usd": quote.price, "run": head.run, "why": why,
+                "escrow_seconds": quote.lifetime.as_secs(),
             });
             let arguments =
                 serde_json::value::to_raw_value(&arguments).because(Reason::MessageMalformed, "the price")?;
@@ -88,13 +90,14 @@ impl Node {
             let message = format!("a person must approve the price of ${}, since {why}", quote.price);
             return Err(Reason::ApprovalPending.error(message).hint("Wait for the task, or cancel it."));
         }
-        self.advance(live, Errand::Await(approval.into()), |_, _, _| Ok(Event::Approved)).await
+        self.pay(live, Errand::Await(approval.into()), quote.clone()).await
     }
 
-    pub(super) async fn pay(self: &Arc<Self>, live: &Live, quote: Quote) -> Result<()> {
+    /// Holds and signs, unless the task has moved on from `errand`.
+    pub(super) async fn pay(self: &Arc<Self>, live: &Live, errand: Errand, quote: Quote) -> Result<()> {
         let (purse, hubs) = (self.purse(&live.head)?, self.choose_hubs(&quote).await);
         let Quote { payee, price: amount_usd, lifetime, .. } = quote;
-        self.advance(live, Errand::Pay(quote), move |tx, agent, head| {
+        self.advance(live, errand, move |tx, agent, head| {
             let payer = Payer { identity: &agent.identity, run: head.run, spending: purse.spending };
             let signed = hubs.and_then(|(payer_hub, payee_hub)| {
                 let (task, expires) = (head.id, tx.now() + lifetime);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use proxenos_net::HubClient;
+use proxenos_net::{HubClient, off_thread};
 use proxenos_policy::Skill;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
@@ -42,7 +42,7 @@ impl Node {
             match errand {
                 Errand::Decide(quote) => self.decide(live, quote).await,
                 Errand::Await(_) => self.await_approval(live).await,
-                Errand::Pay(quote) => self.pay(live, quote).await,
+                Errand::Pay(quote) => self.pay(live, Errand::Pay(quote.clone()), quote).await,
                 Errand::Inquire(payment) => self.inquire(live, &payment).await,
                 Errand::Verify(payment) => self.ask(live, &payment, HubClient::verify, false).await,
                 Errand::Capture(payment) => self.ask(live, &payment, HubClient::settle, true).await,
@@ -71,8 +71,9 @@ impl Node {
     ) -> Result<()> {
         let (terms, role) = (&payment.terms, live.head.role);
         let answer = async {
-            let hub =
-                self.client_of(if role == Role::Requester { terms.payer_hub } else { terms.payee_hub })?;
+            let hub = self
+                .client_of(if role == Role::Requester { terms.payer_hub } else { terms.payee_hub })
+                .await?;
             let late = |_| Reason::HubUnreachable.error(format!("the hub {} does not answer", hub.url()));
             let settlement = timeout(CALL_TIME, call(&hub, payment)).await.map_err(late)??;
             match settlement.of(terms)? {
@@ -99,10 +100,13 @@ impl Node {
         self.apply(live, Event::Escrow(word)).await.and(outcome)
     }
 
-    fn client_of(&self, hub: AgentId) -> Result<HubClient> {
-        let link = self.links().into_iter().find(|link| link.client.id() == hub);
-        let left = || Reason::NoHub.error(format!("the payment is at the hub {hub}, which has been left"));
-        link.map(|link| link.client.clone()).ok_or_else(left)
+    /// A hub answers for its escrows even after it has been left.
+    async fn client_of(&self, hub: AgentId) -> Result<HubClient> {
+        if let Some(link) = self.links().into_iter().find(|link| link.client.id() == hub) {
+            return Ok(link.client.clone());
+        }
+        let agent = self.agent.clone();
+        Ok(self.agent.client(&off_thread(move || agent.former_hub(hub)).await?))
     }
 }
 

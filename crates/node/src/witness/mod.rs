@@ -3,6 +3,7 @@
 mod twin;
 mod watch;
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -24,14 +25,18 @@ const ATTEMPTS: usize = 4;
 /// No honest identity gets this far. A thief could, to leave no number for the recovery.
 const LAST_CITED_EPOCH: u32 = u32::MAX / 2;
 
-/// What a new epoch cites: the latest head that each of `hubs` holds, verified. One that cannot tell is left out.
+/// How many of a witness's latest heads a new epoch cites.
+const MOST_CITED: usize = 16;
+
+/// What a new epoch cites: the latest heads that each of `hubs` holds, verified. One that cannot tell is left out.
 pub(crate) async fn witnessed_heads(hubs: &[HubClient], history: &History) -> Vec<Anchor> {
     let mut cited = Vec::new();
     let ask = async |hub| in_time(hub, hub.testimony(history)).await;
     for Testimony { heads, .. } in join_all(hubs.iter().map(ask)).await.into_iter().flatten() {
         let heads = heads.iter().map(|held| held.head.anchor()).filter(|head| head.epoch <= LAST_CITED_EPOCH);
-        let latest = heads.max_by_key(|head| (head.epoch, head.size));
-        cited.extend(latest.filter(|head| !cited.contains(head)));
+        let mut heads: Vec<_> = heads.filter(|head| !cited.contains(head)).collect();
+        heads.sort_by_key(|head| Reverse((head.epoch, head.size)));
+        cited.extend(heads.into_iter().take(MOST_CITED));
     }
     cited
 }
@@ -68,12 +73,18 @@ impl Agent {
         // Read after the answer, so that it has whatever another process of this home has had witnessed.
         let (info, own) = self.store.latest_head(&self.identity.info().name)?;
         let key = history.tenure(info.did_key).map(|key| key.index);
-        let held =
-            heads.into_iter().rfind(|held| Some(held.key.index) == key && held.head.epoch >= own.epoch);
-        if let Some(held) = &held
-            && (held.head.epoch > own.epoch
-                || self.store.root_at(&info, held.head.size)? != Some(held.head.root))
-        {
+        // Earlier keys' heads count too, or a copy would pass for the original by changing its key.
+        let counts = |held: &Witnessed| {
+            Some(held.key.index) == key || (Some(held.key.index) < key && !held.key.is_stolen)
+        };
+        let mut heads: Vec<_> =
+            heads.into_iter().filter(|held| counts(held) && held.head.epoch >= own.epoch).collect();
+        for held in heads.iter().rev() {
+            if held.head.epoch == own.epoch
+                && self.store.root_at(&info, held.head.size)? == Some(held.head.root)
+            {
+                continue;
+            }
             let twin = Twin::ahead(hub.url(), own, held);
             self.note_twin(own.epoch, &twin).await?;
             // Whether or not the other home can be told, this one stops.
@@ -83,7 +94,7 @@ impl Agent {
         if let Some((_, conflict)) = conflict.filter(|(epoch, _)| *epoch == own.epoch) {
             self.note_twin(own.epoch, &Twin::behind(hub.url(), conflict)).await?;
         }
-        Ok(held)
+        Ok(heads.pop().filter(|held| Some(held.key.index) == key))
     }
 
     async fn show_head(&self, hub: &HubClient) -> Result<Witnessed> {

@@ -1,10 +1,13 @@
 //! How far a valid journal is proven to be complete, by what its witnesses hold.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{EpochStarted, Verified};
 use crate::checkpoint::Checkpoint;
+use crate::history::{Anchor, History};
 use crate::hub::{Testimony, Witnessed};
 use crate::identity::AgentId;
 use crate::merkle::Hash;
@@ -26,6 +29,10 @@ pub struct Case<'a> {
     pub journal: &'a Verified,
     /// Whether it is the one in its home, which has no excuse for being behind.
     pub is_stored: bool,
+    /// Whether the identity has left the reader's home, which then lacks its later epochs.
+    pub has_moved: bool,
+    /// The signer's key history in the reader's home.
+    pub history_at_home: Option<&'a History>,
     /// What the reader's witnesses say.
     pub answers: &'a [Answer],
     /// The witnesses whose cosignatures in the export count.
@@ -41,6 +48,8 @@ pub struct Case<'a> {
 pub struct Completeness {
     /// The records that a trusted witness has cosigned.
     pub witnessed: u64,
+    /// The witnessed records of earlier epochs that the journal declares lost.
+    pub lost: u64,
     /// Each witness that was asked, or whose cosignature came with the journal.
     pub witnesses: Vec<Witness>,
     /// What else the reader must know: other epochs, other homes, and stolen keys.
@@ -69,10 +78,13 @@ impl Case<'_> {
     pub fn judge(&self) -> Result<Completeness> {
         let (mut found, mut faults) = (Completeness::default(), Vec::new());
         self.journal.started.iter().for_each(|started| found.remark(started.describe()));
+        faults.extend(self.history_at_home.and_then(|history| self.check_key(history, &mut found).err()));
         for Answer { url, testimony } in self.answers {
             let mut witness = Witness { url: Some(url.clone()), trusted: true, ..Witness::default() };
             match testimony {
                 Ok(testimony) => faults.extend(self.hear(url, testimony, &mut witness, &mut found)),
+                // No hub can make that up, since it takes the seed.
+                Err(error) if error.reason == Reason::HistoryForked => faults.push(error.clone()),
                 Err(error) => witness.error = Some(error.clone()),
             }
             found.witnesses.push(witness);
@@ -80,6 +92,10 @@ impl Case<'_> {
         // That an export is old must not hide that it is forked.
         if let Some(fault) = faults.into_iter().min_by_key(|fault| fault.reason == Reason::ExportOutdated) {
             return Err(fault);
+        }
+        found.lost = self.count_lost()?;
+        if found.lost > 0 {
+            found.remark(format!("Witnessed records of earlier epochs that are lost: {}.", found.lost));
         }
         for Witnessed { head, witness: id, time, .. } in &self.journal.cosigned {
             if !found.witnesses.iter().any(|other| other.id == Some(*id) && other.cosigned >= head.size) {
@@ -107,19 +123,10 @@ impl Case<'_> {
     ) -> Vec<Error> {
         let (journal, mut faults) = (self.journal, Vec::new());
         witness.id = Some(testimony.witness);
-        match testimony.history.tenure(journal.key) {
-            None if testimony.history.forks_from(&journal.history) => {
-                faults.push(
-                    Reason::HistoryForked.error(format!("the witness {url} holds another key history")),
-                );
-            }
-            Some(key) if key.is_stolen => {
-                found.remark(
-                    "The key that signed this has since been declared stolen: a thief may have written it.",
-                );
-            }
-            _ => {}
+        if testimony.history.forks_from(&journal.history) {
+            faults.push(Reason::HistoryForked.error(format!("the witness {url} holds another key history")));
         }
+        faults.extend(self.check_key(&testimony.history, found).err());
         if let Some((epoch, _)) = &testimony.conflict {
             found.remark(format!("Two homes have signed for epoch {epoch}, as {url} shows."));
         }
@@ -138,7 +145,7 @@ impl Case<'_> {
                 found.remark(format!("{url} holds {size} records of this epoch. This home lost some, as a later epoch declares."));
             } else if epoch == journal.epoch {
                 faults.push(self.mismatch(url, head));
-            } else if epoch > journal.epoch && self.is_stored && !is_at_home {
+            } else if epoch > journal.epoch && self.is_stored && !is_at_home && !self.has_moved {
                 let message =
                     format!("the witness {url} has cosigned epoch {epoch}, which this home does not have");
                 faults.push(Reason::JournalRolledBack.error(message));
@@ -150,6 +157,54 @@ impl Case<'_> {
             }
         }
         faults
+    }
+
+    /// A key that was replaced vouches for nothing after the head at which it was.
+    fn check_key(&self, latest: &History, found: &mut Completeness) -> Result<()> {
+        let Some(end) = latest.retirement(self.journal.key) else { return Ok(()) };
+        let Anchor { epoch, size, .. } = end.anchor;
+        if (self.journal.epoch, self.journal.records) > (epoch, size) {
+            let message =
+                format!("the key that signed this was replaced earlier, at record {size} of epoch {epoch}");
+            return Err(Reason::KeyReplaced.error(message));
+        }
+        if end.is_stolen {
+            found.remark(
+                "The key that signed this has since been declared stolen: a thief may have written it.",
+            );
+        }
+        Ok(())
+    }
+
+    /// Holds the witnesses' heads of earlier epochs against where the next epoch says that they ended.
+    /// It fails on a loss that no epoch declares.
+    fn count_lost(&self) -> Result<u64> {
+        let at_home = self.epochs_at_home.iter().filter(|_| self.is_stored);
+        let starts: Vec<_> = self.journal.started.iter().chain(at_home).collect();
+        let testimonies = self.answers.iter().flat_map(|answer| &answer.testimony);
+        let heads = testimonies.flat_map(|it| &it.heads).filter(|held| !held.key.is_stolen);
+        let mut lost = BTreeMap::new();
+        for head in heads.map(|held| held.head.anchor()).filter(|head| head.epoch < self.journal.epoch) {
+            let follows = |start: &&&EpochStarted| {
+                head.epoch < start.epoch && start.previous.is_none_or(|previous| previous.epoch <= head.epoch)
+            };
+            let Some(EpochStarted { previous, .. }) = starts.iter().find(follows) else { continue };
+            let kept = previous.filter(|kept| kept.epoch == head.epoch);
+            let count = match kept {
+                Some(kept) if kept.size > head.size || kept == head => continue,
+                _ => head.size.saturating_sub(kept.map_or(0, |kept| kept.size)).max(1),
+            };
+            // An epoch that has no journal before it declares all of that lost.
+            if previous.is_some() && !starts.iter().any(|start| start.witnessed.contains(&head)) {
+                let Anchor { epoch, size, .. } = head;
+                let message = format!(
+                    "a witness holds {size} records of epoch {epoch}, whose loss no later epoch declares"
+                );
+                return Err(Reason::JournalRolledBack.error(message));
+            }
+            lost.entry(head.epoch).and_modify(|most| *most = count.max(*most)).or_insert(count);
+        }
+        Ok(lost.values().fold(0, |sum, &count| sum.saturating_add(count)))
     }
 
     fn root_at(&self, size: u64) -> Option<Hash> {
@@ -193,7 +248,7 @@ impl Completeness {
 
 impl EpochStarted {
     fn describe(&self) -> String {
-        let place = |head: &crate::history::Anchor| (head.epoch, head.size);
+        let place = |head: &Anchor| (head.epoch, head.size);
         let kept = self.previous.as_ref().map_or("none of the journal before".into(), |head| {
             format!("{} records of epoch {}", head.size, head.epoch)
         });

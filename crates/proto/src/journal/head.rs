@@ -79,6 +79,11 @@ impl HeadLine {
 }
 
 impl Head {
+    /// Which of its identity's journals it is of.
+    pub fn epoch(&self) -> u32 {
+        self.checkpoint.epoch
+    }
+
     /// Reads and checks the last line of `kept`: an earlier export, or just its end.
     pub fn parse(kept: &[u8]) -> Result<Head> {
         let text = lines::without_bom(kept).trim_ascii_end();

@@ -218,19 +218,19 @@ impl Verifier {
         Err(Reason::HeadMismatch.error(message))
     }
 
-    /// A later epoch has none of the kept head's records, so it can only name that very head.
+    /// A later epoch has none of the kept head's records, so it can only say that it follows that very head.
     fn check_cites(&self, kept: Checkpoint) -> Result<Checkpoint> {
-        let mut cited =
-            self.started.iter().flat_map(|started| started.previous.iter().chain(&started.witnessed));
-        cited.any(|head| *head == kept.anchor()).then_some(kept).ok_or_else(|| {
-            let Checkpoint { epoch, size, .. } = kept;
-            Reason::HeadMismatch
-                .error(format!(
-                    "this later epoch does not cite the kept head, {size} records of epoch {epoch}"
-                ))
-                .hint(format!(
-                    "Verify that epoch against it: `proxenos audit export --epoch {epoch}` writes it."
-                ))
-        })
+        self.started.iter().any(|started| started.previous == Some(kept.anchor())).then_some(kept).ok_or_else(
+            || {
+                let Checkpoint { epoch, size, .. } = kept;
+                Reason::HeadMismatch
+                    .error(format!(
+                        "this later epoch does not follow the kept head, {size} records of epoch {epoch}"
+                    ))
+                    .hint(format!(
+                        "Verify that epoch against it: `proxenos audit export --epoch {epoch}` writes it."
+                    ))
+            },
+        )
     }
 }

@@ -60,8 +60,8 @@ impl World {
         let event = match self.task(role)?.errand()? {
             Errand::Decide(_) if self.chance(50) => Event::Asked(String::new()),
             Errand::Await(_) if self.chance(20) => Event::Abort(Reason::PaymentRefused),
-            Errand::Decide(_) | Errand::Await(_) => Event::Approved,
-            Errand::Pay(Quote { lifetime, .. }) => {
+            Errand::Await(_) => Event::Approved,
+            Errand::Decide(Quote { lifetime, .. }) | Errand::Pay(Quote { lifetime, .. }) => {
                 assert!(!std::mem::replace(&mut self.truth.has_signed, true), "a task is signed for once");
                 let signed = Signed::new(&terms(self.clock(role) + lifetime), &KEY);
                 Event::Authorized(Payment::new(signed, lifetime).unwrap().into())
