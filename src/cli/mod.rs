@@ -12,8 +12,10 @@ pub mod tasks;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use proxenos_policy::{HostRule, Provider, Publish, Redirect, VariableName};
+use clap::{Args, Parser, Subcommand};
+use proxenos_policy::{
+    HostRule, Isolation, Provider, Publish, Redirect, Reference, SandboxKind, VariableName,
+};
 use proxenos_proto::identity::{AgentId, Did};
 use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
@@ -99,6 +101,9 @@ pub enum Command {
         /// claude, codex, cursor, gemini or opencode
         agent: proxenos_wiring::Agent,
     },
+    /// Manage the cache of images
+    #[command(subcommand)]
+    Image(Image),
     /// Serve or operate a hub, through which agents reach each other
     Hub(hub::Hub),
 }
@@ -113,9 +118,15 @@ pub struct Run {
     /// Print no warnings and no summary of refusals
     #[arg(short, long)]
     pub quiet: bool,
-    /// The kind of sandbox
-    #[arg(long, value_enum, default_value = "native")]
-    pub backend: Backend,
+    /// Run in an image: a name, oci:PATH or docker-archive:PATH
+    #[arg(long)]
+    pub image: Option<Reference>,
+    /// native, docker or microvm [default: native, or microvm for `isolation: kernel`]
+    #[arg(long)]
+    pub backend: Option<SandboxKind>,
+    /// Run with this isolation though the Agentfile needs more; that is recorded
+    #[arg(long, value_name = "LEVEL")]
+    pub accept_isolation: Option<Isolation>,
 
     /// Allow a host, on ports 80 and 443 unless one is given; *.HOST covers subdomains
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
@@ -165,13 +176,17 @@ pub struct Run {
     pub command: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Backend {
-    Native,
-    #[value(hide = true)]
-    Docker,
-    #[value(hide = true)]
-    Microvm,
+#[derive(Subcommand)]
+pub enum Image {
+    /// List the images in the cache
+    List,
+    /// Fetch an image, or fetch it anew if its name now leads to another
+    Pull {
+        /// A name, oci:PATH or docker-archive:PATH
+        image: Reference,
+    },
+    /// Remove every image that no run is using
+    Prune,
 }
 
 #[derive(Args)]

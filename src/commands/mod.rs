@@ -11,10 +11,13 @@ mod config;
 mod federation;
 mod hub;
 mod identity;
+#[cfg(target_os = "linux")]
+mod image;
 mod init;
 mod ledger;
 #[cfg(target_os = "linux")]
 mod network;
+mod progress;
 #[cfg(target_os = "linux")]
 mod run;
 mod runs;
@@ -66,6 +69,8 @@ impl Command {
             Command::Backup(arguments) => backup::backup(context, &arguments)?,
             #[cfg(target_os = "linux")]
             Command::Restore(arguments) => backup::restore(context, &arguments)?,
+            #[cfg(target_os = "linux")]
+            Command::Image(action) => image::image(context, action)?,
             Command::Hub(arguments) => hub::hub(context, arguments)?,
             #[cfg(not(target_os = "linux"))]
             _ => return Err(proxenos_proto::Error::from(proxenos_proto::Reason::SandboxUnavailable).into()),

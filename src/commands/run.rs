@@ -7,24 +7,18 @@ use std::sync::Arc;
 
 use proxenos_policy::{Flags, Model, Provider};
 use proxenos_proto::{Because, Reason, Result};
-use proxenos_run::{Operator, Prepared};
+use proxenos_run::{Operator, Plan, Prepared};
 use proxenos_sandbox::without_terminal_stops;
 use rustix::process::Signal;
 
-use super::{network, signals, summary};
+use super::{image, network, signals, summary};
 use crate::agentfile::{self, Agentfile};
-use crate::cli::{Backend, Run};
+use crate::cli::Run;
 use crate::context::{Context, absolute};
 use crate::output::{self, Failure};
 use crate::runtime::{block_on, raise_descriptor_limit};
 
 pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
-    if arguments.backend != Backend::Native {
-        return Err(Reason::NotEnforceable
-            .error("this version has only the native backend")
-            .hint("Leave out --backend.")
-            .into());
-    }
     let file = choose_file(context, &arguments)?;
     // A file's own command belongs in the file's directory, like its other paths.
     let directory = match &file {
@@ -37,12 +31,18 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     let warn = if quiet { |_: &str| {} } else { |text: &str| without_terminal_stops(|| output::warn(text)) };
     policy.warnings.iter().for_each(|warning| warn(warning));
 
+    let caller = context.caller(directory, path);
+    // Nothing is fetched for a run that cannot start.
+    if policy.images().next().is_some() {
+        Plan::obstacles(&policy, &caller).into_iter().try_for_each(Err)?;
+    }
+    let _images = image::fetch(context, policy.images())?;
+
     raise_descriptor_limit();
     let policy = Arc::new(policy);
     let outcome = block_on(async {
         let controls = signals::listen().because(Reason::SandboxFailed, "cannot listen for signals")?;
-        let mut prepared =
-            Prepared::new(policy.clone(), context.caller(directory, path), standard_streams()?)?;
+        let mut prepared = Prepared::new(policy.clone(), caller, standard_streams()?)?;
         // The store opens while the sandbox is being built.
         let (store, identity) = (context.store()?.clone(), context.identity_for(&policy)?);
         if !policy.hires().is_empty() {
@@ -103,6 +103,9 @@ fn flags(arguments: Run) -> Result<Flags> {
             .into_iter()
             .map(|name| name.map_err(|why| Reason::Usage.error(why)))
             .collect::<Result<_>>()?,
+        image: arguments.image.map(image::from_here).transpose()?,
+        backend: arguments.backend,
+        accept_isolation: arguments.accept_isolation,
         memory_mb: memory,
         models: arguments.model.into_iter().map(model).collect::<Result<_>>()?,
         budget: arguments.budget,

@@ -75,8 +75,10 @@ fn a_constle_file_runs_without_the_working_directory() {
 fn a_field_that_nothing_enforces_is_refused_by_name() {
     let world = World::new();
     let cases = [
-        ("sandbox.image", "sandbox: { image: 'oci:./image' }"),
-        ("sandbox.image", "mcp: { servers: [{ id: a, command: [cat], sandbox: { image: alpine } }] }"),
+        (
+            "credentials[].hosts",
+            "mcp: { servers: [{ id: a, command: [cat], credentials: [{ name: PATH, hosts: [a.test] }] }] }",
+        ),
         (
             "network.rules",
             "mcp: { servers: [{ id: a, command: [cat], sandbox: { network: { rules: [{ host: a.test }] } } }] }",

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use proxenos_approval::{Queue, Rules, Webhook};
+use proxenos_policy::{Digest, Isolation};
 use proxenos_proto::journal::Event;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
@@ -29,7 +30,22 @@ pub struct Start {
     /// The kind of sandbox.
     pub backend: &'static str,
     /// How strong that is.
-    pub isolation_achieved: proxenos_policy::Isolation,
+    pub isolation_achieved: Isolation,
+    /// What the policy needs, if the operator accepted less.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolation_required: Option<Isolation>,
+    /// What they accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolation_accepted: Option<Isolation>,
+    /// The name of its image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The digest of that image's configuration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<Digest>,
+    /// The digest of its manifest, or else the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_digest: Option<Digest>,
     /// The names of the host's variables that it gets.
     pub credentials_granted: Vec<String>,
     /// The egress mode.

@@ -10,15 +10,22 @@ use proxenos_proto::{Reason, Result};
 use crate::address::{HostRule, Publish, Redirect};
 use crate::credential::{Credential, VariableName};
 use crate::gates::Model;
+use crate::image::Reference;
 use crate::network::Egress;
 use crate::policy::{Dialect, MAX_SECONDS, Policy};
-use crate::sandbox::{MAX_MB, is_glob};
+use crate::sandbox::{Isolation, MAX_MB, SandboxKind, is_glob};
 
 /// The operator's own words. They grant on top of a file in either dialect.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Flags {
     /// Replaces the file's command, unless empty.
     pub command: Vec<String>,
+    /// Replaces the file's image.
+    pub image: Option<Reference>,
+    /// The backend to use.
+    pub backend: Option<SandboxKind>,
+    /// An isolation that will do, though the file needs more.
+    pub accept_isolation: Option<Isolation>,
     /// More allowed hosts.
     pub allow: Vec<HostRule>,
     /// More hosts that may be internal.
@@ -58,6 +65,9 @@ impl Policy {
         if !flags.command.is_empty() {
             sandbox.command = flags.command;
         }
+        sandbox.image = flags.image.or(sandbox.image.take());
+        sandbox.chosen_kind = flags.backend;
+        sandbox.accepted_isolation = flags.accept_isolation.filter(|&accepted| accepted < sandbox.isolation);
         sandbox.home = flags.home.or(sandbox.home.take());
         sandbox.memory_mb = sandbox.memory_mb.into_iter().chain(flags.memory_mb).min();
         self.time_limit = self.time_limit.into_iter().chain(flags.timeout).min();

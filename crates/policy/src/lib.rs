@@ -8,6 +8,7 @@ mod credential;
 mod file;
 mod flags;
 mod gates;
+mod image;
 mod network;
 mod policy;
 mod problem;
@@ -25,11 +26,12 @@ pub use gates::{
     GateRule, HumanGates, McpServer, Meter, Model, OnTimeout, Pattern, Prices, Pricing, Provider, Spending,
     Transport,
 };
+pub use image::{Digest, Named, Reference};
 pub use network::{Egress, Network, Route};
 pub use policy::{Dialect, Identity, Policy};
 pub use problem::{Problem, Problems};
 pub use proxenos_proto::url::Url;
-pub use sandbox::{Filesystem, Isolation, Sandbox};
+pub use sandbox::{Filesystem, Isolation, Sandbox, SandboxKind};
 pub use skill::{Address, Backend, Chat, Delegation, Endpoint, InboundPolicy, Quota, Skill};
 
 /// The size of the largest Agentfile.

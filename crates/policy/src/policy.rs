@@ -12,6 +12,7 @@ use crate::a2a::A2a;
 use crate::address::Redirect;
 use crate::credential::Credential;
 use crate::gates::{HumanGates, McpServer, Model, Spending, Transport};
+use crate::image::Reference;
 use crate::sandbox::{Filesystem, Sandbox};
 use crate::skill::{Delegation, InboundPolicy, Skill};
 
@@ -87,12 +88,18 @@ pub struct Identity {
 impl Policy {
     /// The dotted names of declared fields that nothing enforces yet. A run must refuse to start on any.
     pub fn unenforced(&self) -> Vec<&'static str> {
-        let checked = [
-            ("sandbox.image", self.sandbox.image.is_some()),
-            ("credentials[].hosts", self.credentials.iter().any(|credential| !credential.hosts.is_empty())),
-        ];
-        let declared = checked.into_iter().filter_map(|(field, is_declared)| is_declared.then_some(field));
-        declared.chain(self.shape_only.iter().copied()).collect()
+        let has_hosts = self.credentials.iter().any(|credential| !credential.hosts.is_empty());
+        has_hosts
+            .then_some("credentials[].hosts")
+            .into_iter()
+            .chain(self.shape_only.iter().copied())
+            .collect()
+    }
+
+    /// The images of a run of it: its own, and its servers'.
+    pub fn images(&self) -> impl Iterator<Item = Reference> {
+        let servers = self.mcp_servers.iter().filter_map(|server| self.of_server(server)?.sandbox.image);
+        self.sandbox.image.clone().into_iter().chain(servers)
     }
 
     /// The key whose signature alone approves, whether or not any tool call needs approval.

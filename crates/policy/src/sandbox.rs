@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use proxenos_proto::name::Name;
 use proxenos_proto::words;
 
+use crate::image::Reference;
 use crate::network::Network;
 
 /// The largest size whose bytes still fit the kernel's signed 64-bit counters.
@@ -16,11 +17,15 @@ pub struct Sandbox {
     /// The program and its arguments. Empty if nothing has named one.
     pub command: Vec<String>,
     /// The image to run, instead of the host's programs.
-    pub image: Option<String>,
+    pub image: Option<Reference>,
     /// The private home that persists between runs.
     pub home: Option<Name>,
     /// The weakest isolation that will do: the declared one, else what the capabilities need.
     pub isolation: Isolation,
+    /// A weaker one that the operator has accepted for this run.
+    pub accepted_isolation: Option<Isolation>,
+    /// The backend that the operator has asked for.
+    pub chosen_kind: Option<SandboxKind>,
     /// The memory limit in MiB. Its bytes fit an `i64`.
     pub memory_mb: Option<u64>,
     /// The size of the scratch space in MiB. Its bytes fit an `i64`.
@@ -62,6 +67,46 @@ words! {
     }
 }
 
+words! {
+    /// What builds a sandbox.
+    pub enum SandboxKind {
+        /// The host's kernel, with no daemon.
+        Native = "native",
+        /// A Docker engine.
+        Docker = "docker",
+        /// A virtual machine.
+        Microvm = "microvm",
+    }
+}
+
+impl Sandbox {
+    /// Whether it names something to run.
+    pub fn has_program(&self) -> bool {
+        !self.command.is_empty() || self.image.is_some()
+    }
+
+    /// The isolation that it must have.
+    pub fn needed_isolation(&self) -> Isolation {
+        self.accepted_isolation.unwrap_or(self.isolation)
+    }
+
+    /// The backend that was asked for, or else the lightest that is strong enough.
+    pub fn kind(&self) -> SandboxKind {
+        let is_enough = SandboxKind::Native.isolation() >= self.needed_isolation();
+        self.chosen_kind.unwrap_or(if is_enough { SandboxKind::Native } else { SandboxKind::Microvm })
+    }
+}
+
+impl SandboxKind {
+    /// What it delivers.
+    pub const fn isolation(self) -> Isolation {
+        match self {
+            SandboxKind::Native | SandboxKind::Docker => Isolation::Network,
+            SandboxKind::Microvm => Isolation::Kernel,
+        }
+    }
+}
+
 impl Default for Sandbox {
     fn default() -> Self {
         Sandbox {
@@ -69,6 +114,8 @@ impl Default for Sandbox {
             image: None,
             home: None,
             isolation: Isolation::None,
+            accepted_isolation: None,
+            chosen_kind: None,
             memory_mb: None,
             disk_mb: 2048,
             max_processes: 4096,

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use proxenos_policy::Policy;
+use proxenos_policy::{Policy, Sandbox};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -42,15 +42,17 @@ pub(crate) fn unattended() -> (UnboundedSender<Control>, Operator) {
 
 /// A script that the command names is needed, whatever else is shared.
 pub(crate) fn with_named_files(mut policy: Policy, directory: &Path) -> Policy {
-    policy.sandbox.filesystem.read.extend(files_named(&policy.sandbox.command, directory));
+    policy.sandbox.filesystem.read.extend(files_named(&policy.sandbox, directory).collect::<Vec<_>>());
     policy
 }
 
 /// The program of a run, and the files that its command names.
 pub(crate) fn code_of(policy: &Policy, caller: &Caller) -> impl Iterator<Item = PathBuf> {
-    let command = &policy.sandbox.command;
-    let program = command.first().and_then(|name| locate(name, caller));
-    program.into_iter().chain(files_named(command, &caller.directory))
+    let program = match &policy.sandbox.image {
+        Some(image) => image.path().map(PathBuf::from),
+        None => policy.sandbox.command.first().and_then(|name| locate(name, caller)),
+    };
+    program.into_iter().chain(files_named(&policy.sandbox, &caller.directory))
 }
 
 /// The host's file for the program `name`.
@@ -68,6 +70,8 @@ pub(crate) async fn last_words(mut log: pipe::Receiver) -> String {
     String::from_utf8_lossy(&tail).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn files_named(command: &[String], directory: &Path) -> impl Iterator<Item = PathBuf> {
-    command.iter().map(|word| directory.join(word)).filter(|path| path.is_file())
+/// With an image, an absolute path is the image's.
+fn files_named(sandbox: &Sandbox, directory: &Path) -> impl Iterator<Item = PathBuf> {
+    let words = sandbox.command.iter().filter(|word| sandbox.image.is_none() || !word.starts_with('/'));
+    words.map(|word| directory.join(word)).filter(|path| path.is_file())
 }

@@ -6,19 +6,19 @@ use std::path::Path;
 
 use proxenos_action::Start;
 use proxenos_gate::egress::Capture;
-use proxenos_policy::{Isolation, Policy};
+use proxenos_image::{Cache, Image};
+use proxenos_policy::{Policy, SandboxKind};
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Source, Spec};
 
 use crate::layout::{Access, Layout};
 use crate::{Caller, child, environment, gates, servers};
 
-/// What the native backend delivers.
-const ISOLATION: Isolation = Isolation::Network;
-
 /// The files and network of one run.
 pub struct Plan {
     pub(crate) layout: Layout,
+    /// `None` too if the policy names one that is not in the cache.
+    pub(crate) image: Option<Image>,
     pub(crate) capture: Capture,
     captured: Vec<SocketAddr>,
     /// The addresses of the model and tool gates.
@@ -29,7 +29,8 @@ impl Plan {
     /// Works out what `policy` shares and captures here.
     pub fn new(policy: &Policy, caller: &Caller) -> Result<Plan> {
         let (capture, captured) = Capture::plan(&policy.sandbox.network)?;
-        let mut layout = Layout::plan(policy, caller)?;
+        let image = policy.sandbox.image.as_ref().and_then(|image| Cache::new(&caller.state).find(image));
+        let mut layout = Layout::plan(policy, caller, image.as_ref())?;
         layout.warnings.extend(gates::warnings(policy, caller));
         for server in &policy.mcp_servers {
             if let Some((policy, caller)) = servers::child_of(policy, caller, server) {
@@ -41,12 +42,12 @@ impl Plan {
             }
         }
         // With no command there is no agent, only skills.
-        for skill in policy.skills.iter().filter(|_| !policy.sandbox.command.is_empty()) {
+        for skill in policy.skills.iter().filter(|_| policy.sandbox.has_program()) {
             let caller = Caller { directory: caller.agentfile_directory().into(), ..caller.clone() };
             let code = skill.policy().into_iter().flat_map(|own| child::code_of(own, &caller));
             layout.warn_if_rewritable(code, "skill", &skill.id);
         }
-        Ok(Plan { fronts: gates::addresses(policy, &captured), layout, capture, captured })
+        Ok(Plan { fronts: gates::addresses(policy, &captured), layout, image, capture, captured })
     }
 
     /// Each reason, short of the file system, for which `policy` cannot run here.
@@ -57,17 +58,32 @@ impl Plan {
             let message = format!("this version cannot enforce `{}`", unenforced.join("`, `"));
             obstacles.push(Reason::NotEnforceable.error(message));
         }
-        if policy.sandbox.isolation > ISOLATION {
-            let needed = policy.sandbox.isolation;
+        let (kind, needed) = (policy.sandbox.kind(), policy.sandbox.needed_isolation());
+        if needed > kind.isolation() {
+            let given = kind.isolation();
             let message =
-                format!("the policy needs `isolation: {needed}`, and the native backend gives `{ISOLATION}`");
+                format!("the policy needs `isolation: {needed}`, and the {kind} backend gives `{given}`");
             obstacles.push(Reason::IsolationTooWeak.error(message));
+        } else if kind != SandboxKind::Native {
+            let error = Reason::IsolationTooWeak.error(format!("this version has no {kind} backend"));
+            obstacles.push(error);
         }
         obstacles.extend(
             policy.credentials.iter().filter_map(|credential| caller.required(&credential.secret_ref).err()),
         );
         obstacles.extend(gates::obstacles(policy, caller));
         obstacles
+    }
+
+    /// The image, if the policy names one and the cache has it.
+    pub fn image(&self) -> Option<&Image> {
+        self.image.as_ref()
+    }
+
+    /// The program and its arguments.
+    pub fn command(&self, policy: &Policy) -> Vec<String> {
+        let given = &policy.sandbox.command;
+        self.image().map_or_else(|| given.clone(), |image| image.config.command_line(given))
     }
 
     /// What the program can see of the host.
@@ -91,14 +107,25 @@ impl Plan {
     }
 
     pub(crate) fn spec(&self, policy: &Policy, caller: &Caller) -> Result<Spec> {
-        let mut environment = environment::build(policy, caller, &self.layout)?;
+        if let (Some(image), None) = (&policy.sandbox.image, &self.image) {
+            let error = Reason::ImageUnavailable.error(format!("the image {image} is not in the cache"));
+            return Err(
+                error.hint("Fetch it with `proxenos image pull`, or with `proxenos up` for a skill's.")
+            );
+        }
+        let command = self.command(policy);
+        if command.is_empty() {
+            return Err(Reason::CommandMissing.error("there is no command to run"));
+        }
+        let mut environment = environment::build(policy, caller, &self.layout, self.image())?;
         environment.extend(
             gates::variables(policy, &self.fronts).into_iter().map(|(name, value)| (name, value.into())),
         );
         Ok(Spec {
-            command: policy.sandbox.command.clone(),
+            command,
             environment,
-            directory: caller.directory.clone(),
+            directory: self.layout.directory.as_ref().unwrap_or(&caller.directory).clone(),
+            image: self.image().map(|image| image.root.clone()),
             mounts: self.layout.mounts(),
             captured: [&self.captured[..], &self.fronts].concat(),
             limits: limits(policy),
@@ -108,10 +135,15 @@ impl Plan {
     pub(crate) fn start(&self, policy: &Policy, caller: &Caller) -> Start {
         let (Access { write, read, deny, .. }, network) = (self.access().clone(), &policy.sandbox.network);
         Start {
-            program: policy.sandbox.command.first().cloned().unwrap_or_default(),
+            program: self.command(policy).into_iter().next().unwrap_or_default(),
             parent: caller.parent,
-            backend: "native",
-            isolation_achieved: ISOLATION,
+            backend: policy.sandbox.kind().as_str(),
+            isolation_achieved: policy.sandbox.kind().isolation(),
+            isolation_required: policy.sandbox.accepted_isolation.map(|_| policy.sandbox.isolation),
+            isolation_accepted: policy.sandbox.accepted_isolation,
+            image: policy.sandbox.image.as_ref().map(ToString::to_string),
+            image_id: self.image().map(|image| image.id),
+            image_digest: self.image().map(|image| image.digest),
             credentials_granted: policy
                 .credentials
                 .iter()
@@ -142,6 +174,7 @@ pub async fn probe(policy: &Policy) -> Result<Enforcement> {
         command: vec!["/program".into()],
         environment: Vec::new(),
         directory: "/".into(),
+        image: None,
         mounts: vec![Mount {
             at: "/program".into(),
             source: Source::Host { path: program, writable: false },

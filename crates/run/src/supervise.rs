@@ -11,7 +11,7 @@ use proxenos_net::Dialer;
 use proxenos_policy::Policy;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Error, Reason, Result};
-use proxenos_sandbox::{Launched, Method, Mount, Preparing, Sandbox};
+use proxenos_sandbox::{Account, Launched, Method, Mount, Preparing, Sandbox};
 use proxenos_store::{Identity, Store};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, timeout};
@@ -78,14 +78,17 @@ impl Prepared {
         if let Some(obstacle) = Plan::obstacles(&policy, &caller).into_iter().next() {
             return Err(obstacle);
         }
-        if policy.sandbox.command.is_empty() {
-            return Err(Reason::CommandMissing.error("there is no command to run"));
-        }
-        let launched = launched.map_or_else(Launched::new, Ok)?;
+        // It makes its namespaces while the plan is made, unless it must first learn its image's user.
+        let early =
+            policy.sandbox.image.is_none().then(|| launched.map_or_else(Launched::new, Ok)).transpose()?;
         let plan = Plan::new(&policy, &caller)?;
         let mut spec = plan.spec(&policy, &caller)?;
         spec.mounts.extend(mounts);
         spec.environment.extend(variables.into_iter().map(|(name, value)| (name, value.into())));
+        let launched = match plan.image().map(|image| &image.config.user) {
+            Some(user) => Launched::appearing_as(Account { uid: user.uid, gid: user.gid })?,
+            None => early.map_or_else(Launched::new, Ok)?,
+        };
         let sandbox = launched.prepare(spec, stdio)?;
         let published =
             policy.sandbox.network.publish.iter().copied().map(Published::bind).collect::<Result<_>>()?;
@@ -107,6 +110,12 @@ impl Prepared {
         let doorbell = doorbell.because(Reason::SandboxFailed, "cannot listen for `stop`")?;
         let (mut sandbox, mut sockets) = sandbox.ready().await?;
         plan.warnings().iter().for_each(|warning| (operator.warn)(warning));
+        if let Some(accepted) = policy.sandbox.accepted_isolation {
+            let needed = policy.sandbox.isolation;
+            (operator.warn)(&format!(
+                "the policy needs `isolation: {needed}`, and `{accepted}` was accepted"
+            ));
+        }
         if sandbox.enforcement().memory == Some(Method::BestEffort) {
             (operator.warn)("no cgroup can be had here, so the memory limit is best effort");
         }

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 use crate::channel::{AsyncChannel, Channel, Order, Prepare, Report, SocketRequest};
 use crate::limits::{Cgroup, Enforcement, Meter};
 use crate::terminal::{Prompt, Relay, Terminal};
-use crate::{Limits, Spec, init, support, sys};
+use crate::{Account, Limits, Spec, init, support, sys};
 
 /// The inits of all programs that this process has started. When it stops, none of them is watched.
 static STARTED: std::sync::Mutex<Vec<Weak<Channel>>> = std::sync::Mutex::new(Vec::new());
@@ -102,7 +102,14 @@ impl Spare {
 
     /// Has it make its namespaces, from the host's mounts as they are now.
     pub fn launch(self) -> Result<Launched> {
-        self.0.channel.send(&(), &[]).because(Reason::SandboxFailed, "cannot start the sandbox's init")?;
+        self.launch_as(None)
+    }
+
+    fn launch_as(self, account: Option<Account>) -> Result<Launched> {
+        self.0
+            .channel
+            .send(&account, &[])
+            .because(Reason::SandboxFailed, "cannot start the sandbox's init")?;
         Ok(self.0)
     }
 }
@@ -111,6 +118,11 @@ impl Launched {
     /// Starts an init.
     pub fn new() -> Result<Launched> {
         Spare::new()?.launch()
+    }
+
+    /// Starts an init inside which the user appears as `account`. That gives no further power.
+    pub fn appearing_as(account: Account) -> Result<Launched> {
+        Spare::new()?.launch_as(Some(account))
     }
 
     /// Has the init build `spec`. Each of `stdio` that is a terminal is replaced by a private one.

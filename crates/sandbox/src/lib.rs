@@ -18,7 +18,7 @@ pub use handle::{Event, Inside, Launched, Preparing, Sandbox, Sockets, Spare};
 pub use init::become_init_if_asked;
 pub use limits::{Enforcement, Method};
 pub use rustix::process::Signal;
-pub use spec::{GATE_ADDRESS, HOSTNAME, Limits, Mount, Source, Spec};
+pub use spec::{Account, GATE_ADDRESS, HOSTNAME, Limits, Mount, Source, Spec};
 pub use support::{Landlock, landlock};
 pub use sys::{
     allow_terminal_stops, close_inherited_on_exec, interrupt_came_from_terminal, is_ignored, note_interrupts,

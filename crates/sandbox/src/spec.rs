@@ -12,7 +12,7 @@ pub const GATE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 64, 0, 1);
 /// The host name inside every sandbox.
 pub const HOSTNAME: &str = "proxenos";
 
-/// One sandbox. Its root starts empty, but for `/proc` and `/dev`.
+/// One sandbox. Its root starts as its image, or else empty, and has `/proc` and `/dev`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spec {
     /// The program and its arguments. A bare name is looked up in the `PATH` of `environment`.
@@ -21,12 +21,23 @@ pub struct Spec {
     pub environment: Vec<(String, OsString)>,
     /// Where the program starts.
     pub directory: PathBuf,
+    /// A tree of the host that the root starts as. Changes to it go to scratch. No part of the path may be a link.
+    pub image: Option<PathBuf>,
     /// What the root holds, applied in order.
     pub mounts: Vec<Mount>,
     /// The TCP addresses inside whose connections go to the supervisor.
     pub captured: Vec<SocketAddr>,
     /// What the program may use up.
     pub limits: Limits,
+}
+
+/// The numbers of a user and a group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    /// The user's.
+    pub uid: u32,
+    /// The group's.
+    pub gid: u32,
 }
 
 /// One entry of the sandbox's root.

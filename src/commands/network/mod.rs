@@ -12,7 +12,6 @@ mod mcp;
 mod node;
 mod pay;
 mod peers;
-mod progress;
 mod prune;
 mod receipt;
 mod review;

@@ -2,6 +2,7 @@
 
 use proxenos_node::control::{Client, Place, Seat, Server};
 use proxenos_node::{Agent, Fork, HubStatus, ListenerStatus, Service, Setup, Status, Twin};
+use proxenos_policy::Skill;
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -9,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{launch, prune};
 use crate::agentfile;
 use crate::cli::tasks::Up;
+use crate::commands::image;
 use crate::context::Context;
 use crate::output::{self, Failure};
 use crate::runtime::{block_on, raise_descriptor_limit};
@@ -26,6 +28,10 @@ pub fn up(context: &Context, arguments: &Up) -> Result<(), Failure> {
     agent.check_not_behind()?;
     let service = service(context, setup.clone())?;
     service.check()?.iter().for_each(|warning| output::warn(warning));
+    image::fetch(
+        context,
+        service.policy.skills.iter().filter_map(Skill::policy).flat_map(|own| own.images()),
+    )?;
 
     let mut running = launch::running(&agent)?;
     if !arguments.detach && running.as_mut().is_some_and(|client| client.down(true).is_ok()) {

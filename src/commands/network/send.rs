@@ -13,8 +13,9 @@ use proxenos_proto::wire::{Effect, MAX_ENTRY, MAX_FILE, Message, Part, Role};
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_run::skill::create_unique;
 
-use super::{launch, progress};
+use super::launch;
 use crate::cli::tasks::{Content, Send, Waiting};
+use crate::commands::progress;
 use crate::context::Context;
 use crate::{input, output};
 

@@ -147,6 +147,8 @@ impl Report {
         match Plan::new(policy, &caller) {
             Err(error) => self.refuse(error),
             Ok(plan) => {
+                let cached = plan.image().map_or("to be fetched".into(), |image| image.digest.to_string());
+                self.list("image", policy.sandbox.image.iter().map(|image| format!("{image} ({cached})")));
                 let access = plan.access();
                 let lists = [
                     ("write", &access.write),
@@ -207,6 +209,7 @@ fn grants(sandbox: &Sandbox, credentials: &[Credential]) -> Value {
     let lossy = |paths: &[PathBuf]| paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
     json!({
         "command": sandbox.command,
+        "image": sandbox.image.as_ref().map(ToString::to_string),
         "write": lossy(&sandbox.filesystem.write),
         "read": lossy(&sandbox.filesystem.read),
         "egress": sandbox.network.egress,

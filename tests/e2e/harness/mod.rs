@@ -3,12 +3,14 @@
 pub mod a2a;
 pub mod agent;
 pub mod clock;
+pub mod images;
 pub mod meddler;
 pub mod network;
 mod postgres;
 mod process;
 pub mod replica;
 mod server;
+pub mod site;
 mod world;
 
 use std::io::Write;

@@ -10,6 +10,7 @@ use crate::address::canonical;
 use crate::file::scalar::word_hint;
 use crate::file::shape::At;
 use crate::file::{self, Capability, EgressWord};
+use crate::image::Reference;
 use crate::sandbox::{MAX_MB, is_glob};
 use crate::{Egress, Filesystem, Isolation, Network, Redirect, Sandbox};
 
@@ -20,10 +21,6 @@ const MAX_PROCESSES: u64 = 1 << 22;
 impl Check<'_> {
     pub(super) fn sandbox(&mut self, file: file::Sandbox, capabilities: &[Capability]) -> Sandbox {
         let default = Sandbox::default();
-        if let Some(image) = file.image.as_ref().filter(|image| image.is_empty() || image.starts_with('-')) {
-            let message = format!("`{}` is not the name of an image", image.value);
-            self.fail(image.place, message, "Write it like python:3.12-slim.");
-        }
         // Constle lets a negative size through, so it must not be an error in its files.
         let [memory_mb, disk_mb] = [file.memory_mb, file.disk_mb].map(|size| {
             let size = size.filter(|size| size.0 >= 0 || !self.is_constle());
@@ -31,7 +28,7 @@ impl Check<'_> {
         });
         Sandbox {
             command: self.command(file.command),
-            image: file.image.map(|image| image.value),
+            image: file.image.and_then(|image| self.image(&image)),
             home: file.home,
             isolation: self.isolation(file.isolation, capabilities),
             memory_mb: memory_mb.or(self.is_constle().then_some(CONSTLE_MEMORY_MB)),
@@ -39,6 +36,24 @@ impl Check<'_> {
             max_processes: self.count(file.max_processes, MAX_PROCESSES).unwrap_or(default.max_processes),
             filesystem: self.filesystem(file.filesystem),
             network: self.network(file.network),
+            ..default
+        }
+    }
+
+    fn image(&mut self, written: &At<String>) -> Option<Reference> {
+        let place = written.place;
+        match written.parse::<Reference>() {
+            Ok(image) => {
+                Some(image.resolved(|path| self.path(&At { place, value: path.display().to_string() })))
+            }
+            Err(invalid) => {
+                self.fail(
+                    place,
+                    invalid.0,
+                    "Write it like python:3.12-slim, oci:PATH or docker-archive:PATH.",
+                );
+                None
+            }
         }
     }
 

@@ -51,7 +51,7 @@ impl Check<'_> {
         let mut skills: Vec<_> = skills.into_iter().filter_map(|skill| self.skill(skill, agent)).collect();
 
         // A file that only offers skills has no agent to write in its directory.
-        let is_written = |path: &_| !agent.sandbox.command.is_empty() || *path != self.origin.dir;
+        let is_written = |path: &_| agent.sandbox.has_program() || *path != self.origin.dir;
         let by_skills = skills.iter().filter_map(Skill::policy).flat_map(|own| &own.sandbox.filesystem.write);
         let by_agent = agent.writable_paths(&self.origin.dir).filter(is_written);
         let (written, gated): (Vec<_>, _) =

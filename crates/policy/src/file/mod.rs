@@ -100,7 +100,7 @@ sections! {
     struct Sandbox {
         /// The program and its arguments. No shell reads them.
         command: At<Vec<String>>,
-        /// An image to run instead of the host's programs. Not enforced yet, so `run` refuses.
+        /// An image to run instead of the host's programs: a name, `oci:PATH` or `docker-archive:PATH`.
         image: Option<At<String>>,
         /// The name of a private home that persists between runs.
         home in Proxenos: Option<Name>,

@@ -99,7 +99,6 @@ fn bad_values_name_their_cause() {
 #[test]
 fn what_is_declared_but_not_built_is_named() {
     for (body, field) in [
-        ("sandbox: { image: alpine }", "sandbox.image"),
         ("sandbox: { network: { rules: [{ host: a.test, methods: [GET] }] } }", "sandbox.network.rules"),
         ("credentials: [{ name: A, hosts: [a.test] }]", "credentials[].hosts"),
         ("compliance: { geo_restrictions: { denied_regions: [x] } }", "compliance.geo_restrictions"),

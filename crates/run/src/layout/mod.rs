@@ -3,6 +3,7 @@
 mod author;
 mod git;
 mod hard_links;
+mod image;
 mod protect;
 mod resolve;
 mod shares;
@@ -11,7 +12,9 @@ mod toolchains;
 
 use std::path::{Path, PathBuf};
 
+use proxenos_image::Image;
 use proxenos_policy::{Dialect, Policy};
+use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_sandbox::{Mount, Source};
 use resolve::{Resolved, resolve};
@@ -44,6 +47,10 @@ pub(crate) struct Layout {
     pub access: Access,
     pub guard: Guard,
     pub user: String,
+    /// The program's home.
+    pub home: PathBuf,
+    /// Where it starts, unless that is the caller's directory.
+    pub directory: Option<PathBuf>,
     pub warnings: Vec<String>,
     mounts: Vec<Mount>,
     /// The user's home, if it lies within a system directory, where it is covered up.
@@ -55,13 +62,18 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub fn plan(policy: &Policy, caller: &Caller) -> Result<Layout> {
+    pub fn plan(policy: &Policy, caller: &Caller, image: Option<&Image>) -> Result<Layout> {
+        let has_image = policy.sandbox.image.is_some();
         // Constle shows an agent nothing of the user's.
         let is_personal = policy.dialect == Dialect::Proxenos;
         // The user's name and address are not for the strangers who drive a skill.
         let author = (is_personal && !policy.is_skill).then(|| author::Author::ask(caller));
         let home = resolve(&caller.home)?;
-        let mut layout = Layout::system(caller, &home.real);
+        let mut layout = if has_image {
+            Layout::over_image(policy, caller, image)?
+        } else {
+            Layout::system(caller, &home.real)
+        };
         let untrusted = caller.others_write.iter().cloned().chain(policy.writable_paths(&caller.directory));
         layout.untrusted = untrusted.map(|path| Ok(resolve(&path)?.real)).collect::<Result<_>>()?;
         // It must exist to be covered up.
@@ -69,10 +81,14 @@ impl Layout {
 
         layout.share_listed(&policy.sandbox.filesystem, caller, &home.real)?;
         let git_directories = layout.share_git_directories()?;
-        if is_personal {
-            layout.share_toolchains(caller, &home.real, policy.sandbox.command.first())?;
+        if !has_image {
+            if is_personal {
+                layout.share_toolchains(caller, &home.real, policy.sandbox.command.first())?;
+            }
+            layout.add_home_and_scratch(policy, caller, home)?;
+        } else if !is_personal {
+            layout.directory.get_or_insert("/".into());
         }
-        layout.add_home_and_scratch(policy, caller, home)?;
         layout.deny(&policy.sandbox.filesystem.deny, caller)?;
         for directory in git_directories {
             layout.protect_git(&directory)?;
@@ -80,10 +96,10 @@ impl Layout {
         if let Some(agentfile) = &caller.agentfile {
             layout.keep_read_only(agentfile)?;
         }
-        if !layout.is_shared(&caller.directory) {
+        if layout.directory.is_none() && !layout.is_shared(&caller.directory) {
             layout.mount(&caller.directory, Source::Directory);
         }
-        if !layout.is_shared(Path::new(GIT_CONFIG)) {
+        if !layout.is_shared(Path::new(GIT_CONFIG)) && (author.is_some() || !has_image) {
             layout.mount(GIT_CONFIG, Source::File(author.map(author::Author::config).unwrap_or_default()));
         }
         Ok(layout)
@@ -139,11 +155,7 @@ impl Layout {
                     format!("the home `{name}` and the user's own cannot both be at {}", home.real.display());
                 return Err(Reason::PathRefused.error(message));
             }
-            Some(name) => {
-                let directory = caller.state.join("homes").join(name.as_str());
-                make_private(&directory)?;
-                Source::Host { path: resolve(&directory)?.real, writable: true }
-            }
+            Some(name) => named_home(name, caller)?,
             None => Source::Scratch,
         };
         self.links.extend(home.links);
@@ -193,6 +205,12 @@ fn is_mirror(mount: &Mount) -> bool {
         Source::Host { path, .. } => path.as_os_str() == mount.at.as_os_str(),
         source => *source == Source::System,
     }
+}
+
+fn named_home(name: &Name, caller: &Caller) -> Result<Source> {
+    let directory = caller.state.join("homes").join(name.as_str());
+    make_private(&directory)?;
+    Ok(Source::Host { path: resolve(&directory)?.real, writable: true })
 }
 
 fn make_private(directory: &Path) -> Result<()> {

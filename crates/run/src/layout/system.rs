@@ -9,18 +9,10 @@ use proxenos_sandbox::{GATE_ADDRESS, HOSTNAME, Source};
 use super::Layout;
 use crate::Caller;
 
-const DIRECTORIES: [&str; 10] = [
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/libx32",
-    "/nix/store",
-    "/gnu/store",
-    "/sys/devices/system/cpu",
-];
+const DIRECTORIES: [&str; 10] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store", PROCESSORS];
+/// Where runtimes count the processors.
+pub(super) const PROCESSORS: &str = "/sys/devices/system/cpu";
 
 /// Old system accounts have these as their homes, and they must not be covered with scratch.
 const PROGRAM_HOMES: [&str; 4] = ["/usr", "/usr/bin", "/usr/sbin", "/usr/lib"];
@@ -45,7 +37,7 @@ const NESTED_SETTINGS: [&str; 9] = [
 
 impl Layout {
     pub(super) fn system(caller: &Caller, home: &Path) -> Layout {
-        let mut layout = Layout { user: user_name(caller), ..Layout::default() };
+        let mut layout = Layout { user: user_name(caller), home: caller.home.clone(), ..Layout::default() };
         let is_setting = |name: &str| {
             SETTINGS.split_whitespace().any(|wanted| {
                 wanted.strip_suffix('*').map_or(name == wanted, |start| name.starts_with(start))
@@ -65,26 +57,35 @@ impl Layout {
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let (user, home) = (&layout.user, caller.home.display());
         let generated = [
-            ("passwd", format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")),
-            ("group", format!("{user}:x:{gid}:\nnogroup:x:65534:\n")),
-            ("hosts", format!("127.0.0.1 localhost {HOSTNAME}\n")),
-            ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
-            ("resolv.conf", format!("nameserver {GATE_ADDRESS}\n")),
+            (
+                "/etc/passwd",
+                format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
+            ),
+            ("/etc/group", format!("{user}:x:{gid}:\nnogroup:x:65534:\n")),
+            ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         ];
-        for (name, content) in generated {
-            layout.mount(Path::new("/etc").join(name), Source::File(content));
+        for (at, content) in generated.into_iter().chain(name_service()) {
+            layout.mount(at, Source::File(content));
         }
         layout
     }
 
     /// Shows `path` as the host has it: as a link, read-only, or not at all.
-    fn mirror(&mut self, path: &Path) {
+    pub(super) fn mirror(&mut self, path: &Path) {
         match fs::read_link(path) {
             Ok(target) => self.links.push((path.into(), target)),
             Err(error) if error.kind() == ErrorKind::InvalidInput => self.mount(path, Source::System),
             Err(_) => {}
         }
     }
+}
+
+/// The files that lead every look-up to the gate.
+pub(super) fn name_service() -> [(&'static str, String); 2] {
+    [
+        ("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n")),
+        ("/etc/resolv.conf", format!("nameserver {GATE_ADDRESS}\n")),
+    ]
 }
 
 fn user_name(caller: &Caller) -> String {

@@ -84,7 +84,8 @@ impl Job {
         Plan::obstacles(&policy, caller).into_iter().try_for_each(Err)?;
         let mut warnings = Plan::new(&policy, caller)?.warnings();
         // Not an error, since a named home may hold it.
-        let missing = policy.sandbox.command.first().filter(|name| child::locate(name, caller).is_none());
+        let hosts = policy.sandbox.command.first().filter(|_| policy.sandbox.image.is_none());
+        let missing = hosts.filter(|name| child::locate(name, caller).is_none());
         warnings.extend(missing.map(|name| format!("the host has no program `{name}`")));
         Ok(warnings)
     }

@@ -56,7 +56,8 @@ fn restrict_files(spec: &Spec, stdio: &[OwnedFd; 3]) -> Result<(), Box<dyn std::
         .mounts
         .iter()
         .filter(|mount| matches!(mount.source, Source::Scratch | Source::Host { writable: true, .. }));
-    for path in writable.map(|mount| mount.at.as_path()).chain(["/dev", "/proc"].map(Path::new)) {
+    let others = ["/dev", "/proc"].into_iter().chain(spec.image.as_ref().map(|_| "/")).map(Path::new);
+    for path in writable.map(|mount| mount.at.as_path()).chain(others) {
         let access = if path.is_dir() { AccessFs::from_all(ABI) } else { AccessFs::from_file(ABI) };
         rules = rules.add_rule(PathBeneath::new(PathFd::new(path)?, access & !AccessFs::ResolveUnix))?;
     }

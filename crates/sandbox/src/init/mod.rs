@@ -16,7 +16,7 @@ use proxenos_proto::{Reason, Result};
 use rustix::process::{DumpableBehavior, PidfdFlags, Signal, WaitOptions};
 
 use crate::channel::{Channel, Prepare, Report};
-use crate::{HOSTNAME, sys};
+use crate::{Account, HOSTNAME, sys};
 
 /// The `argv[0]` under which the supervisor starts its own executable.
 pub(crate) const NAME: &str = "proxenos-init";
@@ -39,14 +39,15 @@ pub fn become_init_if_asked() {
 /// Makes the namespaces. Only a child can enter the new PID namespace, so this process stays
 /// outside as the init's keeper.
 fn keep(channel: &Channel) -> Result<()> {
-    channel.receive::<()>().step("wait for the launch")?;
+    let (account, _) = channel.receive::<Option<Account>>().step("wait for the launch")?;
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let inside = account.unwrap_or(Account { uid, gid });
     sys::keep_exit_statuses();
     let unshared = sys::unshare_namespaces().because(Reason::SandboxUnavailable, "unshare")?;
     let maps = [
         ("setgroups", "deny".into()),
-        ("uid_map", format!("{uid} {uid} 1")),
-        ("gid_map", format!("{gid} {gid} 1")),
+        ("uid_map", format!("{} {uid} 1", inside.uid)),
+        ("gid_map", format!("{} {gid} 1", inside.gid)),
     ];
     for (file, content) in maps {
         fs::write(format!("/proc/self/{file}"), content).because(Reason::SandboxUnavailable, file)?;
@@ -57,11 +58,11 @@ fn keep(channel: &Channel) -> Result<()> {
             // If the init was killed, this is what tells the supervisor.
             Ok(())
         }
-        None => run(channel),
+        None => run(channel, uid == 0),
     }
 }
 
-fn run(channel: &Channel) -> Result<()> {
+fn run(channel: &Channel, is_hosts_root: bool) -> Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .step("tie the init to its keeper")?;
     // The program shares the init's user, but may not trace it or take its descriptors.
@@ -77,7 +78,7 @@ fn run(channel: &Channel) -> Result<()> {
     let in_cgroup = descriptors.all(|entrance| rustix::io::write(entrance, b"0").is_ok());
 
     let sockets = network::capture(&spec.captured)?;
-    let root = root::enter(&spec)?;
+    let root = root::enter(&spec, is_hosts_root)?;
     let (program, master) = Program::find(&spec, stdio)?;
 
     let pidfd =

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
@@ -36,14 +36,17 @@ enum Kind {
 }
 
 impl Tree {
-    pub fn new(scratch_bytes: u64) -> io::Result<Tree> {
+    pub fn new(scratch_bytes: u64, image: Option<&Path>) -> io::Result<Tree> {
         let stage = new_filesystem("tmpfs", &[], NO_DEVICES)?;
         move_onto(&stage, &open(CWD, Path::new(STAGE))?)?;
-        let root = new_filesystem("tmpfs", &[("mode", "0755")], NO_DEVICES)?;
-        move_onto(&root, &create(&stage, Path::new("root"), Kind::Directory, 0o755)?)?;
         let (size, inodes) = (scratch_bytes.to_string(), (scratch_bytes / BYTES_PER_INODE).to_string());
         let scratch = new_filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes)], NO_DEVICES)?;
         move_onto(&scratch, &create(&stage, Path::new("scratch"), Kind::Directory, 0o755)?)?;
+        let root = match image {
+            Some(image) => overlay(image, &stage, &scratch)?,
+            None => new_filesystem("tmpfs", &[("mode", "0755")], NO_DEVICES)?,
+        };
+        move_onto(&root, &create(&stage, Path::new("root"), Kind::Directory, 0o755)?)?;
         Ok(Tree { root, scratch, stage, serial: 0 })
     }
 
@@ -71,6 +74,8 @@ impl Tree {
             Source::File(content) => {
                 let (parent, name) = self.parent_of(at)?;
                 if rustix::fs::fstat(&parent)?.st_dev == rustix::fs::fstat(&self.root)?.st_dev {
+                    // An image has its own, which may be a link.
+                    let _ = rustix::fs::unlinkat(&parent, name, AtFlags::empty());
                     return File::from(create(&parent, name, Kind::File, 0o644)?)
                         .write_all(content.as_bytes());
                 }
@@ -132,7 +137,27 @@ impl Tree {
     }
 }
 
-/// A new, detached mount.
+/// `image`, with its changes in `scratch`. The layers are named from `stage`, since a path of the host may hold
+/// the commas and colons that part the options.
+fn overlay(image: &Path, stage: &OwnedFd, scratch: &OwnedFd) -> io::Result<OwnedFd> {
+    move_onto(
+        &copy_of(open(CWD, image)?, READ_ONLY)?,
+        &create(stage, Path::new("image"), Kind::Directory, 0o755)?,
+    )?;
+    for name in ["upper", "work"] {
+        create(scratch, Path::new(name), Kind::Directory, 0o755)?;
+    }
+    rustix::process::fchdir(stage)?;
+    let layers = [
+        ("lowerdir", "image"),
+        ("upperdir", "scratch/upper"),
+        ("workdir", "scratch/work"),
+        ("userxattr", ""),
+    ];
+    new_filesystem("overlay", &layers, NO_DEVICES)
+}
+
+/// A new, detached mount. An option with no value is a flag.
 pub(super) fn new_filesystem(
     kind: &str,
     options: &[(&str, &str)],
@@ -140,7 +165,10 @@ pub(super) fn new_filesystem(
 ) -> io::Result<OwnedFd> {
     let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in [("source", kind)].iter().chain(options) {
-        rustix::mount::fsconfig_set_string(&context, *key, *value)?;
+        match *value {
+            "" => rustix::mount::fsconfig_set_flag(&context, *key)?,
+            value => rustix::mount::fsconfig_set_string(&context, *key, value)?,
+        }
     }
     rustix::mount::fsconfig_create(&context)?;
     Ok(rustix::mount::fsmount(

@@ -1,4 +1,4 @@
-//! The sandbox's root: `/proc`, `/dev` and the spec's mounts on an empty file system, and nothing of the host's.
+//! The sandbox's root: `/proc`, `/dev` and the spec's mounts on an image or an empty file system, and nothing of the host's.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -30,19 +30,22 @@ pub(super) struct Root {
 }
 
 /// Builds the root, and makes it the only thing that this mount namespace holds.
-pub(super) fn enter(spec: &Spec) -> Result<Root> {
+pub(super) fn enter(spec: &Spec, is_hosts_root: bool) -> Result<Root> {
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .because(Reason::SandboxUnavailable, "mount")?;
     let proc = new_filesystem("proc", &[], MountAttrFlags::MOUNT_ATTR_NOEXEC)
         .because(Reason::SandboxUnavailable, "mount /proc")?;
-    let mut tree = Tree::new(spec.limits.scratch_bytes).step("mount an empty root")?;
-    add_proc(&mut tree, &proc).step("mount /proc")?;
+    let mut tree = Tree::new(spec.limits.scratch_bytes, spec.image.as_deref()).step("mount the root")?;
+    add_proc(&mut tree, &proc, is_hosts_root).step("mount /proc")?;
     add_devices(&mut tree).step("mount /dev")?;
     for mount in &spec.mounts {
         tree.add(&mount.at, &mount.source).step(format_args!("mount {}", mount.at.display()))?;
     }
     let Tree { root, scratch, .. } = tree;
-    sys::restrict_mount(&root, MountAttrFlags::MOUNT_ATTR_RDONLY, false).step("make the root read-only")?;
+    if spec.image.is_none() {
+        sys::restrict_mount(&root, MountAttrFlags::MOUNT_ATTR_RDONLY, false)
+            .step("make the root read-only")?;
+    }
     rustix::process::fchdir(&root).step("enter the new root")?;
     // As in pivot_root(2), NOTES: the old root ends up on top of the new one, and is lifted off.
     rustix::process::pivot_root(".", ".").step("switch to the new root")?;
@@ -50,8 +53,7 @@ pub(super) fn enter(spec: &Spec) -> Result<Root> {
     Ok(Root { proc, scratch })
 }
 
-fn add_proc(tree: &mut Tree, proc: &OwnedFd) -> std::io::Result<()> {
-    let is_root = rustix::process::getuid().is_root();
+fn add_proc(tree: &mut Tree, proc: &OwnedFd, is_root: bool) -> std::io::Result<()> {
     if is_root {
         // Root owns the kernel's settings, and needs no capability to write them.
         sys::restrict_mount(proc, MountAttrFlags::MOUNT_ATTR_RDONLY, false)?;

@@ -1,0 +1,52 @@
+//! The way to a Docker engine on this machine.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper::{Method, Request, Response, header};
+use hyper_util::rt::TokioIo;
+use proxenos_proto::{Because, Reason, Result};
+use tokio::net::UnixStream;
+
+const USUAL_SOCKET: &str = "/var/run/docker.sock";
+
+/// An engine's socket. Whether anything answers there is not known.
+#[derive(Debug, Clone)]
+pub struct Engine {
+    /// Its path.
+    pub socket: PathBuf,
+}
+
+impl Engine {
+    /// The engine that `DOCKER_HOST` names, or else the user's own or the system's. One on another machine is none.
+    pub fn find(variable: impl Fn(&str) -> Option<String>) -> Option<Engine> {
+        let socket = match variable("DOCKER_HOST") {
+            Some(host) => host.strip_prefix("unix://")?.into(),
+            None => {
+                let own =
+                    variable("XDG_RUNTIME_DIR").map(|directory| Path::new(&directory).join("docker.sock"));
+                own.into_iter().chain([USUAL_SOCKET.into()]).find(|path| path.exists())?
+            }
+        };
+        Some(Engine { socket })
+    }
+
+    /// Makes one call of the engine's API, on a connection of its own.
+    pub async fn call(&self, method: Method, path: &str, json: Bytes) -> Result<Response<Incoming>> {
+        let call = async {
+            let request = Request::builder().method(method).uri(path).header(header::HOST, "docker");
+            let request = request.header(header::CONTENT_TYPE, "application/json").body(Full::new(json))?;
+            let (mut sender, connection) =
+                http1::handshake(TokioIo::new(UnixStream::connect(&self.socket).await?)).await?;
+            tokio::spawn(connection);
+            Ok::<_, Box<dyn std::error::Error + Send + Sync>>(sender.send_request(request).await?)
+        };
+        call.await.because(
+            Reason::SandboxUnavailable,
+            format_args!("the Docker engine at {}", self.socket.display()),
+        )
+    }
+}

@@ -1,0 +1,66 @@
+//! Blocking reads of HTTP bodies, for code that has a thread to itself.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use proxenos_proto::{Because, Reason, Result};
+use tokio::runtime::Runtime;
+use tokio::time::timeout;
+
+use crate::manifest::MAX_DOCUMENT;
+
+/// How long a server may send nothing.
+pub const SILENCE: Duration = Duration::from_secs(60);
+
+/// A response's body.
+pub struct Download<'a> {
+    runtime: &'a Runtime,
+    body: Incoming,
+    unread: Bytes,
+}
+
+impl<'a> Download<'a> {
+    pub fn new(runtime: &'a Runtime, body: Incoming) -> Download<'a> {
+        Download { runtime, body, unread: Bytes::new() }
+    }
+}
+
+impl Read for Download<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.unread.is_empty() {
+            let Some(frame) = self.runtime.block_on(async { timeout(SILENCE, self.body.frame()).await })?
+            else {
+                return Ok(0);
+            };
+            self.unread = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
+        }
+        let length = buffer.len().min(self.unread.len());
+        self.unread.copy_to_slice(&mut buffer[..length]);
+        Ok(length)
+    }
+}
+
+/// All of a manifest, a configuration or an answer.
+pub fn read_document(source: impl Read) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    source
+        .take(MAX_DOCUMENT + 1)
+        .read_to_end(&mut text)
+        .because(Reason::ImageUnavailable, "reading a document")?;
+    if text.len() as u64 > MAX_DOCUMENT {
+        return Err(Reason::ImageTooLarge.error(format!("a manifest has at most {} MiB", MAX_DOCUMENT >> 20)));
+    }
+    Ok(text)
+}
+
+/// `text` as a part of a query or a form.
+pub fn escaped(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'-' | b'.' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).into(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
+}
