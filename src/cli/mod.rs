@@ -121,7 +121,7 @@ pub struct Run {
     /// Run in an image: a name, oci:PATH or docker-archive:PATH
     #[arg(long)]
     pub image: Option<Reference>,
-    /// native, docker or microvm [default: native, or microvm for `isolation: kernel`]
+    /// The kind of sandbox. This version has only `native`
     #[arg(long)]
     pub backend: Option<SandboxKind>,
     /// Run with this isolation though the Agentfile needs more; that is recorded

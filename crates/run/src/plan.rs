@@ -65,8 +65,13 @@ impl Plan {
                 format!("the policy needs `isolation: {needed}`, and the {kind} backend gives `{given}`");
             obstacles.push(Reason::IsolationTooWeak.error(message));
         } else if kind != SandboxKind::Native {
-            let error = Reason::IsolationTooWeak.error(format!("this version has no {kind} backend"));
-            obstacles.push(error);
+            let lacks = format!("this version has no {kind} backend");
+            obstacles.push(match policy.sandbox.chosen_kind {
+                Some(_) => Reason::NotEnforceable.error(lacks).hint("Leave out --backend."),
+                None => Reason::IsolationTooWeak
+                    .error(format!("the policy needs `isolation: {needed}`, and {lacks}"))
+                    .hint("To run it on this kernel all the same, pass `--accept-isolation network`."),
+            });
         }
         obstacles.extend(
             policy.credentials.iter().filter_map(|credential| caller.required(&credential.secret_ref).err()),

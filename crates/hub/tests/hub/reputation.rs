@@ -144,7 +144,7 @@ async fn reviews_outlast_leaving_and_keys_but_a_stolen_key_makes_none(rig: &Rig)
     assert!(!served(&bob).await.1[0].key_stolen);
 
     let (thief, alice) = (alice.clone(), rekeyed(&alice, 0, Kind::Recovery).await);
-    assert_eq!(post(&thief, &fourth).await, Err(Reason::Unauthenticated));
+    assert_eq!(post(&thief, &fourth).await, Err(Reason::KeyReplaced));
     assert_eq!(refusal(alice.hub.review(&Signed::new(&fourth, &thief.key)).await), Reason::ReviewInvalid);
     assert!(served(&bob).await.1[0].key_stolen);
 
