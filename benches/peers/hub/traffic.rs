@@ -67,7 +67,9 @@ pub async fn wait_for_mail(url: &Url, count: u32) -> Result {
         let url = url.clone();
         tasks.spawn(async move {
             for number in (first..count).step_by(IN_FLIGHT as usize) {
-                tokio::spawn(receive(Agent::joined(&url, number).await, 1));
+                // The client that joined could keep that connection idle beside a second one that waits.
+                drop(Agent::joined(&url, number).await);
+                tokio::spawn(receive(Agent::at(&url, number).await, 1));
             }
             Ok(())
         });
