@@ -51,8 +51,7 @@ fn the_operator_grants_debits_and_checks() {
     let statement = signed.open(page["id"].as_str().unwrap().parse().unwrap()).unwrap();
     assert_eq!((statement.lines.len(), json!(statement)), (1, page["statement"].take()));
 
-    let totals =
-        json!({ "issued": "-3.75", "available": "3.75", "held": "0.00", "redeemed": "0.00", "peer": "0.00" });
+    let totals = json!({ "issued": "-3.75", "available": "3.75", "held": "0.00", "redeemed": "0.00", "peer": "0.00", "cleared": "0.00" });
     assert_eq!(hub.proxenos("ledger --json").json()["totals_usd"], totals);
     edit(&world, "UPDATE accounts SET balance = balance + 100000000 WHERE kind = 'available'");
     let ledger = hub.proxenos("ledger --json").exits(1).json();

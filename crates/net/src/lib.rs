@@ -8,6 +8,7 @@ mod drain;
 mod hub;
 #[cfg(target_os = "linux")]
 pub mod local;
+mod patience;
 mod proxy;
 mod pulse;
 mod redact;
@@ -23,6 +24,7 @@ pub use body::Body;
 pub use dial::{Dialer, Path};
 pub use drain::Drain;
 pub use hub::{HubClient, Member};
+pub use patience::within;
 pub use proxy::Proxy;
 pub use redact::Redactor;
 pub use upstream::{Unanswered, Upstream, strip_hop_by_hop};

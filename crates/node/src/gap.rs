@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use proxenos_net::within;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Cause;
 use proxenos_proto::name::Name;
@@ -11,7 +12,6 @@ use proxenos_proto::wire::{Day, Entry, Kind, LIFETIME, Letter, ReplyTo, SKEW};
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::{Gap, Purpose, Tx};
 use serde::Serialize;
-use tokio::time::timeout;
 
 use crate::intake::{Refusal, Taken};
 use crate::machine::Event;
@@ -85,9 +85,7 @@ impl Agent {
     }
 
     async fn check_key_at(&self, hub: &Hub) -> Result<()> {
-        let held = timeout(PATIENCE, self.client(hub).history(self.id())).await;
-        let held =
-            held.unwrap_or_else(|_| Err(Reason::HubUnreachable.error(format!("{} is silent", hub.url))));
+        let held = within(PATIENCE, &hub.url, self.client(hub).history(self.id())).await;
         if self.identity.signer().history.extends(&held.map_err(|error| error.hint(UNHEARD))?) {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use proxenos_net::HubClient;
+use proxenos_net::{HubClient, within};
 use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::url::Url;
@@ -44,10 +44,7 @@ impl Posted {
 }
 
 pub async fn briefly<T>(client: &HubClient, call: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(|_| {
-        let message = format!("the hub {}: no answer in {} seconds", client.url(), PATIENCE.as_secs());
-        Err(Reason::HubUnreachable.error(message))
-    })
+    within(PATIENCE, client.url(), call).await
 }
 
 /// The history of `id` that is kept here: our own, or a pinned one.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use proxenos_net::{Dialer, HubClient, Member};
+use proxenos_net::{Dialer, HubClient, Member, within};
 use proxenos_proto::bytes::Secret;
 use proxenos_proto::history::{Anchor, History, Kind, SignedEvent};
 use proxenos_proto::hub::Join;
@@ -16,7 +16,6 @@ use proxenos_proto::wire::Day;
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::{Arrival, Durability, Purpose, Store, Successor, Tx};
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
 
 use crate::events::Record;
 use crate::machine::Event;
@@ -113,7 +112,7 @@ impl Agent {
     /// with the next call that reaches them.
     pub async fn announce(&self) -> Result<Vec<Error>> {
         let hubs = self.hubs()?;
-        let told = join_all(hubs.iter().map(|hub| in_time(&hub.url, self.announce_at(hub)))).await;
+        let told = join_all(hubs.iter().map(|hub| within(PATIENCE, &hub.url, self.announce_at(hub)))).await;
         Ok(told.into_iter().filter_map(Result::err).collect())
     }
 
@@ -175,7 +174,7 @@ impl Recovery {
         let dialer = way::proxied(dialer, store, &name);
         let mut to_join = if is_here { Vec::new() } else { kit.hubs.clone() };
         for url in more_hubs {
-            let id = in_time(url, HubClient::about(dialer.clone(), url)).await?.id;
+            let id = within(PATIENCE, url, HubClient::about(dialer.clone(), url)).await?.id;
             to_join.retain(|hub| hub.id != id);
             to_join.push(Hub { id, url: url.clone(), is_leaving: false });
         }
@@ -186,7 +185,7 @@ impl Recovery {
         let member = Arc::new(Member::fixed(history.clone(), kit.successor(&history)?.key));
         let client = |hub: &Hub| HubClient::new(dialer.clone(), &hub.url, hub.id, member.clone());
         let clients: Vec<_> = to_ask.iter().map(client).collect();
-        let ask = async |hub: &HubClient| in_time(hub.url(), hub.history(member.id)).await;
+        let ask = async |hub: &HubClient| within(PATIENCE, hub.url(), hub.history(member.id)).await;
         let (mut faults, mut is_witnessed) = (Vec::new(), false);
         for (hub, held) in to_ask.iter().zip(join_all(clients.iter().map(ask)).await) {
             match held {
@@ -243,9 +242,4 @@ impl Recovery {
         let (agent, ended) = recovered.wait()?;
         store.erase_old_keys(&agent.identity).map(|()| (agent, ended))
     }
-}
-
-async fn in_time<T>(hub: &Url, call: impl Future<Output = Result<T>>) -> Result<T> {
-    let silence = || Reason::HubUnreachable.error(format!("the hub {hub} does not answer"));
-    timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(silence()))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use proxenos_net::{Dialer, HubClient};
+use proxenos_net::{Dialer, HubClient, within};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Answer;
 use proxenos_proto::url::Url;
@@ -52,8 +52,7 @@ pub fn hear(
     let dialer = Arc::new(dialer(context, own)?);
     let ask = async |(url, id): (Url, Option<AgentId>)| {
         let asked = HubClient::testimony_at(dialer.clone(), &url, id, signer, history.as_ref());
-        let silence = || Reason::HubUnreachable.error(format!("the hub {url} does not answer"));
-        let testimony = tokio::time::timeout(PATIENCE, asked).await.unwrap_or_else(|_| Err(silence()));
+        let testimony = within(PATIENCE, &url, asked).await;
         Answer { url, testimony }
     };
     let answers = block_on(async { Ok(join_all(hubs.into_iter().map(ask)).await) })?;

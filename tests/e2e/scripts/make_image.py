@@ -24,7 +24,11 @@ def digest(content):
 
 def store(kind, content):
     (blobs / digest(content).removeprefix("sha256:")).write_bytes(content)
-    return {"mediaType": f"{OCI}.{kind}", "digest": digest(content), "size": len(content)}
+    return {
+        "mediaType": f"{OCI}.{kind}",
+        "digest": digest(content),
+        "size": len(content),
+    }
 
 
 def as_root(member):
@@ -54,9 +58,14 @@ manifest = {
     "schemaVersion": 2,
     "mediaType": f"{OCI}.manifest.v1+json",
     "config": store("config.v1+json", json.dumps(config).encode()),
-    "layers": [store("layer.v1.tar+gzip", gzip.compress(content, 1, mtime=0)) for content in layers],
+    "layers": [
+        store("layer.v1.tar+gzip", gzip.compress(content, 1, mtime=0))
+        for content in layers
+    ],
 }
 listed = store("manifest.v1+json", json.dumps(manifest).encode())
-Path(out, "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [listed]}))
+Path(out, "index.json").write_text(
+    json.dumps({"schemaVersion": 2, "manifests": [listed]})
+)
 Path(out, "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
 print(listed["digest"])

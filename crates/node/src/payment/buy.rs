@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use jiff::SignedDuration;
 use proxenos_action::Payer;
 use proxenos_approval::{Decided, Question, Standing};
-use proxenos_net::HubClient;
+use proxenos_net::{HubClient, within};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::payment::{Authorization, Payment, Quote};
 use proxenos_proto::version::V1;
@@ -154,9 +154,7 @@ impl Node {
         let links = self.links();
         let ways = links.iter().map(async |link| {
             link.error().map_or(Ok(()), Err)?;
-            let late =
-                |_| Reason::HubUnreachable.error(format!("the hub {} does not answer", link.client.url()));
-            timeout(BALANCE_TIME, way_to_pay(&link.client, quote)).await.map_err(late)?
+            within(BALANCE_TIME, link.client.url(), way_to_pay(&link.client, quote)).await
         });
         let rank = |way: &Result<(AgentId, AgentId)>| match way {
             Ok((ours, theirs)) => u8::from(ours != theirs),

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use proxenos_net::{HubClient, off_thread};
+use proxenos_net::{HubClient, off_thread, within};
 use proxenos_policy::Skill;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::payment::{Escrow, Payment, Quote, Settlement};
 use proxenos_proto::wire::{LIFETIME, Role};
 use proxenos_proto::{Reason, Result};
-use tokio::time::timeout;
 
 pub use self::purse::Purse;
 use crate::Node;
@@ -74,8 +73,7 @@ impl Node {
             let hub = self
                 .client_of(if role == Role::Requester { terms.payer_hub } else { terms.payee_hub })
                 .await?;
-            let late = |_| Reason::HubUnreachable.error(format!("the hub {} does not answer", hub.url()));
-            let settlement = timeout(CALL_TIME, call(&hub, payment)).await.map_err(late)??;
+            let settlement = within(CALL_TIME, hub.url(), call(&hub, payment)).await?;
             match settlement.of(terms)? {
                 outcome
                     if outcome.state == Escrow::Held && is_to_close && outcome.authorization == *terms =>

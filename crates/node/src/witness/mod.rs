@@ -7,13 +7,12 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use proxenos_net::{HubClient, off_thread};
+use proxenos_net::{HubClient, off_thread, within};
 use proxenos_proto::checkpoint::Checkpoint;
 use proxenos_proto::history::{Anchor, History};
 use proxenos_proto::hub::{AddHead, Testimony, Witnessed};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::{Durability, SyncedHead};
-use tokio::time::timeout;
 
 pub use self::twin::Twin;
 pub(crate) use self::watch::Vigil;
@@ -31,7 +30,7 @@ const MOST_CITED: usize = 16;
 /// What a new epoch cites: the latest heads that each of `hubs` holds, verified. One that cannot tell is left out.
 pub(crate) async fn witnessed_heads(hubs: &[HubClient], history: &History) -> Vec<Anchor> {
     let mut cited = Vec::new();
-    let ask = async |hub| in_time(hub, hub.testimony(history)).await;
+    let ask = async |hub: &HubClient| within(PATIENCE, hub.url(), hub.testimony(history)).await;
     for Testimony { heads, .. } in join_all(hubs.iter().map(ask)).await.into_iter().flatten() {
         let heads = heads.iter().map(|held| held.head.anchor()).filter(|head| head.epoch <= LAST_CITED_EPOCH);
         let mut heads: Vec<_> = heads.filter(|head| !cited.contains(head)).collect();
@@ -46,7 +45,7 @@ impl Agent {
     pub async fn witness(&self) -> Result<Vec<(Hub, Result<Witnessed>)>> {
         let show = async |hub: Hub| {
             let client = self.client(&hub);
-            (hub, in_time(&client, self.witness_at(&client)).await)
+            (hub, within(PATIENCE, client.url(), self.witness_at(&client)).await)
         };
         Ok(join_all(self.hubs()?.into_iter().filter(|hub| !hub.is_leaving).map(show)).await)
     }
@@ -133,9 +132,4 @@ impl Agent {
         }
         Ok(synced)
     }
-}
-
-async fn in_time<T>(hub: &HubClient, call: impl Future<Output = Result<T>>) -> Result<T> {
-    let silence = || Reason::HubUnreachable.error(format!("the hub {} does not answer", hub.url()));
-    timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(silence()))
 }
