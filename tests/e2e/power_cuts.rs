@@ -8,6 +8,8 @@ use crate::harness::network::{Hub, Party};
 use crate::harness::{Cmd, World, comes_true, have};
 
 const CUTS: u64 = 8;
+/// Whether a cut loses a record is chance, so they go on until one has.
+const MAX_CUTS: u64 = 64;
 /// Commits all the time, on a slow disk, so that the journal nearly always ends in records that are not synced.
 const LOAD: &str = "while :; do proxenos peers allow $PEER; proxenos peers remove $PEER; done";
 
@@ -31,7 +33,10 @@ fn a_power_cut_never_makes_an_honest_node_look_forked() {
     };
 
     let mut lost = 0;
-    for cut in 0..CUTS {
+    for cut in 0..MAX_CUTS {
+        if cut >= CUTS && lost > 0 {
+            break;
+        }
         let mut random = fastrand::Rng::with_seed(cut);
         world.host("cp ../alice/store.db ../alice/store.db-wal disk").ok();
         let mut node = on_disk(world.proxenos("up")).start();

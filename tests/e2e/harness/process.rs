@@ -91,7 +91,8 @@ impl Cmd {
         let terminal = pty::ioctl_tiocgptpeer(&master, flags).unwrap();
         std::os::unix::fs::fchown(&terminal, self.uid, None).unwrap();
         let stream = || terminal.try_clone().unwrap();
-        let mut command = self.under("setsid --ctty").build();
+        // Tests that were started in the background ignore SIGINT, and a new terminal's programs do not.
+        let mut command = self.under("env --default-signal setsid --ctty").build();
         let child = command.stdin(stream()).stdout(stream()).stderr(stream()).spawn().unwrap();
         let stdout = Collected::from(master.try_clone().unwrap());
         Running { child, input: Some(master), stdout, stderr: Collected::from(std::io::empty()), seen: 0 }
