@@ -2,69 +2,106 @@
 
 use proxenos_proto::checkpoint::Checkpoint;
 use proxenos_proto::hub::ServedHeads;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Signal;
 
-use crate::harness::network::{Hub, Party};
-use crate::harness::{Cmd, World, comes_true, have};
+use crate::harness::network::{Hub, Party, ending, facts};
+use crate::harness::{Running, World, assert_lacks, comes_true, have};
 
-const CUTS: u64 = 8;
-/// Whether a cut loses a record is chance, so they go on until one has.
-const MAX_CUTS: u64 = 64;
-/// Commits all the time, on a slow disk, so that the journal nearly always ends in records that are not synced.
-const LOAD: &str = "while :; do proxenos peers allow $PEER; proxenos peers remove $PEER; done";
+const DONE: &str = "completed OK verified";
+
+/// The disk under a party's store. No sync ends once the store names `doomed`, so that record is always lost.
+struct Disk<'a> {
+    world: &'a World,
+    owner: &'a Party<'a>,
+    doomed: &'a str,
+}
 
 #[test]
 fn a_power_cut_never_makes_an_honest_node_look_forked() {
     if !have(&["cc", "curl"]) {
         return;
     }
-    let world = World::new();
-    let hub = Hub::open(&world);
-    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let (alice, mut bob, stranger) = (hub.member("alice"), hub.member("bob"), Party::new(world, "stranger"));
     bob.serve("inbound: {policy: open}\nskills: [{id: echo, description: Echoes, run: [cat]}]");
-    world.host("cc -shared -fPIC -Wall -Werror -o disk.so ../bin/disk.c; mkdir disk").ok();
-    let on_disk = |command: Cmd| {
-        let command = command.env("LD_PRELOAD", world.path("disk.so")).env("DISK", world.path("disk"));
-        command.env("PROXENOS_HOME", alice.home()).env("PEER", &bob.id)
-    };
+    let disk = Disk::new(world, &alice, &stranger.id);
     let witnessed = || {
         let served = world.host(&format!("curl -sf {}/v1/heads/{}", hub.url, alice.id)).json();
         Checkpoint::read(&serde_json::from_value::<ServedHeads>(served).unwrap().heads[0]).unwrap().size
     };
 
-    let mut lost = 0;
-    for cut in 0..MAX_CUTS {
-        if cut >= CUTS && lost > 0 {
-            break;
-        }
-        let mut random = fastrand::Rng::with_seed(cut);
-        world.host("cp ../alice/store.db ../alice/store.db-wal disk").ok();
-        let mut node = on_disk(world.proxenos("up")).start();
+    let mut tasks = Vec::new();
+    for under_way in 0..3 {
+        let mut node = disk.power_on();
         node.expect("serving ");
-        let load = on_disk(world.host(LOAD)).env("SLOW_DISK", "1").start();
-        // The worst moment is just after a witness has cosigned. In some rounds, tasks are under way too.
-        for _ in 0..random.u32(1..=2) {
-            for _ in 0..random.u32(0..3) {
-                on_disk(world.proxenos(&format!("send {} --no-wait hello", bob.id))).ok();
-            }
-            let before = witnessed();
-            assert!(comes_true(|| witnessed() > before), "the journal is not witnessed");
+        for _ in 0..under_way {
+            tasks.push(disk.start(&format!("send {} --no-wait hello", bob.id)).exits(0).stdout);
         }
-        for process in [&load, &node] {
-            kill_process_group(Pid::from_raw(process.id().cast_signed()).unwrap(), Signal::KILL).unwrap();
-        }
-        [load, node].into_iter().for_each(|process| drop(process.ends(-Signal::KILL.as_raw())));
+        let writer = disk.start(&format!("peers allow {}", stranger.id));
+        assert!(comes_true(|| disk.doomed_record().is_some()), "nothing was committed");
+        let doomed = disk.doomed_record().unwrap();
 
-        let written = alice.proxenos("audit --json").json_lines().len() as u64;
-        world.host("rm -f ../alice/store.db*; cp disk/store.db* ../alice").ok();
-        lost += written - alice.proxenos("audit verify --json").json()["records"].as_u64().unwrap();
+        // Each of these sees the record, and would let out a checkpoint that covers it.
+        let (witness, export) = (disk.start("audit witness"), disk.start("audit export"));
+        for process in [&node, &witness, &export] {
+            let has_had_its_chance = comes_true(|| disk.keeps_waiting(process) || witnessed() >= doomed);
+            assert!(has_had_its_chance, "a process does not wait for the disk");
+        }
+        assert_lacks(&disk.cut([node, writer, witness, export]), "checkpoint");
+        assert_eq!(disk.doomed_record(), None);
+
+        // Another record takes the lost one's place.
+        alice.peers("allow", &bob);
+        alice.peers("remove", &bob);
+        alice.proxenos("audit verify").ok();
         alice.proxenos("audit witness").ok();
+        assert!(witnessed() >= doomed);
     }
-    assert!(lost > 0, "no cut lost a record, so nothing was shown");
-    assert_goes_on(&alice, &bob);
+    for task in tasks {
+        assert_eq!(facts(&alice.wait(&task, 0)), DONE);
+    }
+    assert_eq!(ending(alice.send(&bob, "again"), 0), DONE);
+    assert!(alice.proxenos("status --json").json()["clone"].is_null());
 }
 
-fn assert_goes_on(alice: &Party, bob: &Party) {
-    assert_eq!(alice.send(bob, "again").json()["state"], "completed");
-    assert!(alice.proxenos("status --json").json()["clone"].is_null());
+impl<'a> Disk<'a> {
+    fn new(world: &'a World, owner: &'a Party<'a>, doomed: &'a str) -> Disk<'a> {
+        world.host("cc -shared -fPIC -Wall -Werror -o disk.so ../bin/disk.c").ok();
+        // A node that was started on demand would sync past this disk, and outlive the cut.
+        owner.proxenos("down").ok();
+        Disk { world, owner, doomed }
+    }
+
+    /// Takes the store as it is to be synced, and starts the node.
+    fn power_on(&self) -> Running {
+        self.world
+            .host(&format!("mkdir disk; cp ../{0}/store.db ../{0}/store.db-wal disk", self.owner.name))
+            .ok();
+        self.start("up")
+    }
+
+    fn start(&self, words: &str) -> Running {
+        let command = self.owner.proxenos(words).env("LD_PRELOAD", self.world.path("disk.so"));
+        command.env("DISK", self.world.path("disk")).env("DOOMED", self.doomed).start()
+    }
+
+    /// The number of the record that cannot be synced, if the journal has it.
+    fn doomed_record(&self) -> Option<u64> {
+        let records = self.owner.proxenos("audit --json").json_lines();
+        records.iter().find(|record| record.to_string().contains(self.doomed))?["seq"].as_u64()
+    }
+
+    fn keeps_waiting(&self, process: &Running) -> bool {
+        self.world.exists(&format!("disk/waiting.{}", process.id()))
+    }
+
+    /// Kills all that use the disk, and leaves the store as it was last synced. Returns what they had printed.
+    fn cut(&self, processes: impl IntoIterator<Item = Running>) -> String {
+        let killed: Vec<_> = processes.into_iter().inspect(|process| process.signal(Signal::KILL)).collect();
+        let printed = killed.into_iter().map(|process| process.ends(-Signal::KILL.as_raw()).stdout).collect();
+        let script = format!("rm ../{0}/store.db*; mv disk/store.db* ../{0}; rm -r disk", self.owner.name);
+        self.world.host(&script).ok();
+        printed
+    }
 }
