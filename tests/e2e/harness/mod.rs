@@ -51,22 +51,31 @@ pub fn have(programs: &[&str]) -> bool {
 pub fn require(is_present: bool, what: &str) -> bool {
     if !is_present {
         assert!(std::env::var_os("CI").is_none(), "CI must provide {what}");
-        let line =
-            format!("skipped {}: it needs {what}\n", std::thread::current().name().unwrap_or("a test"));
-        // Unlike `eprintln!`, this is not captured.
-        std::io::stderr().write_all(line.as_bytes()).unwrap();
+        say_skipped(what);
     }
     is_present
+}
+
+fn say_skipped(for_lack_of: &str) {
+    let test = std::thread::current();
+    let line = format!("skipped {}: it needs {for_lack_of}\n", test.name().unwrap_or("a test"));
+    // Unlike `eprintln!`, this is not captured.
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Files that Constle itself wrote, which are kept beside the checkout.
+/// Files that Constle itself wrote, which are kept beside the checkout. They are no part of it and cannot be
+/// installed, so without them the test is skipped, even in CI.
 pub fn constle_data() -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/constle");
-    require(path.is_dir(), "Constle's sample files").then_some(path)
+    if !path.is_dir() {
+        say_skipped("Constle's sample files");
+        return None;
+    }
+    Some(path)
 }
 
 #[track_caller]
