@@ -6,6 +6,7 @@ use crate::backup::unlocked;
 use crate::harness::meddler::Meddler;
 use crate::harness::network::{Gate, Hub, Party, ending, facts, filler};
 use crate::harness::{World, assert_has};
+use crate::payments::{SKILLS, id, market, money};
 use crate::tasks_files::COPY;
 
 const DONE: &str = "completed OK verified";
@@ -127,6 +128,52 @@ fn a_restored_requester_gets_its_answers_and_writes_nothing_more() {
     assert_eq!(facts(&canceled), "canceled UNVERIFIED none task_canceled");
     assert!(alice.recorded("task_entry").iter().all(|entry| entry["by"] == "provider"));
     assert_eq!(gate.begun(), ["job", "unsent"]);
+}
+
+#[test]
+fn a_restored_requester_pays_no_price_that_it_may_have_paid_since() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let ((mut alice, bob), mut away) = (market(&hub), hub.member("carol"));
+    away.serve(SKILLS);
+    away.down();
+    alice.up();
+    let quoted = alice.send(&bob, "--skill count a").exits(3).json();
+    let (quoted, unquoted) = (id(&quoted), &alice.post(&away, "--skill count --max-price 1 b"));
+    alice.sees(unquoted, "delivery", "queued_at_hub");
+    back_up(&alice);
+
+    // The state that is about to be lost pays for one. The price of the other comes only after the restore.
+    assert_eq!(ending(alice.proxenos(&format!("pay {quoted} --json")), 0), DONE);
+    alice.kill();
+    assert_eq!(restore(&alice)["tasks_ended"], 1);
+    alice.proxenos("restore --confirm").ok();
+    away.up();
+    assert_eq!([quoted, unquoted].map(|task| facts(&alice.wait(task, 1))), [FORGOTTEN; 2]);
+    alice.proxenos(&format!("pay {quoted}")).fails(1, "task_forgotten");
+    assert_has(&alice.proxenos(&format!("pay {unquoted}")).fails(2, "usage"), "no payment");
+    assert_eq!(alice.proxenos("approvals --json").ok(), "");
+    assert_eq!([money(&alice), money(&bob)], ["0.95 0.00 0.00 0.00", "0.05 0.00 0.00 0.00"]);
+    assert_eq!(away.recorded("run_started").len(), 0);
+}
+
+#[test]
+fn a_home_that_an_identity_has_left_verifies_as_far_as_it_goes() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let alice = hub.member("alice");
+    let moved = alice.elsewhere("moved");
+    alice.proxenos("down").ok();
+    unlocked(alice.proxenos("identity export alice.id")).ok();
+    unlocked(moved.proxenos("identity import alice.id")).ok();
+    moved.proxenos("audit witness").ok();
+
+    let proof = alice.proxenos("audit verify --json").json();
+    assert_has(&proof["remarks"].to_string(), "records of epoch 2");
+    assert_eq!(moved.proxenos("audit verify --json --epoch 1").json()["records"], proof["records"]);
+    assert_eq!(moved.proxenos("audit verify --json").json()["lost"], 0);
+    // A party ends its node by a command that needs its key.
+    std::fs::remove_dir_all(alice.home()).unwrap();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::harness::meddler::Meddler;
 use crate::harness::network::{Gate, Hub, Party, ending, facts, refusal};
 use crate::harness::{World, assert_has, comes_true, scenario};
 
-const SKILLS: &str = "skills:
+pub const SKILLS: &str = "skills:
   - { id: count, public: true, price_usd: '0.05', run: [wc, -w] }
   - { id: fail, public: true, price_usd: '0.05', run: ['false'] }
   - { id: private, price_usd: '0.05', run: [wc, -w] }";
@@ -196,6 +196,31 @@ fn a_cancel_a_denial_by_either_side_and_a_crash_each_release_the_escrow() {
         alice.peers("remove", &bob);
         bob.peers("remove", &alice);
     }
+    assert_eq!(money(&bob), "0.00 0.00 0.00 0.00");
+}
+
+#[test]
+fn a_payer_that_gives_up_on_a_silent_provider_cancels_and_pays_nothing() {
+    let world = World::new();
+    let (hub, gate) = (Hub::open(&world), Gate::shut(&world));
+    let (mut alice, mut bob) = market(&hub);
+    alice.serve("delegation: { no_response_after: 2s }");
+    bob.serve(&format!(
+        "skills: [{}]",
+        gate.skill("id: slow, public: true, idempotent: true, price_usd: '0.25'")
+    ));
+    let task = alice.post(&bob, "--max-price 1 work");
+    gate.reached_by(1);
+    alice.sees(&task, "delivery", "delivered");
+    bob.kill();
+    assert_eq!(facts(&alice.wait(&task, 1)), "failed UNVERIFIED none no_response");
+    assert_eq!(money(&alice), "0.75 0.25 0.00 0.25");
+    assert_eq!(refusal(alice.proxenos(&format!("task cancel {task} --json"))), "task_ended");
+
+    // Unless it heard of that, it would do the work again and be paid for it.
+    bob.up();
+    assert_eq!(facts(&bob.sees(&task, "receipt", "verified")), "canceled UNVERIFIED verified task_canceled");
+    comes_to(&alice, "1.00 0.00 0.00 0.00");
     assert_eq!(money(&bob), "0.00 0.00 0.00 0.00");
 }
 
