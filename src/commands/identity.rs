@@ -25,7 +25,7 @@ struct Shown<'a> {
 impl<'a> Shown<'a> {
     fn of(context: &Context, info: &'a IdentityInfo) -> Result<Self> {
         let store = context.store()?;
-        let protected = store.seed(info).is_ok_and(|seed| seed.is_none());
+        let protected = store.is_protected(info);
         Ok(Shown { info, history: store.history(&info.name)?.fingerprint(), protected })
     }
 }

@@ -1,11 +1,12 @@
 //! An identity outlives its key: protection, planned rotation, theft and recovery.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::a2a::{Door, saying};
 use crate::harness::meddler::Meddler;
 use crate::harness::network::{Gate, Hub, Party, ending, facts, refusal};
-use crate::harness::{Cmd, World, assert_has, comes_true};
+use crate::harness::{Cmd, World, assert_has, comes_true, have};
 use crate::tasks_node::ECHO;
 
 const DONE: &str = "completed OK verified";
@@ -64,6 +65,52 @@ fn once_protected_neither_the_home_nor_its_old_seed_can_rotate() {
     identity(&bob, "protect newer --recovery kit").ok();
     assert_eq!(refusal(identity(&bob, "recover kit")), "seed_unavailable");
     assert_eq!(bob.recorded("key_rotated").len(), 5);
+}
+
+#[test]
+fn a_protect_that_is_killed_leaves_a_usable_identity_and_can_be_run_again() {
+    if !have(&["strace"]) {
+        return;
+    }
+    let world = &World::new();
+    let hub = Hub::open(world);
+    // Each is named for its moment: the call at which it dies, and the key file that the call is about.
+    for (name, call, file) in [
+        ("before-the-file", "renameat2", None),
+        ("in-the-rotation", "/^rename(at)?$", Some("new")),
+        ("with-the-old-seed", "/^unlink", Some("0.key")),
+        ("with-half-of-it", "/^unlink", Some("seed")),
+    ] {
+        let bob = hub.member(name);
+        let stem = bob.home().join("keys").join(bob.id.rsplit(':').next().unwrap());
+        let only = file.map(|file| format!("-P {}.{file}", stem.display())).unwrap_or_default();
+        let killer = format!("strace -f -o /dev/null {only} -e inject={call}:signal=KILL");
+        let protect = || identity(&bob, &format!("protect {name}.kit"));
+        protect().under(&killer).exits(-Signal::KILL.as_raw());
+        assert_eq!(identity(&bob, "show").json()["protected"], false, "{name}");
+        for words in ["run -- true", "audit witness", "audit verify"] {
+            bob.proxenos(words).ok();
+        }
+
+        assert_eq!(protect().json()["protected"], true, "{name}");
+        let secrets = world.host(&format!("ls {}.* | grep -v days", stem.display())).ok();
+        assert!(secrets.ends_with(".key") && secrets.lines().count() == 1, "{name}: {secrets}");
+        identity(&bob, &format!("rotate --recovery {name}.kit")).ok();
+        bob.proxenos("audit witness").ok();
+    }
+}
+
+#[test]
+fn a_passphrase_on_standard_input_opens_one_file_and_locks_the_next() {
+    let world = &World::new();
+    let piped = |words: &str| {
+        world.host(&format!("echo words from a pipe | proxenos identity {words} --json --passphrase-file -"))
+    };
+    world.proxenos("identity show").ok();
+    piped("protect old").ok();
+    assert_eq!(refusal(piped("protect old")), "already_exists");
+    piped("protect new --recovery old").ok();
+    world.proxenos("identity rotate --recovery new").env("PROXENOS_PASSPHRASE", "words from a pipe").ok();
 }
 
 #[test]

@@ -70,6 +70,11 @@ impl Kit {
         Ok(self)
     }
 
+    /// Whether it still has a seed that a fresh one is to replace.
+    pub fn is_shedding(&self) -> bool {
+        self.seeds.len() > 1
+    }
+
     fn successor(&self, history: &History) -> Result<Successor> {
         let seeds: Vec<_> = self.seeds.iter().map(|secret| Seed(secret.0.clone())).collect();
         let found = seeds.iter().find_map(|seed| Successor::of(history, seed, seeds.last()?));

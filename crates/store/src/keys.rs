@@ -67,6 +67,11 @@ impl KeyFiles {
         }
     }
 
+    /// Whether there is a file for the seed, whatever it holds.
+    pub fn has_seed(&self) -> bool {
+        self.seed_path().exists()
+    }
+
     /// Overwrites and removes the seed, durably.
     pub fn erase_seed(&self) -> Result<()> {
         let path = self.seed_path();
@@ -161,6 +166,8 @@ fn read(path: &Path, label: &str) -> io::Result<Zeroizing<[u8; 32]>> {
     let whole = file.read_exact(&mut text).is_ok();
     match text.strip_prefix(label.as_bytes()) {
         Some(digits) if whole && HEXLOWER.decode_mut(digits, &mut *secret).is_ok() => Ok(secret),
+        // An erasure was cut short.
+        None if whole && text.iter().all(|&byte| byte == 0) => Err(io::ErrorKind::NotFound.into()),
         _ => Err(io::Error::other("it is not a key file")),
     }
 }

@@ -158,6 +158,11 @@ impl Store {
             .filter(|seed| Successor::of(&history, seed, seed).is_some()))
     }
 
+    /// Whether no seed of the identity is in this home. Even one that it has outgrown could fork its history.
+    pub fn is_protected(&self, of: &IdentityInfo) -> bool {
+        !KeyFiles::new(self.home(), of.id).has_seed()
+    }
+
     /// Overwrites the keys that the identity has replaced, and a seed that it has outgrown.
     pub fn erase_old_keys(&self, identity: &Identity) -> Result<()> {
         self.reload(identity)?;

@@ -45,12 +45,11 @@ pub fn keys(context: &Context, action: Keys) -> Result<()> {
 fn protect(context: &Context, path: PathBuf, seed: &Seed) -> Result<Agent> {
     let agent = context.agent()?;
     check_is_off_home(&path, agent.store.home())?;
-    drop(NewFile::create(&path)?);
-    let kit = kit_of(&agent, seed)?.0.with_fresh_seed()?;
-    let file = RecoveryFile { path, passphrase: seed.passphrase.choose()? };
-    file.write(&kit, NewFile::create(&file.path)?)?.keep()?;
-    // What takes over is what the file gives back.
-    change_key(&agent, file.read()?, Some(&file))?;
+    let (kit, file) = match NewFile::create(&path).map(drop) {
+        Ok(()) => begin_protecting(&agent, path, seed)?,
+        Err(taken) => unfinished(&agent, &path, &seed.passphrase)?.ok_or(taken)?,
+    };
+    change_key(&agent, kit, Some(&file))?;
     let set_aside = agent.store.home().join("replaced");
     if set_aside.exists() {
         output::warn(&format!(
@@ -63,6 +62,28 @@ fn protect(context: &Context, path: PathBuf, seed: &Seed) -> Result<Agent> {
         file.path.display()
     ));
     Ok(agent)
+}
+
+fn begin_protecting(agent: &Agent, path: PathBuf, seed: &Seed) -> Result<(Kit, RecoveryFile)> {
+    let kit = kit_of(agent, seed)?.0.with_fresh_seed()?;
+    let file = RecoveryFile { path, passphrase: seed.passphrase.choose()? };
+    file.write(&kit, NewFile::create(&file.path)?)?.keep()?;
+    // What takes over is what the file gives back.
+    Ok((file.read()?, file))
+}
+
+/// The file at `path`, if a `protect` of this identity wrote it and was cut short.
+fn unfinished(agent: &Agent, path: &Path, source: &Source) -> Result<Option<(Kit, RecoveryFile)>> {
+    if !path.is_file() || Kind::Seed.check(open(path)?).is_err() {
+        return Ok(None);
+    }
+    let file = RecoveryFile::open(path, source)?;
+    let kit = file.read()?;
+    if !kit.is_shedding() || kit.history()?.id() != agent.id() {
+        return Ok(None);
+    }
+    check_is_current(agent)?;
+    Ok(Some((agent.kit_from(&kit)?, file)))
 }
 
 fn rotate(context: &Context, seed: &Seed) -> Result<Agent> {
@@ -105,11 +126,15 @@ fn recover(context: &Context, arguments: &Recover) -> Result<Agent> {
 
 /// The kit with which to replace the key, unless this home is behind its hubs.
 fn kit_of(agent: &Agent, seed: &Seed) -> Result<(Kit, Option<RecoveryFile>)> {
-    block_on(async { agent.check_key_is_current().await.and(agent.witness().await.map(drop)) })?;
-    agent.check_not_behind()?;
+    check_is_current(agent)?;
     let Some(path) = &seed.recovery else { return Ok((agent.kit_at_home()?, None)) };
     let file = RecoveryFile::open(path, &seed.passphrase)?;
     Ok((agent.kit_from(&file.read()?)?, Some(file)))
+}
+
+fn check_is_current(agent: &Agent) -> Result<()> {
+    block_on(async { agent.check_key_is_current().await.and(agent.witness().await.map(drop)) })?;
+    agent.check_not_behind()
 }
 
 fn change_key(agent: &Agent, kit: Kit, file: Option<&RecoveryFile>) -> Result<()> {
