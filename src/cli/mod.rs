@@ -104,6 +104,9 @@ pub enum Command {
     /// Manage the cache of images
     #[command(subcommand)]
     Image(Image),
+    /// Set up microVMs
+    #[command(subcommand)]
+    Vm(Vm),
     /// Serve or operate a hub, through which agents reach each other
     Hub(hub::Hub),
 }
@@ -187,6 +190,19 @@ pub enum Image {
     },
     /// Remove every image that no run is using
     Prune,
+}
+
+#[derive(Subcommand)]
+pub enum Vm {
+    /// Copy a kernel for guests, and the modules that they need, into the home
+    Prepare {
+        /// A bzImage or an ELF vmlinux [default: the running kernel, or else the newest in /boot]
+        #[arg(long, value_name = "FILE")]
+        kernel: Option<PathBuf>,
+        /// Its modules [default: lib/modules/VERSION beside the kernel's directory, or the system's]
+        #[arg(long, value_name = "DIR")]
+        modules: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]

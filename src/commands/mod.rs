@@ -28,6 +28,8 @@ mod spend;
 mod summary;
 mod validate;
 #[cfg(target_os = "linux")]
+mod vm;
+#[cfg(target_os = "linux")]
 mod wire;
 
 #[cfg(target_os = "linux")]
@@ -71,6 +73,8 @@ impl Command {
             Command::Restore(arguments) => backup::restore(context, &arguments)?,
             #[cfg(target_os = "linux")]
             Command::Image(action) => image::image(context, action)?,
+            #[cfg(target_os = "linux")]
+            Command::Vm(action) => vm::vm(context, action)?,
             Command::Hub(arguments) => hub::hub(context, arguments)?,
             #[cfg(not(target_os = "linux"))]
             _ => return Err(proxenos_proto::Error::from(proxenos_proto::Reason::SandboxUnavailable).into()),

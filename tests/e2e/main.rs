@@ -71,5 +71,6 @@ mod terminal;
 mod tools;
 mod tools_clients;
 mod tools_money;
+mod vm_prepare;
 mod wiring;
 mod witnesses;

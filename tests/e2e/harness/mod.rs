@@ -78,6 +78,13 @@ pub fn constle_data() -> Option<PathBuf> {
     Some(path)
 }
 
+/// A distribution's kernel for microVMs, as `ROOT/boot/vmlinuz-VERSION` in its unpacked package.
+pub fn guest_kernel() -> Option<PathBuf> {
+    let path = std::env::var_os("PROXENOS_TEST_KERNEL").map(PathBuf::from).filter(|path| path.is_file());
+    require(path.is_some(), "a kernel in PROXENOS_TEST_KERNEL");
+    path
+}
+
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
