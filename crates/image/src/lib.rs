@@ -6,7 +6,6 @@
 
 mod cache;
 mod config;
-mod engine;
 mod fetch;
 mod http;
 mod layer;
@@ -17,6 +16,6 @@ mod unpack;
 
 pub use cache::{Cache, Image, Listed};
 pub use config::{Config, User};
-pub use engine::Engine;
 pub use fetch::{Fetch, Progress};
+pub use proxenos_net::Engine;
 pub use proxenos_policy::{Digest, Reference};

@@ -5,6 +5,8 @@ mod blocking;
 pub mod body;
 mod dial;
 mod drain;
+#[cfg(target_os = "linux")]
+mod engine;
 mod hub;
 #[cfg(target_os = "linux")]
 pub mod local;
@@ -23,6 +25,8 @@ pub use blocking::off_thread;
 pub use body::Body;
 pub use dial::{Dialer, Path};
 pub use drain::Drain;
+#[cfg(target_os = "linux")]
+pub use engine::Engine;
 pub use hub::{HubClient, Member};
 pub use patience::within;
 pub use proxy::Proxy;
