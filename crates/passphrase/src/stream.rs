@@ -92,12 +92,6 @@ impl<R: Read> Reader<R> {
         Ok(Reader { input, chunks: Chunks::new(header, &key), taken: 0, has_more: Ok(true) })
     }
 
-    /// All of a small file, checked to its end.
-    pub fn read_whole(mut self) -> Result<Zeroizing<Vec<u8>>> {
-        let content = Zeroizing::new(self.fill_buf().map_err(unreadable)?.to_vec());
-        if self.has_more? { Err(damaged("it holds too much")) } else { Ok(content) }
-    }
-
     fn read_chunk(&mut self) -> Result<bool> {
         let Chunks { header, cipher, position, current } = &mut self.chunks;
         let mut frame = [[0; 2]; 2];

@@ -58,17 +58,6 @@ impl Tx<'_> {
         self.epoch(identity)
     }
 
-    /// Takes up an identity, in a new epoch. `key` is the newest of its history.
-    pub fn adopt_identity(&mut self, arrival: Arrival, key: SigningKey, cause: Cause) -> Result<Identity> {
-        if DidKey::from(key.verifying_key()) != arrival.history.key() {
-            return Err(Reason::KeyUnusable.error(format!("{} has replaced this key", arrival.history.id())));
-        }
-        let identity = self.open_epoch(arrival, key, cause)?;
-        let info = identity.info();
-        KeyFiles::new(self.home(), info.id).add(info.key_index, identity.key())?;
-        Ok(identity)
-    }
-
     /// Takes up an identity in a new epoch, under its next key. The old one is not needed.
     pub fn recover_identity(
         &mut self,

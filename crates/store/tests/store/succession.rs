@@ -115,17 +115,19 @@ fn recovery_needs_no_old_key_here_or_in_an_empty_home() {
 }
 
 #[test]
-fn an_adopted_identity_takes_no_other_ones_place() {
+fn a_recovered_identity_takes_no_other_ones_place() {
     let (f, other) = (Fixture::new(), Fixture::new());
-    let adopt = |store: &Store, name: &str, key: &SigningKey| {
-        let (arrival, key) = (Arrival { name: name.parse().unwrap(), ..arrival(&f, &[]) }, key.clone());
-        let adopted =
-            store.write(Durability::Synced, move |tx| tx.adopt_identity(arrival, key, Cause::Import));
-        adopted.wait().map(|identity| identity.info().id).map_err(|error| error.reason)
+    let recover = |name: &str, successor| {
+        let arrival = Arrival { name: name.parse().unwrap(), ..arrival(&f, &[]) };
+        let recovered = other
+            .store
+            .write(Durability::Synced, move |tx| tx.recover_identity(arrival, Kind::Recovery, successor));
+        recovered.wait().map(|identity| identity.info().id).map_err(|error| error.reason)
     };
-    assert_eq!(adopt(&other.store, "default", f.agent.key()), Err(Reason::AlreadyExists));
-    assert_eq!(adopt(&other.store, "moved", &key(9)), Err(Reason::KeyUnusable));
-    assert_eq!(adopt(&other.store, "moved", f.agent.key()), Ok(f.agent.info().id));
-    assert_eq!(adopt(&other.store, "twice", f.agent.key()), Err(Reason::AlreadyExists));
-    assert_eq!(other.reopen().identity(&"moved".parse().unwrap()).unwrap().key(), f.agent.key());
+    let successor = || first_successor(&f);
+    assert_eq!(recover("default", successor()), Err(Reason::AlreadyExists));
+    assert_eq!(recover("moved", Successor { key: key(9), ..successor() }), Err(Reason::KeyUnusable));
+    assert_eq!(recover("moved", successor()), Ok(f.agent.info().id));
+    assert_eq!(recover("twice", successor()), Err(Reason::AlreadyExists));
+    assert_eq!(other.reopen().identity(&"moved".parse().unwrap()).unwrap().key(), &successor().key);
 }
