@@ -1,5 +1,6 @@
-//! What a process needs before it serves: an event loop, and enough descriptors.
+//! What a process needs before it serves: an event loop, a dialer, and enough descriptors.
 
+use proxenos_net::Dialer;
 use proxenos_proto::{Because, Reason, Result};
 use rustix::process::{Resource, Rlimit};
 
@@ -13,6 +14,11 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
+}
+
+/// Keeps to the proxy and the certificates that this process's variables name.
+pub fn dialer() -> Dialer {
+    Dialer::new(|name| std::env::var(name).ok())
 }
 
 pub fn raise_descriptor_limit() {

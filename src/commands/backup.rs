@@ -5,7 +5,6 @@ use std::io::BufReader;
 use std::path::Path;
 
 use proxenos_backup::{Contents, Target};
-use proxenos_net::Dialer;
 use proxenos_node::control::{Place, Seat};
 use proxenos_node::{Agent, Resumed};
 use proxenos_passphrase::{Kind, Passphrase};
@@ -128,7 +127,7 @@ fn confirm(context: &Context) -> Result<()> {
 
 fn resume(store: &Store, identity: Identity, cause: Cause) -> Result<Resumed> {
     let name = identity.info().name.clone();
-    let agent = Agent::new(store.clone(), identity, Dialer::new(|name| std::env::var(name).ok()));
+    let agent = Agent::new(store.clone(), identity, runtime::dialer());
     let resumed = runtime::block_on(agent.resume(cause))?;
     proxenos_action::record_abandoned_runs_of(store, |run| run.identity == name).map(|()| resumed)
 }

@@ -1,13 +1,12 @@
 //! The choice of identity, for the commands that deal with other agents.
 
-use proxenos_net::Dialer;
 use proxenos_node::Agent;
 use proxenos_proto::Result;
 use proxenos_proto::name::Name;
 use proxenos_store::Identity;
 
 use super::Context;
-use crate::{agentfile, output};
+use crate::{agentfile, output, runtime};
 
 impl Context {
     /// The identity to deal with other agents as. It must exist, unless the home is new.
@@ -39,6 +38,6 @@ impl Context {
     }
 
     pub fn agent_of(&self, identity: Identity) -> Result<Agent> {
-        Ok(Agent::new(self.store()?.clone(), identity, Dialer::new(|name| std::env::var(name).ok())))
+        Ok(Agent::new(self.store()?.clone(), identity, runtime::dialer()))
     }
 }

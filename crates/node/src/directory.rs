@@ -105,7 +105,7 @@ impl Agent {
             self.search(&client, query, include_uncarded, limit, &mut found).await.map(|()| found)
         };
         let (mut found, mut answered) = (Found::default(), 0);
-        for outcome in join_all(self.clients()?.into_iter().map(search)).await {
+        for outcome in join_all(self.some_clients()?.into_iter().map(search)).await {
             match outcome {
                 Ok(Found { agents, is_cut, faults }) => {
                     agents.into_iter().for_each(|contact| found.add(contact, limit));
@@ -230,9 +230,14 @@ impl Agent {
         Ok(contact)
     }
 
+    /// A client of each present hub.
     pub(crate) fn clients(&self) -> Result<Vec<HubClient>> {
-        let clients: Vec<_> =
-            self.hubs()?.iter().filter(|hub| !hub.is_leaving).map(|hub| self.client(hub)).collect();
+        Ok(self.present_hubs()?.iter().map(|hub| self.client(hub)).collect())
+    }
+
+    /// The same, where having none is an error.
+    pub(crate) fn some_clients(&self) -> Result<Vec<HubClient>> {
+        let clients = self.clients()?;
         if clients.is_empty() { Err(self.no_hub()) } else { Ok(clients) }
     }
 

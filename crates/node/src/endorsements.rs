@@ -117,10 +117,7 @@ impl Agent {
 
     /// The latest list of `publisher` that was ever seen here, after asking every hub, and what went wrong there.
     pub async fn endorsements(&self, publisher: AgentId) -> Result<(Option<Edition>, Vec<Error>)> {
-        let clients = match self.clients() {
-            Err(error) if error.reason == Reason::NoHub => Vec::new(),
-            clients => clients?,
-        };
+        let clients = self.clients()?;
         let fetched = join_all(clients.iter().map(|client| self.fetch_list(client, publisher))).await;
         let faults = fetched.into_iter().filter_map(Result::err);
         let faults = faults.filter(|fault| fault.reason != Reason::PeerUnknown).collect();
@@ -133,7 +130,7 @@ impl Agent {
         lifetime: Option<SignedDuration>,
         amendment: Amendment,
     ) -> Result<(Endorsements, Posted)> {
-        let clients = self.clients()?;
+        let clients = self.some_clients()?;
         // A home that was restored may be behind its hubs, and must not bring back what was taken off.
         self.catch_up(&clients).await?;
         let (signed, list) = self.write(move |tx, agent| sign(tx, agent, lifetime, amendment)).await?;

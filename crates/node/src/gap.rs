@@ -42,8 +42,8 @@ pub struct Resumed {
 impl Agent {
     /// Begins a new epoch after all that its witnesses have seen, if they answer. Its node must not be running.
     pub async fn resume(&self, cause: Cause) -> Result<Resumed> {
-        let (witnessed, hubs) = (self.witnessed_heads().await?, self.hubs()?);
-        let checks = hubs.iter().filter(|hub| !hub.is_leaving).map(|hub| self.check_key_at(hub));
+        let (witnessed, hubs) = (self.witnessed_heads().await?, self.present_hubs()?);
+        let checks = hubs.iter().map(|hub| self.check_key_at(hub));
         let warnings = join_all(checks).await.into_iter().filter_map(Result::err).collect();
         let resumed = self.write(move |tx, agent| {
             let epoch = tx.begin_epoch(&agent.identity, cause, &witnessed)?;

@@ -49,8 +49,7 @@ impl Agent {
     }
 
     async fn histories_at_hubs(&self, peer: AgentId) -> Result<Vec<History>> {
-        let clients: Vec<_> =
-            self.hubs()?.iter().filter(|hub| !hub.is_leaving).map(|hub| self.client(hub)).collect();
+        let clients = self.clients()?;
         let answers =
             join_all(clients.iter().map(|client| timeout(HUB_PATIENCE, client.history(peer)))).await;
         Ok(answers.into_iter().flatten().flatten().collect())

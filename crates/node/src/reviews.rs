@@ -77,11 +77,8 @@ impl Agent {
             let answer = briefly(&client, client.reviews(provider)).await;
             (client, answer)
         };
-        match self.clients() {
-            // A peer that is reached directly has a card all the same.
-            Err(error) if error.reason == Reason::NoHub => Ok(Vec::new()),
-            clients => Ok(join_all(clients?.into_iter().map(ask)).await),
-        }
+        // Having no hub is no error, since a peer that is reached directly has a card all the same.
+        Ok(join_all(self.clients()?.into_iter().map(ask)).await)
     }
 
     fn gather(&self, found: &mut Reputation, hub: &Url, reviews: Reviews, provider: &History) {

@@ -135,7 +135,7 @@ impl Agent {
 
     fn kit(&self, seeds: Vec<Secret>) -> Result<Kit> {
         let (info, history) = (self.identity.info(), self.history()?.events().to_vec());
-        let hubs = self.hubs()?.into_iter().filter(|hub| !hub.is_leaving).collect();
+        let hubs = self.present_hubs()?;
         Ok(Kit { v: V1, name: info.name.clone(), owner: info.owner.clone(), seeds, history, hubs })
     }
 

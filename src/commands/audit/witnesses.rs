@@ -13,7 +13,7 @@ use proxenos_store::{IdentityInfo, Store};
 
 use crate::cli::Verify;
 use crate::context::Context;
-use crate::runtime::block_on;
+use crate::runtime::{self, block_on};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -84,7 +84,7 @@ pub fn witness(context: &Context) -> Result<()> {
 
 /// Through the proxy of the signer, or else of the identity that the command acts as.
 fn dialer(context: &Context, own: Option<&IdentityInfo>) -> Result<Dialer> {
-    let direct = Dialer::new(|name| std::env::var(name).ok());
+    let direct = runtime::dialer();
     let Some(store) = context.existing_store()? else { return Ok(direct) };
     let name = own.map_or_else(|| context.chosen_name(), |own| Ok(own.name.clone()))?;
     let socks5 = store.settings(&name)?.socks5;

@@ -5,7 +5,6 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use proxenos_net::Dialer;
 use proxenos_node::control::{Client, Place, Seat};
 use proxenos_node::{Agent, Kit, Recovery};
 use proxenos_passphrase::{Kind, Passphrase, Reader, Writer, explain};
@@ -20,7 +19,7 @@ use crate::commands::identity::show;
 use crate::context::{self, Context};
 use crate::output;
 use crate::passphrase::Source;
-use crate::runtime::block_on;
+use crate::runtime::{block_on, dialer};
 
 /// More than the longest key history takes.
 const MAX_KIT: usize = 4 << 20;
@@ -100,7 +99,6 @@ fn recover(context: &Context, arguments: &Recover) -> Result<Agent> {
     let id = kit.history()?.id();
     let known = store.identities()?.into_iter().find(|info| info.id == id).map(|info| info.name);
     let name = known.or_else(|| context.chosen().cloned()).unwrap_or_else(|| kit.name.clone());
-    let dialer = || Dialer::new(|name| std::env::var(name).ok());
     let recovery =
         block_on(Recovery::prepare(store, dialer(), &kit, name, &arguments.hub, arguments.offline))?;
     recovery.faults.iter().for_each(|fault| output::warn(&fault.message));

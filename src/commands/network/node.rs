@@ -227,7 +227,7 @@ fn hubs(agent: &Agent, status: Option<&Status>) -> Result<Vec<HubStatus>> {
     if let Some(status) = status {
         return Ok(status.hubs.clone());
     }
-    let joined = agent.hubs()?.into_iter().filter(|hub| !hub.is_leaving);
+    let joined = agent.present_hubs()?.into_iter();
     Ok(joined
         .map(|hub| HubStatus { id: hub.id, url: hub.url, connected: false, published: false, error: None })
         .collect())

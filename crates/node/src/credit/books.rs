@@ -14,7 +14,6 @@ use proxenos_proto::{Because, Reason, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::tables::all;
 use crate::{Agent, Hub};
 
 const REQUESTED: &str = "redemption_requested";
@@ -76,9 +75,8 @@ struct Joined {
 
 impl Books {
     pub fn of(agent: &Agent) -> Result<Books> {
-        let select = "SELECT epoch FROM journals WHERE identity = ? ORDER BY epoch";
         let mut books = Books::default();
-        for epoch in agent.store.read(|sql| all(sql, select, [agent.name()], |row| row.get(0)))? {
+        for epoch in agent.store.epochs(agent.identity.info())? {
             let journal = agent.store.in_epoch(agent.identity.info(), epoch)?;
             agent.store.records(&journal, 0, None, |_, line| books.enter(&Record::parse(line)?))?;
         }
@@ -97,29 +95,23 @@ impl Books {
             }
             "payment_authorized" => {
                 let it: Authorized = details(record)?;
-                self.accounts
-                    .entry(it.hub)
-                    .or_default()
-                    .authorized
-                    .entry(it.task.into())
-                    .or_default()
-                    .push(it);
+                self.account(it.hub).authorized.entry(it.task.into()).or_default().push(it);
             }
             "payment_settled" => {
                 let it: Settled = details(record)?;
-                self.accounts.entry(it.hub).or_default().settled.push(it);
+                self.account(it.hub).settled.push(it);
             }
             REQUESTED | DECIDED => {
                 let it: Redeeming = details(record)?;
-                self.accounts
-                    .entry(it.hub)
-                    .or_default()
-                    .redemptions
-                    .insert((it.key.clone(), it.amount_usd), it);
+                self.account(it.hub).redemptions.insert((it.key.clone(), it.amount_usd), it);
             }
             _ => {}
         }
         Ok(())
+    }
+
+    fn account(&mut self, hub: AgentId) -> &mut Account {
+        self.accounts.entry(hub).or_default()
     }
 }
 

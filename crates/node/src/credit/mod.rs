@@ -28,7 +28,7 @@ pub struct Pages {
 impl Agent {
     /// The hub at `url`, even if it has been left, since credit outlives that. With none, all present hubs.
     pub fn hubs_with_credit(&self, url: Option<&Url>) -> Result<Vec<Hub>> {
-        let present: Vec<_> = self.hubs()?.into_iter().filter(|hub| !hub.is_leaving).collect();
+        let present = self.present_hubs()?;
         let Some(url) = url else { return if present.is_empty() { Err(self.no_hub()) } else { Ok(present) } };
         let is_wanted = |hub: &Hub| is_same(&hub.url, url);
         let hub = match present.into_iter().find(is_wanted) {

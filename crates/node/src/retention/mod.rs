@@ -86,13 +86,13 @@ impl Agent {
         drained: Option<Timestamp>,
     ) -> Result<Pruned> {
         let may_ask = !is_vouched_for && !self.has_moved();
-        let hubs = self.hubs()?.into_iter().filter(|hub| may_ask && !hub.is_leaving);
+        let hubs = if may_ask { self.present_hubs()? } else { Vec::new() };
         let ask = |hub: crate::Hub| async move {
             let time = timeout(HUB_PATIENCE, self.client(&hub).time()).await;
             (hub.url, time.ok().and_then(Result::ok))
         };
         let (opinions, agent) =
-            (Opinions { hubs: join_all(hubs.map(ask)).await, is_vouched_for }, self.clone());
+            (Opinions { hubs: join_all(hubs.into_iter().map(ask)).await, is_vouched_for }, self.clone());
         let erased = spawn_blocking(move || agent.erase(opinions, drained)).await;
         erased.because(Reason::NodeUnavailable, "pruning was cut short")?
     }

@@ -26,6 +26,11 @@ impl Agent {
     pub fn hubs(&self) -> Result<Vec<Hub>> {
         of(&self.store, &self.identity.info().name)
     }
+
+    /// The same, without those that it has left.
+    pub fn present_hubs(&self) -> Result<Vec<Hub>> {
+        Ok(self.hubs()?.into_iter().filter(|hub| !hub.is_leaving).collect())
+    }
 }
 
 /// The hubs of the identity `name`, whose key need not be here.

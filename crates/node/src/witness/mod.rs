@@ -47,7 +47,7 @@ impl Agent {
             let client = self.client(&hub);
             (hub, within(PATIENCE, client.url(), self.witness_at(&client)).await)
         };
-        Ok(join_all(self.hubs()?.into_iter().filter(|hub| !hub.is_leaving).map(show)).await)
+        Ok(join_all(self.present_hubs()?.into_iter().map(show)).await)
     }
 
     /// The latest heads that its hubs hold, for a new epoch to cite.
