@@ -1,19 +1,15 @@
 //! `identity protect`, `rotate` and `recover`.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use proxenos_node::control::{Client, Place, Seat};
 use proxenos_node::{Agent, Kit, Recovery};
-use proxenos_passphrase::{Kind, Passphrase, Reader, Writer, explain};
-use proxenos_proto::{Because, Reason, Result, history};
-use proxenos_store::{NewFile, sync_directory};
-use tempfile::NamedTempFile;
-use zeroize::Zeroizing;
+use proxenos_proto::{Reason, Result, history};
+use proxenos_store::NewFile;
 
 use super::launch;
+use super::recovery_file::RecoveryFile;
 use crate::cli::keys::{Keys, Recover, Seed};
 use crate::commands::identity::show;
 use crate::context::{self, Context};
@@ -21,18 +17,9 @@ use crate::output;
 use crate::passphrase::Source;
 use crate::runtime::{block_on, dialer};
 
-/// More than the longest key history takes.
-const MAX_KIT: usize = 4 << 20;
-
-/// A recovery file, and its passphrase.
-struct RecoveryFile {
-    path: PathBuf,
-    passphrase: Passphrase,
-}
-
 pub fn keys(context: &Context, action: Keys) -> Result<()> {
     let agent = match action {
-        Keys::Protect { file, seed } => protect(context, file, &seed),
+        Keys::Protect { file, seed } => protect(context, &file, &seed),
         Keys::Rotate(seed) => rotate(context, &seed),
         Keys::Recover(arguments) => recover(context, &arguments),
     }?;
@@ -41,12 +28,12 @@ pub fn keys(context: &Context, action: Keys) -> Result<()> {
 
 /// The old seed may have been copied while it lay in the home, so the identity moves on to a fresh one. The file
 /// has both until then, and so can replace the key wherever this is cut short.
-fn protect(context: &Context, path: PathBuf, seed: &Seed) -> Result<Agent> {
+fn protect(context: &Context, path: &Path, seed: &Seed) -> Result<Agent> {
     let agent = context.agent()?;
-    check_is_off_home(&path, agent.store.home())?;
-    let (kit, file) = match NewFile::create(&path).map(drop) {
+    check_is_off_home(path, agent.store.home())?;
+    let (kit, file) = match NewFile::create(path).map(drop) {
         Ok(()) => begin_protecting(&agent, path, seed)?,
-        Err(taken) => unfinished(&agent, &path, &seed.passphrase)?.ok_or(taken)?,
+        Err(taken) => unfinished(&agent, path, &seed.passphrase)?.ok_or(taken)?,
     };
     change_key(&agent, kit, Some(&file))?;
     let set_aside = agent.store.home().join("replaced");
@@ -58,22 +45,21 @@ fn protect(context: &Context, path: PathBuf, seed: &Seed) -> Result<Agent> {
     }
     output::note(format_args!(
         "Move {} off this machine, and remember its passphrase: nothing else can replace the key.",
-        file.path.display()
+        path.display()
     ));
     Ok(agent)
 }
 
-fn begin_protecting(agent: &Agent, path: PathBuf, seed: &Seed) -> Result<(Kit, RecoveryFile)> {
+fn begin_protecting(agent: &Agent, path: &Path, seed: &Seed) -> Result<(Kit, RecoveryFile)> {
     let kit = kit_of(agent, seed)?.0.with_fresh_seed()?;
-    let file = RecoveryFile { path, passphrase: seed.passphrase.choose()? };
-    file.write(&kit, NewFile::create(&file.path)?)?.keep()?;
+    let file = RecoveryFile::create(path, &seed.passphrase, &kit)?;
     // What takes over is what the file gives back.
     Ok((file.read()?, file))
 }
 
 /// The file at `path`, if a `protect` of this identity wrote it and was cut short.
 fn unfinished(agent: &Agent, path: &Path, source: &Source) -> Result<Option<(Kit, RecoveryFile)>> {
-    if !path.is_file() || Kind::Seed.check(open(path)?).is_err() {
+    if !RecoveryFile::is_at(path) {
         return Ok(None);
     }
     let file = RecoveryFile::open(path, source)?;
@@ -175,52 +161,4 @@ fn check_is_off_home(path: &Path, home: &Path) -> Result<()> {
         return Err(error.hint("Name a file elsewhere, such as on a removable disk."));
     }
     Ok(())
-}
-
-impl RecoveryFile {
-    /// Asks for the passphrase only if the file looks right.
-    fn open(path: &Path, source: &Source) -> Result<RecoveryFile> {
-        Kind::Seed.check(open(path)?)?;
-        Ok(RecoveryFile { path: path.into(), passphrase: source.of(path)? })
-    }
-
-    fn read(&self) -> Result<Kit> {
-        let reader = Reader::new(open(&self.path)?, Kind::Seed, &self.passphrase)?;
-        let mut json = Zeroizing::new(Vec::with_capacity(MAX_KIT));
-        let read = reader.take(MAX_KIT as u64).read_to_end(&mut json);
-        read.map_err(|error| explain(error, Reason::FileUnreadable, "cannot read the recovery file"))?;
-        // The parser's complaint could quote a seed.
-        serde_json::from_slice(&json).map_err(|_| {
-            Reason::FileDamaged.error("the file holds no recovery seed that this version can read")
-        })
-    }
-
-    fn write<W: Write>(&self, kit: &Kit, output: W) -> Result<W> {
-        let mut writer = Writer::new(output, Kind::Seed, &self.passphrase)?;
-        let written =
-            serde_json::to_writer(&mut writer, kit).map_err(io::Error::from).and_then(|()| writer.finish());
-        written.because(Reason::FileUnwritable, format_args!("cannot write {}", self.path.display()))
-    }
-
-    /// Gives the file the latest history and hubs. An older one still works with a hub, so a failure only warns.
-    fn renew(&self, kit: &Kit, agent: &Agent) {
-        let attempt = || -> Result<(), Box<dyn std::error::Error>> {
-            let path = fs::canonicalize(&self.path)?;
-            let directory = path.parent().unwrap_or(&path);
-            let draft = self.write(&kit.renewed(agent)?, NamedTempFile::new_in(directory)?)?;
-            draft.as_file().sync_all()?;
-            draft.persist(&path)?;
-            Ok(sync_directory(directory)?)
-        };
-        if let Err(cause) = attempt() {
-            output::warn(&format!(
-                "{} still works, but lacks the latest key history: {cause}",
-                self.path.display()
-            ));
-        }
-    }
-}
-
-fn open(path: &Path) -> Result<File> {
-    File::open(path).because(Reason::FileUnreadable, format_args!("cannot read {}", path.display()))
 }

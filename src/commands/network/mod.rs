@@ -14,6 +14,7 @@ mod pay;
 mod peers;
 mod prune;
 mod receipt;
+mod recovery_file;
 mod review;
 mod send;
 mod task;
