@@ -33,7 +33,8 @@ fn a_power_cut_never_makes_an_honest_node_look_forked() {
 
     let mut tasks = Vec::new();
     for under_way in 0..3 {
-        let mut node = disk.power_on();
+        disk.power_on();
+        let mut node = disk.start("up");
         node.expect("serving ");
         for _ in 0..under_way {
             tasks.push(disk.start(&format!("send {} --no-wait hello", bob.id)).exits(0).stdout);
@@ -65,6 +66,28 @@ fn a_power_cut_never_makes_an_honest_node_look_forked() {
     assert!(alice.proxenos("status --json").json()["clone"].is_null());
 }
 
+#[test]
+fn no_hub_hears_of_a_key_that_a_power_cut_takes_back() {
+    if !have(&["cc"]) {
+        return;
+    }
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let alice = hub.member("alice");
+    let disk = Disk::new(world, &alice, "key_rotated");
+    disk.power_on();
+    let rotation = disk.start("identity rotate");
+    assert!(comes_true(|| disk.keeps_waiting(&rotation) || disk.doomed_record().is_some()));
+    // A call that is signed with a new key shows the hub the new history.
+    disk.start("balance").exits(0);
+    disk.cut([rotation]);
+
+    assert_eq!(alice.recorded("key_rotated").len(), 0);
+    for words in ["audit witness", "identity rotate", "audit witness"] {
+        alice.proxenos(words).ok();
+    }
+}
+
 impl<'a> Disk<'a> {
     fn new(world: &'a World, owner: &'a Party<'a>, doomed: &'a str) -> Disk<'a> {
         world.host("cc -shared -fPIC -Wall -Werror -o disk.so ../bin/disk.c").ok();
@@ -73,12 +96,10 @@ impl<'a> Disk<'a> {
         Disk { world, owner, doomed }
     }
 
-    /// Takes the store as it is to be synced, and starts the node.
-    fn power_on(&self) -> Running {
-        self.world
-            .host(&format!("mkdir disk; cp ../{0}/store.db ../{0}/store.db-wal disk", self.owner.name))
-            .ok();
-        self.start("up")
+    /// Takes the store, as it is now, to be synced.
+    fn power_on(&self) {
+        let script = format!("mkdir disk; cp ../{0}/store.db ../{0}/store.db-wal disk", self.owner.name);
+        self.world.host(&script).ok();
     }
 
     fn start(&self, words: &str) -> Running {

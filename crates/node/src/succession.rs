@@ -26,6 +26,8 @@ use crate::{Agent, Hub, commit, random};
 
 /// How long a hub may take over its part.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Any process that can read a new key may show it to a hub, which would keep what a power cut takes back.
+const KEY_CHANGE: Durability = Durability::SyncedFirst;
 
 /// What a recovery file holds: with a hub's help, enough to take the identity up on an empty machine.
 #[derive(Serialize, Deserialize)]
@@ -103,7 +105,8 @@ impl Agent {
 
     /// Replaces the key by plan. To shed a seed takes two steps, since the first key still comes from it.
     pub fn rotate(&self, kit: Arc<Kit>) -> Result<()> {
-        let rotated = self.write(move |tx, agent| {
+        let agent = self.clone();
+        let rotated = self.store.write(KEY_CHANGE, move |tx| {
             (0..kit.seeds.len().min(2)).try_for_each(|_| {
                 let successor = kit.successor(&tx.signer(&agent.identity)?.history)?;
                 tx.rotate_key(&agent.identity, successor).map(drop)
@@ -231,7 +234,7 @@ impl Recovery {
     pub fn commit(self, store: &Store, dialer: Dialer, kind: Kind) -> Result<(Agent, usize)> {
         let (Recovery { arrival, successor, hubs: to_join, has_gap, is_behind, .. }, home) =
             (self, store.clone());
-        let recovered = store.write(Durability::Synced, move |tx| {
+        let recovered = store.write(KEY_CHANGE, move |tx| {
             let agent = Agent::new(home, tx.recover_identity(arrival, kind, successor)?, dialer);
             for hub in &to_join {
                 hubs::save(tx, &agent, hub)?;

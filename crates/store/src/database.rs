@@ -105,6 +105,15 @@ fn connect(home: &Path) -> rusqlite::Result<Connection> {
     Ok(sql)
 }
 
+/// Runs `job` with SQLite syncing each commit itself, which it does before any reader can see that.
+pub fn syncing_first<T>(sql: &mut Connection, job: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+    sql.pragma_update(None, "synchronous", "FULL").map_err(sql_error)?;
+    let outcome = job(sql);
+    // Only speed depends on this.
+    let _ = sql.pragma_update(None, "synchronous", "NORMAL");
+    outcome
+}
+
 /// Writers wait while this waits for readers, so it soon gives up.
 pub fn truncate_wal(sql: &Connection) -> rusqlite::Result<()> {
     sql.busy_timeout(Duration::from_secs(1))?;

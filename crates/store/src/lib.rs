@@ -59,6 +59,8 @@ pub enum Durability {
     Committed,
     /// A power cut.
     Synced,
+    /// The same, and nobody can read it any sooner. All other writers wait for the disk meanwhile.
+    SyncedFirst,
 }
 
 struct Shared {

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use proxenos_proto::{Because, Reason, Result};
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::database::{Database, sql_error};
+use crate::database::{Database, sql_error, syncing_first};
 use crate::journal::Tips;
 use crate::lock::{PATIENCE, WriteLock};
 use crate::pending::{Reply, Work};
@@ -72,9 +72,10 @@ fn run(database: &Database, jobs: &Receiver<Job>, syncer: &Sender<Vec<Reply>>) {
         let batch = [first].into_iter().chain(jobs.try_iter()).take(MAX_BATCH);
         let (work, callers): (Vec<_>, Vec<_>) =
             batch.map(|job| (job.work, (job.durability, job.reply))).unzip();
-        let outcomes = match lock
-            .and_then(|_lock| database.with_connection(|sql| commit(sql, &database.home, &mut tips, work)))
-        {
+        let syncs_first = callers.iter().any(|(durability, _)| *durability == Durability::SyncedFirst);
+        let commit = |sql: &mut Connection| commit(sql, &database.home, &mut tips, work);
+        let write = |sql: &mut Connection| if syncs_first { syncing_first(sql, commit) } else { commit(sql) };
+        let outcomes = match lock.and_then(|_lock| database.with_connection(write)) {
             Ok(outcomes) => outcomes,
             Err(error) => {
                 callers.into_iter().for_each(|(_, reply)| reply.send(Err(error.clone())));
