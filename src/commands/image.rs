@@ -4,7 +4,9 @@ use std::sync::{Mutex, PoisonError};
 
 use indicatif::{HumanBytes, ProgressBar};
 use proxenos_image::{Cache, Fetch, Image, Listed, Progress, Reference};
-use proxenos_proto::Result;
+use proxenos_net::Engine;
+use proxenos_policy::SandboxKind;
+use proxenos_proto::{Reason, Result};
 use serde_json::json;
 
 use super::progress;
@@ -19,12 +21,12 @@ pub fn image(context: &Context, action: cli::Image) -> Result<()> {
         cli::Image::Prune => {
             let removed = cache.prune()?;
             let (count, bytes) = (removed.len(), HumanBytes(removed.iter().map(|image| image.bytes).sum()));
-            output::note(format_args!("Removed {count}, of {bytes}. Still in use: {}.", cache.list()?.len()));
+            output::note(format_args!("Removed {count}, of {bytes}. Left: {}.", cache.list()?.len()));
             list(context, &removed)
         }
         cli::Image::Pull { image } => {
             let reference = from_here(image)?;
-            let Image { id, digest, .. } = fetch_into(&cache, &reference, true)?;
+            let Image { id, digest, .. } = fetch_into(&cache, None, &reference, true)?;
             if context.json {
                 return output::json(&json!({ "name": reference.to_string(), "id": id, "digest": digest }));
             }
@@ -33,9 +35,16 @@ pub fn image(context: &Context, action: cli::Image) -> Result<()> {
     }
 }
 
-/// Brings each of `references` into the cache. They stay there for as long as the result is kept.
-pub fn fetch(context: &Context, references: impl Iterator<Item = Reference>) -> Result<Vec<Image>> {
-    references.map(|reference| fetch_into(&Cache::new(context.store()?.home()), &reference, false)).collect()
+/// Brings each image to where its backend needs it. They stay there for as long as the result is kept.
+pub fn fetch(
+    context: &Context,
+    images: impl Iterator<Item = (Reference, SandboxKind)>,
+) -> Result<Vec<Image>> {
+    let fetch = |(reference, kind)| {
+        let into = (kind == SandboxKind::Docker).then(engine).transpose()?;
+        fetch_into(&Cache::new(context.store()?.home()), into.as_ref(), &reference, false)
+    };
+    images.map(fetch).collect()
 }
 
 /// With its path taken from the working directory.
@@ -44,15 +53,31 @@ pub fn from_here(reference: Reference) -> Result<Reference> {
     Ok(reference.resolved(|path| here.join(path).components().collect()))
 }
 
-fn fetch_into(cache: &Cache, reference: &Reference, is_refresh: bool) -> Result<Image> {
+fn fetch_into(
+    cache: &Cache,
+    into: Option<&Engine>,
+    reference: &Reference,
+    is_refresh: bool,
+) -> Result<Image> {
     let shown = Mutex::new(None::<(&str, ProgressBar)>);
     let progress = |Progress { doing, done, total }| {
         let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
         shown.take_if(|(step, _)| *step != doing);
         shown.get_or_insert_with(|| (doing, progress::bar(doing, total))).1.set_position(done);
     };
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    Fetch { cache, variable: &variable, is_refresh, progress: &progress }.image(reference)
+    Fetch { cache, into, variable: &variable, is_refresh, progress: &progress }.image(reference)
+}
+
+fn engine() -> Result<Engine> {
+    Engine::find(variable).ok_or_else(|| {
+        Reason::SandboxUnavailable.error("there is no Docker engine on this machine").hint(
+            "Start one, or name its socket in DOCKER_HOST as unix://PATH. The native backend needs none.",
+        )
+    })
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn list(context: &Context, images: &[Listed]) -> Result<()> {
@@ -61,9 +86,11 @@ fn list(context: &Context, images: &[Listed]) -> Result<()> {
     }
     let row = |image: &Listed| {
         let (id, size) = (image.id.0.to_string()[..12].into(), HumanBytes(image.bytes).to_string());
-        [id, size, format!("{:.0}", image.fetched), image.names.join(", ")]
+        let place = if image.in_engine { "docker" } else { "cache" };
+        [id, size, place.into(), format!("{:.0}", image.fetched), image.names.join(", ")]
     };
-    let rows =
-        [["IMAGE", "SIZE", "FETCHED", "NAMES"].map(Into::into)].into_iter().chain(images.iter().map(row));
+    let rows = [["IMAGE", "SIZE", "IN", "FETCHED", "NAMES"].map(Into::into)]
+        .into_iter()
+        .chain(images.iter().map(row));
     output::table(rows).iter().try_for_each(output::line)
 }

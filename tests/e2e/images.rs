@@ -7,8 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::images::{Registry, TOOLS};
-use crate::harness::{Cmd, Server, World, assert_has, assert_lacks, comes_true, have, read_head, scenario};
+use crate::harness::images::{Dockerd, Registry, TOOLS};
+use crate::harness::{
+    Cmd, Server, World, assert_has, assert_lacks, comes_true, free_port, have, read_head, scenario,
+};
 
 /// With no Docker engine to ask, whatever this machine has.
 fn proxenos(world: &World, words: &str) -> Cmd {
@@ -207,4 +209,32 @@ fn a_pull_that_is_killed_goes_on_later_and_its_token_stays_with_the_registry() {
     assert_lacks(&fetched, "t0ken");
     assert_has(&tokens.requests()[0], "/t?service=a%20b&scope=repository%3Aa%3Apull");
     assert_eq!(world.host("ls ../state/images/work ../state/images/blobs | grep -c . || true").ok(), "2");
+}
+
+/// Gives the engine an image of the user's own, as `docker build` would.
+fn build(world: &World, dockerd: &Dockerd, name: &str, text: &str) {
+    world.write("../layers/busybox/said", text);
+    let import =
+        format!("tar -cC ../layers/busybox . | docker import -c 'USER app' -c 'CMD cat /said' - {name}");
+    world.host(&import).env("DOCKER_HOST", dockerd.host()).ok();
+}
+
+#[test]
+fn an_engines_image_runs_on_the_native_backend_and_is_copied_again_when_it_is_rebuilt() {
+    let Some(dockerd) = Dockerd::start() else { return };
+    scenario(&TOOLS, |world| {
+        world.busybox_layer();
+        // Were the engine passed over, the registry would be one that is not there.
+        let name = format!("127.0.0.1:{}/mine", free_port());
+        let run =
+            |words| world.proxenos(&format!("run --image {name} {words}")).env("DOCKER_HOST", dockerd.host());
+        for text in ["one", "two"] {
+            build(world, &dockerd, &name, text);
+            assert_eq!(run("").ok(), text);
+            let id = dockerd.docker(&format!("images --quiet --no-trunc {name}")).ok();
+            assert_eq!(world.recorded("run_started", &["image_id"]), [id]);
+        }
+        assert_eq!((run("-- id -u").ok().as_str(), cached(world)), ("1234", 2));
+    });
+    assert_eq!(dockerd.containers(), "");
 }

@@ -1,23 +1,26 @@
-//! Unpacked images, by id, and the names that lead to them. Any number of processes share it.
+//! Images, by id, and the names that lead to them. Any number of processes share it.
 //!
-//! An image is built in `work/`, and renamed into `roots/` once it is whole and on disk. Whoever runs it
-//! holds a shared lock on its `image.json`, which keeps `prune` away.
+//! An image is built in `work/`, and renamed onto its shelf once it is whole and on disk. Whoever runs it
+//! holds a shared lock on its directory, which keeps `prune` away.
 
-use std::collections::HashSet;
-use std::fs::{self, DirBuilder, File, TryLockError};
+mod inventory;
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::version::V1;
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Because, Error, Reason, Result};
 use rustix::fs::OFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
 
+pub use self::inventory::Listed;
 use crate::{Config, Digest, Reference};
 
 const ABOUT: &str = "image.json";
@@ -30,28 +33,35 @@ pub struct Cache(PathBuf);
 /// An image that is ready to run. It is not pruned while this lives.
 #[derive(Debug)]
 pub struct Image {
-    /// The digest of its configuration, which is Docker's id for it.
+    /// The digest of its configuration. For one of the user's own that stays in its engine, the engine's id.
     pub id: Digest,
     /// The digest of its manifest, where it came with one, and otherwise its id.
     pub digest: Digest,
-    /// Its files. Nothing may write there.
-    pub root: PathBuf,
+    /// Its files.
+    pub root: Root,
     /// Its settings.
     pub config: Config,
     _lease: File,
 }
 
-/// What the cache has of one image.
-#[derive(Debug, Clone, Serialize)]
-pub struct Listed {
-    /// The digest of its configuration.
-    pub id: Digest,
-    /// The names that lead to it now.
-    pub names: Vec<String>,
-    /// The size of its layers, unpacked.
-    pub bytes: u64,
-    /// When it was unpacked.
-    pub fetched: Timestamp,
+/// Where an image's files are.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Root {
+    /// In this directory. Nothing may write there.
+    Unpacked(PathBuf),
+    /// In a Docker engine, which makes a container from this name or id.
+    InEngine(String),
+}
+
+/// Who has an image's files, and whose they are to remove.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Shelf {
+    Unpacked,
+    /// An engine has them from us.
+    Loaded,
+    /// An engine has them from the user.
+    Borrowed,
 }
 
 /// Where a name led when it was last fetched.
@@ -59,6 +69,7 @@ pub struct Listed {
 pub(crate) struct Tag {
     pub v: V1,
     pub name: String,
+    pub shelf: Shelf,
     pub id: Digest,
     pub digest: Digest,
     /// Changes whenever an archive does, or what an engine has under the name.
@@ -71,6 +82,8 @@ struct About {
     bytes: u64,
     fetched: Timestamp,
     config: Config,
+    /// The sockets of the engines that it was loaded into.
+    engines: BTreeSet<PathBuf>,
 }
 
 /// The right to add to the cache. One process has it at a time, so that nothing is fetched twice.
@@ -85,71 +98,42 @@ impl Cache {
         Cache(home.join("images"))
     }
 
-    /// The image that `reference` led to when it was last fetched. This asks nobody.
+    /// The image that `reference` led to when it was last unpacked. This asks nobody.
     pub fn find(&self, reference: &Reference) -> Option<Image> {
-        self.open(&self.tag(reference)?)
+        self.open(&self.tag(reference, false)?)
     }
 
-    /// All that it has, the newest first.
-    pub fn list(&self) -> Result<Vec<Listed>> {
-        let tags: Vec<Tag> = self.entries("names")?.iter().filter_map(|path| read(path)).collect();
-        let listed = |directory: PathBuf| {
-            let id = Digest(directory.file_name()?.to_str()?.parse().ok()?);
-            let About { bytes, fetched, .. } = read(&directory.join(ABOUT))?;
-            let mut names: Vec<_> =
-                tags.iter().filter(|tag| tag.id == id).map(|tag| tag.name.clone()).collect();
-            names.sort();
-            Some(Listed { id, names, bytes, fetched })
-        };
-        let mut images: Vec<_> = self.entries("roots")?.into_iter().filter_map(listed).collect();
-        images.sort_by_key(|image| std::cmp::Reverse(image.fetched));
-        Ok(images)
+    /// The image that `reference` led to when it was last fetched for a Docker engine. This asks nobody.
+    pub fn find_in_engine(&self, reference: &Reference) -> Option<Image> {
+        self.open(&self.tag(reference, true)?)
     }
 
-    /// Removes every image that no run uses, and what broken pulls have left. Returns what it removed.
-    pub fn prune(&self) -> Result<Vec<Listed>> {
-        let (turn, mut images, mut in_use) = (self.turn()?, self.list()?, HashSet::new());
-        let (roots, names, blobs) = (self.entries("roots")?, self.entries("names")?, self.entries("blobs")?);
-        let mut prune = || {
-            for directory in &roots {
-                let lease = File::open(directory.join(ABOUT));
-                match lease.as_ref().map(File::try_lock) {
-                    Ok(Err(TryLockError::WouldBlock)) => _ = in_use.insert(directory.clone()),
-                    // Moved first, so that a crash leaves no half of an image in its place.
-                    _ => fs::rename(
-                        directory,
-                        turn.work.path().join(directory.file_name().unwrap_or_default()),
-                    )?,
-                }
-            }
-            let is_kept =
-                |path: &&PathBuf| read(path).is_some_and(|tag: Tag| in_use.contains(&self.directory(tag.id)));
-            names.iter().filter(|path| !is_kept(path)).chain(&blobs).try_for_each(fs::remove_file)
-        };
-        let pruned = prune().and_then(|()| turn.work.close());
-        pruned.because(Reason::FileUnwritable, format_args!("pruning {}", self.0.display()))?;
-        images.retain(|image| !in_use.contains(&self.directory(image.id)));
-        Ok(images)
-    }
-
-    pub(crate) fn tag(&self, reference: &Reference) -> Option<Tag> {
-        read(&self.tag_path(&reference.to_string()))
+    pub(crate) fn tag(&self, reference: &Reference, is_in_engine: bool) -> Option<Tag> {
+        read(&self.tag_path(&reference.to_string(), is_in_engine))
     }
 
     pub(crate) fn open(&self, tag: &Tag) -> Option<Image> {
-        let (directory, id, digest) = (self.directory(tag.id), tag.id, tag.digest);
-        let lease = File::open(directory.join(ABOUT)).ok()?;
+        let (directory, id, digest) = (self.directory(tag.shelf, tag.id), tag.id, tag.digest);
+        let lease = File::open(&directory).ok()?;
         lease.lock_shared().ok()?;
-        // By its path, since it may have been pruned while we waited.
+        // It may have been pruned while we waited, and even fetched again.
+        (lease.metadata().ok()?.ino() == directory.metadata().ok()?.ino()).then_some(())?;
         let About { config, .. } = read(&directory.join(ABOUT))?;
-        Some(Image { id, digest, root: directory.join(ROOT).canonicalize().ok()?, config, _lease: lease })
+        let root = match tag.shelf {
+            Shelf::Unpacked => Root::Unpacked(directory.join(ROOT).canonicalize().ok()?),
+            Shelf::Loaded => Root::InEngine(loaded_name(id)),
+            Shelf::Borrowed => Root::InEngine(id.to_string()),
+        };
+        Some(Image { id, digest, root, config, _lease: lease })
     }
 
     /// Waits for its turn, and then clears away what those before have left.
     pub(crate) fn turn(&self) -> Result<Turn> {
         let take = || {
-            let parts = ["blobs", "names", "roots", "work"].map(|part| self.0.join(part));
-            parts.iter().try_for_each(|part| DirBuilder::new().recursive(true).mode(0o700).create(part))?;
+            let shelves = Shelf::ALL.map(Shelf::name);
+            for part in ["blobs", "names", "work"].iter().chain(&shelves) {
+                DirBuilder::new().recursive(true).mode(0o700).create(self.0.join(part))?;
+            }
             let (lock, work) = (File::create(self.0.join("lock"))?, self.0.join("work"));
             lock.lock()?;
             fs::read_dir(&work)?.try_for_each(|left| fs::remove_dir_all(left?.path()))?;
@@ -158,8 +142,10 @@ impl Cache {
         take().because(Reason::FileUnwritable, format_args!("cannot write {}", self.0.display()))
     }
 
-    pub(crate) fn has(&self, id: Digest) -> bool {
-        read::<About>(&self.directory(id).join(ABOUT)).is_some()
+    pub(crate) fn has(&self, shelf: Shelf, id: Digest) -> bool {
+        let directory = self.directory(shelf, id);
+        read::<About>(&directory.join(ABOUT)).is_some()
+            && (shelf != Shelf::Unpacked || directory.join(ROOT).is_dir())
     }
 
     /// Where a layer is kept between its download and the end of the pull.
@@ -167,45 +153,83 @@ impl Cache {
         self.0.join("blobs").join(digest.0.to_string())
     }
 
+    /// A name for a container that only the holder of this cache's turn uses.
+    pub(crate) fn container_name(&self) -> String {
+        format!("proxenos-reading-{:.16}", Hash::of(&[self.0.as_os_str().as_encoded_bytes()]).to_string())
+    }
+
     /// Gives the image that is unpacked at [`Turn::root`] its place.
     pub(crate) fn keep(&self, turn: &Turn, id: Digest, bytes: u64, config: Config) -> io::Result<()> {
-        let (built, about) =
-            (turn.work.path().join("image"), About { v: V1, bytes, fetched: Timestamp::now(), config });
-        fs::write(built.join(ABOUT), serde_json::to_vec(&about)?)?;
+        let (built, place) = (turn.work.path().join("image"), self.directory(Shelf::Unpacked, id));
+        let about = About { v: V1, bytes, fetched: Timestamp::now(), config, engines: BTreeSet::new() };
+        turn.write(&built.join(ABOUT), &about)?;
         rustix::fs::syncfs(File::open(&built)?)?;
-        match fs::rename(self.directory(id), turn.work.path().join("damaged")) {
+        match fs::rename(&place, turn.work.path().join("damaged")) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => fs::rename(built, self.directory(id)),
+            _ => fs::rename(built, place),
         }
+    }
+
+    /// Notes that the engine at `socket` has an image.
+    pub(crate) fn note(
+        &self,
+        turn: &Turn,
+        (shelf, id): (Shelf, Digest),
+        socket: &Path,
+        bytes: u64,
+        config: Config,
+    ) -> io::Result<()> {
+        let directory = self.directory(shelf, id);
+        fs::create_dir_all(&directory)?;
+        let mut engines = read(&directory.join(ABOUT)).map(|old: About| old.engines).unwrap_or_default();
+        engines.insert(socket.into());
+        turn.write(
+            &directory.join(ABOUT),
+            &About { v: V1, bytes, fetched: Timestamp::now(), config, engines },
+        )
     }
 
     pub(crate) fn set_tag(&self, turn: &Turn, tag: &Tag) -> io::Result<()> {
-        let mut file = NamedTempFile::new_in(turn.work.path())?;
-        file.write_all(&serde_json::to_vec(tag)?)?;
-        Ok(file.persist(self.tag_path(&tag.name)).map(drop)?)
+        turn.write(&self.tag_path(&tag.name, tag.shelf != Shelf::Unpacked), tag)
     }
 
-    fn directory(&self, id: Digest) -> PathBuf {
-        self.0.join("roots").join(id.0.to_string())
+    pub(crate) fn remove_tag(&self, _: &Turn, tag: &Tag) -> io::Result<()> {
+        fs::remove_file(self.tag_path(&tag.name, tag.shelf != Shelf::Unpacked))
     }
 
-    fn tag_path(&self, name: &str) -> PathBuf {
-        self.0.join("names").join(Hash::of(&[name.as_bytes()]).to_string())
+    fn directory(&self, shelf: Shelf, id: Digest) -> PathBuf {
+        self.0.join(shelf.name()).join(id.0.to_string())
     }
 
-    fn entries(&self, part: &str) -> Result<Vec<PathBuf>> {
-        match fs::read_dir(self.0.join(part)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
-        }
-        .because(Reason::FileUnreadable, format_args!("cannot read {}", self.0.display()))
+    /// One name may lead to an unpacked image and to another in an engine.
+    fn tag_path(&self, name: &str, is_in_engine: bool) -> PathBuf {
+        self.0.join("names").join(Hash::of(&[&[is_in_engine.into()], name.as_bytes()]).to_string())
     }
 }
 
 impl Image {
-    /// Whether `path`, with links followed as they would be inside, leads to something.
+    /// Whether `path`, with links followed as they would be inside, is known to lead to something.
     pub fn has(&self, path: &Path) -> bool {
-        crate::config::open_inside(&self.root, path, OFlags::PATH).is_ok()
+        self.root.unpacked().is_some_and(|root| crate::config::open_inside(root, path, OFlags::PATH).is_ok())
+    }
+}
+
+impl Root {
+    /// The directory, if it is one.
+    pub fn unpacked(&self) -> Option<&Path> {
+        if let Root::Unpacked(path) = self { Some(path) } else { None }
+    }
+}
+
+impl Shelf {
+    const ALL: [Shelf; 3] = [Shelf::Unpacked, Shelf::Loaded, Shelf::Borrowed];
+
+    fn name(self) -> &'static str {
+        match self {
+            Shelf::Unpacked => "roots",
+            Shelf::Loaded => "loaded",
+            Shelf::Borrowed => "borrowed",
+        }
     }
 }
 
@@ -215,6 +239,21 @@ impl Turn {
         let built = self.work.path().join("image");
         fs::create_dir(&built).map(|()| built.join(ROOT))
     }
+
+    fn write(&self, path: &Path, record: &impl Serialize) -> io::Result<()> {
+        let mut file = NamedTempFile::new_in(self.work.path())?;
+        file.write_all(&serde_json::to_vec(record)?)?;
+        Ok(file.persist(path).map(drop)?)
+    }
+}
+
+/// What an engine calls an image from us. Its id there will not do: with containerd's store it is not ours.
+pub(crate) fn loaded_name(id: Digest) -> String {
+    format!("proxenos/image:{}", id.0)
+}
+
+pub(crate) fn unwritable(cause: io::Error) -> Error {
+    Reason::FileUnwritable.error(format!("the cache: {cause}"))
 }
 
 /// What cannot be read counts as missing, and is fetched again.

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
-use crate::manifest::{self, MAX_DOCUMENT, Platform};
+use crate::manifest::{self, Platform};
 
 /// As many as Docker stacks.
 const MAX_LAYERS: usize = 127;
@@ -50,9 +50,16 @@ pub struct Document {
     rootfs: Layers,
 }
 
+/// The text of an image's `/etc/passwd` and `/etc/group`.
+pub struct Accounts {
+    users: String,
+    groups: String,
+}
+
+/// The settings as they are written.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Settings {
+pub struct Settings {
     entrypoint: Option<Vec<String>>,
     cmd: Option<Vec<String>>,
     env: Option<Vec<String>>,
@@ -90,17 +97,37 @@ impl Document {
         self.rootfs.diff_ids.as_deref().unwrap_or_default()
     }
 
-    /// The settings, for the image that is unpacked at `root`.
-    pub fn config(self, root: &Path) -> Result<Config> {
-        let Settings { entrypoint, cmd, env, working_dir, user } = self.config.unwrap_or_default();
+    pub fn settings(self) -> Settings {
+        self.config.unwrap_or_default()
+    }
+}
+
+impl Accounts {
+    /// No more is read of either file.
+    pub const MAX_FILE: u64 = 4 << 20;
+
+    /// `file` gives the content at an absolute path.
+    pub fn read(file: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Accounts> {
+        let text = |path| file(path).map(|bytes| String::from_utf8_lossy(&bytes).into());
+        Ok(Accounts { users: text("/etc/passwd")?, groups: text("/etc/group")? })
+    }
+
+    /// Of the image that is unpacked at `root`.
+    pub fn in_tree(root: &Path) -> Result<Accounts> {
+        Accounts::read(|path| Ok(read_inside(root, path).unwrap_or_default()))
+    }
+}
+
+impl Settings {
+    pub fn config(self, accounts: &Accounts) -> Result<Config> {
+        let Settings { entrypoint, cmd, env, working_dir, user } = self;
         let split = |entry: &String| entry.split_once('=').map(|(name, value)| (name.into(), value.into()));
-        let (accounts, groups) = (read_inside(root, "etc/passwd"), read_inside(root, "etc/group"));
         Ok(Config {
             entrypoint: entrypoint.unwrap_or_default(),
             command: cmd.unwrap_or_default(),
             environment: env.iter().flatten().filter_map(split).collect(),
             directory: working_dir.filter(|path| !path.is_empty()).map(|path| Path::new("/").join(path)),
-            user: User::find(&user.unwrap_or_default(), &accounts, &groups)?,
+            user: User::find(&user.unwrap_or_default(), &accounts.users, &accounts.groups)?,
         })
     }
 }
@@ -147,14 +174,11 @@ pub fn open_inside(root: &Path, path: &Path, flags: OFlags) -> io::Result<File> 
     }
 }
 
-/// Empty if it cannot be read. A FIFO is not waited for.
-fn read_inside(root: &Path, path: &str) -> String {
-    let read = || {
-        let (file, mut text) =
-            (open_inside(root, Path::new(path), OFlags::RDONLY | OFlags::NONBLOCK)?, Vec::new());
-        file.take(MAX_DOCUMENT).read_to_end(&mut text).map(|_| text)
-    };
-    String::from_utf8_lossy(&read().unwrap_or_default()).into()
+/// A FIFO is not waited for.
+fn read_inside(root: &Path, path: &str) -> io::Result<Vec<u8>> {
+    let (file, mut text) =
+        (open_inside(root, Path::new(path), OFlags::RDONLY | OFlags::NONBLOCK)?, Vec::new());
+    file.take(Accounts::MAX_FILE).read_to_end(&mut text).map(|_| text)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use proxenos_proto::{Because, Reason, Result};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
 use crate::manifest::MAX_DOCUMENT;
@@ -20,18 +20,25 @@ pub struct Download<'a> {
     runtime: &'a Runtime,
     body: Incoming,
     unread: Bytes,
+    patience: Duration,
 }
 
 impl<'a> Download<'a> {
     pub fn new(runtime: &'a Runtime, body: Incoming) -> Download<'a> {
-        Download { runtime, body, unread: Bytes::new() }
+        Download { runtime, body, unread: Bytes::new(), patience: SILENCE }
+    }
+
+    /// The same, giving up after so long a silence.
+    pub fn within(self, patience: Duration) -> Download<'a> {
+        Download { patience, ..self }
     }
 }
 
 impl Read for Download<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.unread.is_empty() {
-            let Some(frame) = self.runtime.block_on(async { timeout(SILENCE, self.body.frame()).await })?
+            let Some(frame) =
+                self.runtime.block_on(async { timeout(self.patience, self.body.frame()).await })?
             else {
                 return Ok(0);
             };
@@ -41,6 +48,20 @@ impl Read for Download<'_> {
         self.unread.copy_to_slice(&mut buffer[..length]);
         Ok(length)
     }
+}
+
+/// Does `work` on a new thread, since the caller's may belong to another runtime.
+pub fn blocking<T: Send>(work: impl FnOnce(&Runtime) -> Result<T> + Send) -> Result<T> {
+    let work = || {
+        work(
+            &Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .because(Reason::ImageUnavailable, "starting")?,
+        )
+    };
+    let done = std::thread::scope(|scope| scope.spawn(work).join());
+    done.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// All of a manifest, a configuration or an answer.

@@ -21,7 +21,10 @@ pub struct Descriptor {
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Platform {
+    // An engine writes them with capitals.
+    #[serde(alias = "Os")]
     os: String,
+    #[serde(alias = "Architecture")]
     architecture: String,
 }
 

@@ -12,20 +12,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use proxenos_proto::{Error, Reason, Result};
+use proxenos_proto::Result;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps};
-use tar::{Archive, Entry, EntryType};
+use tar::{Entry, EntryType};
 
 use crate::Digest;
 use crate::config::open_inside;
-use crate::layer::{self, Hashed};
-use crate::manifest::check_digest;
+use crate::tally::{MAX_DEPTH, Tally, leads_out, relative, too_deep};
 
-const MAX_BYTES: u64 = 64 << 30;
-const MAX_ENTRIES: u64 = 2_000_000;
-const MAX_DEPTH: usize = 255;
-/// What an entry counts for besides its content, since an empty file takes room too.
-const ENTRY_BYTES: u64 = 1024;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 /// The sandbox has its own.
@@ -34,9 +28,7 @@ const REPLACED: [&str; 3] = ["dev", "proc", "sys"];
 /// An image's root, in the making.
 pub struct Tree {
     path: PathBuf,
-    /// What its layers have counted for.
-    pub bytes: u64,
-    entries: u64,
+    tally: Tally,
     /// What the current layer has written, and the directories of that. Its whiteouts spare these.
     fresh: HashSet<PathBuf>,
 }
@@ -44,42 +36,25 @@ pub struct Tree {
 impl Tree {
     pub fn create(path: &Path) -> io::Result<Tree> {
         DirBuilder::new().mode(0o755).create(path)?;
-        Ok(Tree { path: path.canonicalize()?, bytes: 0, entries: 0, fresh: HashSet::new() })
+        Ok(Tree { path: path.canonicalize()?, tally: Tally::default(), fresh: HashSet::new() })
     }
 
     /// Applies a layer of `size` bytes, which must decompress to what has the digest `wanted`.
     pub fn apply(&mut self, source: impl Read, size: u64, wanted: Digest) -> Result<()> {
-        let room = layer::allowance(size).min(MAX_BYTES - self.bytes);
-        let mut content = Hashed::new(layer::decompressed(source).map_err(refusal)?.take(room + 1));
         self.fresh.clear();
-        let applied = self.extract(&mut content, self.bytes + room).and_then(|()| content.finish());
-        if content.bytes > room {
-            return Err(refusal(too_large()));
-        }
-        check_digest(applied.map_err(refusal)?, wanted)
-    }
-
-    pub fn finish(self) -> io::Result<()> {
-        REPLACED.iter().try_for_each(|name| remove(&self.path.join(name)))
-    }
-
-    fn extract(&mut self, content: impl Read, most_bytes: u64) -> io::Result<()> {
-        for entry in Archive::new(content).entries()? {
-            let mut entry = entry?;
-            self.entries += 1;
-            self.bytes = self.bytes.saturating_add(entry.size()).saturating_add(ENTRY_BYTES);
-            if self.bytes > most_bytes || self.entries > MAX_ENTRIES {
-                return Err(too_large());
-            }
-            let name = entry.path()?.into_owned();
-            self.add(&name, &mut entry)
-                .map_err(|cause| io::Error::new(cause.kind(), format!("`{}`: {cause}", name.display())))?;
-        }
+        let mut tally = self.tally;
+        tally.walk(source, size, wanted, |name, entry| self.add(name, entry))?;
+        self.tally = tally;
         Ok(())
     }
 
+    /// Returns what its layers have counted for.
+    pub fn finish(self) -> io::Result<u64> {
+        REPLACED.iter().try_for_each(|name| remove(&self.path.join(name))).map(|()| self.tally.bytes)
+    }
+
     fn add(&mut self, name: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
-        let (name, kind) = (relative(name)?, entry.header().entry_type());
+        let kind = entry.header().entry_type();
         let (Some(parent), Some(last), false) =
             (name.parent(), name.file_name(), kind.is_pax_global_extensions())
         else {
@@ -188,15 +163,6 @@ impl Tree {
     }
 }
 
-/// An entry's name, from the root.
-fn relative(name: &Path) -> io::Result<PathBuf> {
-    if name.components().any(|part| part == Component::ParentDir) {
-        return Err(io::Error::other("its path has `..`"));
-    }
-    let name: PathBuf = name.components().filter(|part| matches!(part, Component::Normal(_))).collect();
-    if name.iter().count() > MAX_DEPTH { Err(too_deep()) } else { Ok(name) }
-}
-
 fn remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path),
@@ -204,28 +170,6 @@ fn remove(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
     }
-}
-
-fn leads_out() -> io::Error {
-    io::Error::other("a link leads out of the image")
-}
-
-fn too_deep() -> io::Error {
-    io::Error::other(format!("it is nested more than {MAX_DEPTH} deep"))
-}
-
-fn too_large() -> io::Error {
-    let limits = "a hundred times its size and 128 MiB, or the image to more than 64 GiB or 2 million files";
-    io::Error::new(ErrorKind::FileTooLarge, format!("it grows to more than {limits}"))
-}
-
-fn refusal(cause: io::Error) -> Error {
-    let reason = match cause.kind() {
-        ErrorKind::FileTooLarge => Reason::ImageTooLarge,
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Reason::FileUnwritable,
-        _ => Reason::ImageInvalid,
-    };
-    reason.error(format!("a layer: {cause}"))
 }
 
 #[cfg(test)]

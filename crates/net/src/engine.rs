@@ -1,10 +1,11 @@
 //! The way to a Docker engine on this machine.
 
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper::{Method, Request, Response, header};
 use hyper_util::rt::TokioIo;
@@ -36,9 +37,17 @@ impl Engine {
 
     /// Makes one call of the engine's API, on a connection of its own.
     pub async fn call(&self, method: Method, path: &str, json: Bytes) -> Result<Response<Incoming>> {
+        self.send(method, path, "application/json", Full::new(json)).await
+    }
+
+    /// The same with any body, of this media type.
+    pub async fn send<B>(&self, method: Method, path: &str, kind: &str, body: B) -> Result<Response<Incoming>>
+    where
+        B: Body<Data = Bytes, Error = Infallible> + Send + 'static,
+    {
         let call = async {
             let request = Request::builder().method(method).uri(path).header(header::HOST, "docker");
-            let request = request.header(header::CONTENT_TYPE, "application/json").body(Full::new(json))?;
+            let request = request.header(header::CONTENT_TYPE, kind).body(body)?;
             let (mut sender, connection) =
                 http1::handshake(TokioIo::new(UnixStream::connect(&self.socket).await?)).await?;
             tokio::spawn(connection);

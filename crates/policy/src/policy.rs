@@ -13,7 +13,7 @@ use crate::address::Redirect;
 use crate::credential::Credential;
 use crate::gates::{HumanGates, McpServer, Model, Spending, Transport};
 use crate::image::Reference;
-use crate::sandbox::{Filesystem, Sandbox};
+use crate::sandbox::{Filesystem, Sandbox, SandboxKind};
 use crate::skill::{Delegation, InboundPolicy, Skill};
 
 /// The longest duration whose nanoseconds fit an `i64`: 292 years, which any clock can add.
@@ -96,10 +96,12 @@ impl Policy {
             .collect()
     }
 
-    /// The images of a run of it: its own, and its servers'.
-    pub fn images(&self) -> impl Iterator<Item = Reference> {
-        let servers = self.mcp_servers.iter().filter_map(|server| self.of_server(server)?.sandbox.image);
-        self.sandbox.image.clone().into_iter().chain(servers)
+    /// The images of a run of it, with the backend of each: its own, and its servers'.
+    pub fn images(&self) -> impl Iterator<Item = (Reference, SandboxKind)> {
+        let image_of = |sandbox: &Sandbox| Some((sandbox.image.clone()?, sandbox.kind()));
+        let servers =
+            self.mcp_servers.iter().filter_map(move |server| image_of(&self.of_server(server)?.sandbox));
+        image_of(&self.sandbox).into_iter().chain(servers)
     }
 
     /// The key whose signature alone approves, whether or not any tool call needs approval.

@@ -130,7 +130,7 @@ impl Plan {
             command,
             environment,
             directory: self.layout.directory.as_ref().unwrap_or(&caller.directory).clone(),
-            image: self.image().map(|image| image.root.clone()),
+            image: self.image().and_then(|image| image.root.unpacked()).map(Into::into),
             mounts: self.layout.mounts(),
             captured: [&self.captured[..], &self.fronts].concat(),
             limits: limits(policy),

@@ -1,8 +1,11 @@
-//! Images made of this machine's own programs, and a real registry to keep them in.
+//! Images made of this machine's own programs, and a real registry and engine to keep them in.
+
+use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Running, World, comes_true, free_port};
+pub use super::dockerd::Dockerd;
+use super::{Cmd, ORDINARY_UID, Running, SYSTEM_PATH, World, comes_true, free_port, have, is_root, require};
 
 /// What making an image takes. Debian's `busybox-static` has the one that is needed.
 pub const TOOLS: [&str; 2] = ["python3", "busybox"];
@@ -74,5 +77,25 @@ impl<'a> Registry<'a> {
             ))
             .ok();
         pushed
+    }
+}
+
+impl Dockerd {
+    /// Without root or Docker, the test is skipped. The tests' ordinary user may use it too.
+    pub fn start() -> Option<Dockerd> {
+        let can = have(&["dockerd", "docker", "unshare"]) && require(is_root(), "root, for dockerd");
+        can.then(|| Dockerd::launch(ORDINARY_UID).unwrap_or_else(|error| panic!("{error}")))
+    }
+
+    /// A line for each container, running or not.
+    pub fn containers(&self) -> String {
+        self.docker("ps --all --format").arg("{{.Names}} {{.Status}}").ok()
+    }
+
+    /// Docker's own client, with `words` split at white space.
+    pub fn docker(&self, words: &str) -> Cmd {
+        let docker = Cmd::new("docker", Path::new("/"), None).env("PATH", SYSTEM_PATH);
+        let docker = docker.env("DOCKER_HOST", self.host()).env("DOCKER_CONFIG", "/nonexistent");
+        words.split_whitespace().fold(docker, Cmd::arg)
     }
 }

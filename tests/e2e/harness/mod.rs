@@ -3,6 +3,7 @@
 pub mod a2a;
 pub mod agent;
 pub mod clock;
+mod dockerd;
 pub mod images;
 pub mod meddler;
 pub mod network;

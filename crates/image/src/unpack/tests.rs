@@ -3,6 +3,7 @@ use std::os::unix::fs::MetadataExt;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use proxenos_proto::Reason;
 use proxenos_proto::merkle::Hash;
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use tar::{Builder, Header};
