@@ -4,7 +4,10 @@
 
 mod a2a;
 mod audit;
+#[path = "../../tests/e2e/harness/dockerd.rs"]
+mod dockerd;
 mod hub;
+mod images;
 mod journal;
 mod load;
 mod models;
@@ -22,8 +25,9 @@ use std::process::{Command, ExitCode};
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Result);
 
-const GROUPS: [Group; 8] = [
+const GROUPS: [Group; 9] = [
     ("startup", startup::measure),
+    ("images", images::measure),
     ("tunnel", tunnel::measure),
     ("models", models::measure),
     ("tasks", tasks::measure),
