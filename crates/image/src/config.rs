@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Digest;
 use crate::manifest::{self, Platform};
+use crate::source::normal;
 
 /// As many as Docker stacks.
 const MAX_LAYERS: usize = 127;
@@ -126,7 +127,7 @@ impl Settings {
             entrypoint: entrypoint.unwrap_or_default(),
             command: cmd.unwrap_or_default(),
             environment: env.iter().flatten().filter_map(split).collect(),
-            directory: working_dir.filter(|path| !path.is_empty()).map(|path| Path::new("/").join(path)),
+            directory: working_dir.filter(|path| !path.is_empty()).map(|path| absolute(&path)),
             user: User::find(&user.unwrap_or_default(), &accounts.users, &accounts.groups)?,
         })
     }
@@ -147,12 +148,12 @@ impl User {
             "" => number(&account, 3).unwrap_or(0),
             _ => number(&entry(groups, group), 2).or(group.parse().ok()).ok_or_else(|| missing(group))?,
         };
-        Ok(User {
-            uid,
-            gid,
-            home: Path::new("/").join(account.as_ref().and_then(|it| it.get(5)).unwrap_or(&"")),
-        })
+        Ok(User { uid, gid, home: absolute(account.as_ref().and_then(|it| it.get(5)).unwrap_or(&"")) })
     }
+}
+
+fn absolute(path: &str) -> PathBuf {
+    Path::new("/").join(normal(Path::new(path)))
 }
 
 /// The fields of the line with this name or number.
@@ -184,6 +185,15 @@ fn read_inside(root: &Path, path: &str) -> io::Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_path_of_an_image_climbs_above_its_root() {
+        let accounts = Accounts { users: "root:x:0:0::/../../host:".into(), groups: String::new() };
+        let config =
+            Settings { working_dir: Some("a/../../../b".into()), ..Settings::default() }.config(&accounts);
+        let Config { directory, user, .. } = config.unwrap();
+        assert_eq!((directory, user.home), (Some("/b".into()), "/host".into()));
+    }
 
     #[test]
     fn a_user_is_found_as_docker_finds_it() {

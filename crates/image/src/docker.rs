@@ -88,17 +88,16 @@ impl<'a> Docker<'a> {
         let mut upload = BufWriter::with_capacity(CHUNK, Upload { docker: *self, sender });
         let written = write(&mut upload).and_then(|()| upload.flush());
         drop(upload.into_parts());
-        // If the engine hung up, its reason is the one to tell. Any other failure is why it refuses.
-        let (hung_up, own): (Vec<_>, Vec<_>) =
-            written.err().into_iter().partition(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        own.into_iter().try_for_each(Err).because(Reason::ImageUnavailable, "loading it")?;
+        // If the engine has hung up, its answer says why.
+        let written = written
+            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) });
+        written.because(Reason::ImageUnavailable, "loading it")?;
         let answer = self.wait(call)?.because(Reason::ImageUnavailable, "loading it")??;
         let remarks = BufReader::new(accepted(answer.map(|body| self.download(body)))?.into_body());
-        for remark in serde_json::Deserializer::from_reader(remarks).into_iter() {
+        serde_json::Deserializer::from_reader(remarks).into_iter().try_for_each(|remark| {
             let Remark { error } = remark.because(Reason::ImageUnavailable, "the Docker engine's answer")?;
-            error.map(refusal).map_or(Ok(()), Err)?;
-        }
-        hung_up.into_iter().try_for_each(Err).because(Reason::ImageUnavailable, "loading it")
+            error.map(refusal).map_or(Ok(()), Err)
+        })
     }
 
     /// Takes a name from an image, which goes with its last name. One that is not there counts as taken.

@@ -11,11 +11,11 @@ use sha2::{Digest as _, Sha256};
 use crate::Digest;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
-const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 const BUFFER: usize = 128 << 10;
-/// A layer may grow to this, and to so many times its size besides. Text shrinks tenfold, zeros a thousandfold.
+/// An image may grow to this, and to so many times its size besides. Text shrinks tenfold, zeros a thousandfold.
 const FREE_BYTES: u64 = 128 << 20;
 const MAX_RATIO: u64 = 100;
+const MAX_BYTES: u64 = 64 << 30;
 
 /// Hashes and counts what passes through it.
 pub struct Hashed<R> {
@@ -77,11 +77,16 @@ impl<R: BufRead> Read for Zstd<R> {
 
 /// The most that `size` compressed bytes may become.
 pub fn allowance(size: u64) -> u64 {
-    FREE_BYTES.saturating_add(size.saturating_mul(MAX_RATIO))
+    FREE_BYTES.saturating_add(size.saturating_mul(MAX_RATIO)).min(MAX_BYTES)
 }
 
 pub fn is_compressed(start: &[u8]) -> bool {
-    start.starts_with(GZIP) || start.starts_with(ZSTD)
+    start.starts_with(GZIP) || is_zstd(start)
+}
+
+/// The first frame may be one to skip (RFC 8878, 3.1.2).
+fn is_zstd(start: &[u8]) -> bool {
+    matches!(start, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
 }
 
 /// What `source` holds. Its first bytes say how that is compressed, since archives name no media type.
@@ -90,7 +95,7 @@ pub fn decompressed<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>
     let start = source.fill_buf()?;
     Ok(if start.starts_with(GZIP) {
         Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(source)))
-    } else if start.starts_with(ZSTD) {
+    } else if is_zstd(start) {
         Box::new(Zstd { source, decoder: FrameDecoder::new() })
     } else {
         Box::new(source)

@@ -17,15 +17,25 @@ pub struct Descriptor {
     pub digest: Digest,
     pub size: u64,
     platform: Option<Platform>,
+    annotations: Option<Annotations>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
+struct Annotations {
+    #[serde(rename = "org.opencontainers.image.ref.name")]
+    name: Option<String>,
+}
+
+/// What is left out or empty fits any machine, as it does under Docker.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
 pub struct Platform {
     // An engine writes them with capitals.
     #[serde(alias = "Os")]
     os: String,
     #[serde(alias = "Architecture")]
     architecture: String,
+    variant: Option<String>,
 }
 
 /// One image, for this machine.
@@ -65,14 +75,26 @@ impl Manifest {
     }
 }
 
+impl Descriptor {
+    fn name(&self) -> Option<&str> {
+        self.annotations.as_ref()?.name.as_deref()
+    }
+}
+
 impl Platform {
     pub fn check(&self) -> Result<()> {
-        let Platform { os, architecture } = self;
-        if os != "linux" || architecture != our_architecture() {
+        let Platform { os, architecture, .. } = self;
+        if !["", "linux"].contains(&os.as_str()) || !["", our_architecture()].contains(&architecture.as_str())
+        {
             let message = format!("it is for {os}/{architecture}, and this is linux/{}", our_architecture());
             return Err(Reason::ImageInvalid.error(message));
         }
         Ok(())
+    }
+
+    /// Whether it needs more than the oldest processors of its architecture have.
+    fn is_demanding(&self) -> bool {
+        !matches!(self.variant.as_deref(), None | Some("" | "v1" | "v8"))
     }
 }
 
@@ -92,18 +114,21 @@ pub fn parse<T: DeserializeOwned>(text: &[u8], what: &str) -> Result<T> {
     serde_json::from_slice(text).because(Reason::ImageInvalid, what)
 }
 
-/// The first that is for this machine. If none names a platform, there must be just one.
+/// The first of the plainest builds for this machine. Entries with no platform, or with a name, are
+/// images and not builds of one, so there must be no choice among those.
 pub fn choose(listed: &[Descriptor]) -> Result<&Descriptor> {
-    if listed.iter().any(|entry| entry.platform.is_some()) {
-        let fits =
-            |entry: &&Descriptor| entry.platform.as_ref().is_some_and(|platform| platform.check().is_ok());
-        let none = || Reason::ImageInvalid.error(format!("it has no build for linux/{}", our_architecture()));
-        return listed.iter().find(fits).ok_or_else(none);
+    let fits = |entry: &&Descriptor| entry.platform.as_ref().is_none_or(|platform| platform.check().is_ok());
+    let rank = |entry: &&Descriptor| entry.platform.as_ref().map_or(2, |it| u8::from(it.is_demanding()));
+    let Some(best) = listed.iter().filter(fits).min_by_key(rank) else {
+        return Err(Reason::ImageInvalid.error(format!("it has no build for linux/{}", our_architecture())));
+    };
+    let is_rival = |other: &Descriptor| {
+        other.digest != best.digest && (best.platform.is_none() || other.name() != best.name())
+    };
+    if listed.iter().filter(fits).any(is_rival) {
+        return Err(Reason::ImageInvalid.error("it holds more than one image").hint("Save one by itself."));
     }
-    match listed {
-        [first, rest @ ..] if rest.iter().all(|other| other.digest == first.digest) => Ok(first),
-        _ => Err(Reason::ImageInvalid.error(format!("it holds {} images, and not one", listed.len()))),
-    }
+    Ok(best)
 }
 
 /// As Go names it.
@@ -114,5 +139,53 @@ fn our_architecture() -> &'static str {
         "x86" => "386",
         "powerpc64" => "ppc64le",
         other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Each word is `OS/ARCHITECTURE/VARIANT` or `any`, and then perhaps `=NAME`. Returns the chosen one's place.
+    fn chosen(words: &str) -> Option<u64> {
+        let entry = |(index, word): (usize, &str)| {
+            let (platform, name) = word.split_once('=').map_or((word, None), |(it, name)| (it, Some(name)));
+            let platform = match platform.replace("ours", our_architecture()).split('/').collect::<Vec<_>>()[..]
+            {
+                [os, architecture, variant] => {
+                    json!({ "os": os, "architecture": architecture, "variant": variant })
+                }
+                _ => Value::Null,
+            };
+            let annotations = json!({ "org.opencontainers.image.ref.name": name });
+            json!({ "digest": format!("sha256:{index:064}"), "size": index, "platform": platform, "annotations": annotations })
+        };
+        let listed: Vec<Descriptor> =
+            serde_json::from_value(words.split(' ').enumerate().map(entry).collect()).unwrap();
+        choose(&listed).ok().map(|entry| entry.size)
+    }
+
+    #[test]
+    fn the_plainest_build_for_this_machine_is_chosen_and_never_one_of_several_images() {
+        for (words, wanted) in [
+            ("linux/s390x/ windows/ours/ linux/ours/ unknown/unknown/", Some(2)),
+            ("linux/ours/v3 linux/ours/ linux/ours/", Some(1)),
+            ("linux/ours/v3", Some(0)),
+            ("unknown/unknown/ any=a", Some(1)),
+            ("linux/s390x/ unknown/unknown/", None),
+            ("any any", None),
+            ("linux/ours/=a linux/ours/=b", None),
+        ] {
+            assert_eq!(chosen(words), wanted, "{words}");
+        }
+    }
+
+    #[test]
+    fn a_manifest_must_be_the_one_that_its_index_names() {
+        let index = json!({ "manifests": [{ "digest": Digest(Hash::of(&[b"{}"])), "size": 2 }] }).to_string();
+        let found = Manifest::find(index.into(), |_| Ok("{ }".into()));
+        assert_eq!(found.err().map(|error| error.reason), Some(Reason::DigestMismatch));
     }
 }

@@ -11,6 +11,7 @@ use tar::Archive;
 
 use crate::http::read_document;
 use crate::manifest::{self, Descriptor, Manifest, checked};
+use crate::tally::too_large;
 use crate::{Digest, layer};
 
 const MAX_MEMBERS: usize = 100_000;
@@ -43,12 +44,19 @@ impl Bundle {
             file.read_exact(&mut start).and_then(|()| file.rewind())?;
             if layer::is_compressed(&start) {
                 let mut plain = tempfile::tempfile_in(scratch)?;
-                io::copy(&mut layer::decompressed(file)?.take(layer::allowance(found.len())), &mut plain)?;
+                let room = layer::allowance(found.len());
+                if io::copy(&mut layer::decompressed(file)?.take(room + 1), &mut plain)? > room {
+                    return Err(too_large());
+                }
                 file = plain;
             }
             Bundle::of_tar(file)
         };
-        open().because(Reason::ImageUnavailable, format_args!("cannot read {}", path.display()))
+        open().map_err(|cause| {
+            let is_bomb = cause.kind() == io::ErrorKind::FileTooLarge;
+            let reason = if is_bomb { Reason::ImageTooLarge } else { Reason::ImageUnavailable };
+            reason.error(format!("cannot read {}: {cause}", path.display()))
+        })
     }
 
     pub fn of_tar(mut file: File) -> io::Result<Bundle> {
@@ -58,6 +66,9 @@ impl Bundle {
             let entry = entry?;
             let name = normal(&entry.path()?);
             match entry.link_name()? {
+                Some(target) if entry.header().entry_type().is_hard_link() => {
+                    links.push((normal(&target), name))
+                }
                 // Docker stores a layer that is there twice as a link.
                 Some(target) => links.push((normal(&name.with_file_name("").join(target)), name)),
                 None => drop(members.insert(name, (entry.raw_file_position(), entry.size()))),
@@ -145,8 +156,8 @@ fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
-/// `name` with no `.` or `..`, and never above the bundle.
-fn normal(name: &Path) -> PathBuf {
+/// `name` with no `.` or `..`, and never above where it starts.
+pub fn normal(name: &Path) -> PathBuf {
     name.components().fold(PathBuf::new(), |mut path, part| {
         match part {
             Component::Normal(part) => path.push(part),

@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use proxenos_proto::Result;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps};
@@ -18,7 +18,7 @@ use tar::{Entry, EntryType};
 
 use crate::Digest;
 use crate::config::open_inside;
-use crate::tally::{MAX_DEPTH, Tally, leads_out, relative, too_deep};
+use crate::tally::{MAX_DEPTH, Tally, climbs_out, leads_out, relative, too_deep};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
@@ -54,7 +54,11 @@ impl Tree {
     }
 
     fn add(&mut self, name: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
-        let kind = entry.header().entry_type();
+        let kind = match entry.header().entry_type() {
+            // The oldest tar files mark a directory only by its name.
+            EntryType::Regular if entry.path_bytes().ends_with(b"/") => EntryType::Directory,
+            kind => kind,
+        };
         let (Some(parent), Some(last), false) =
             (name.parent(), name.file_name(), kind.is_pax_global_extensions())
         else {
@@ -77,6 +81,7 @@ impl Tree {
         }
         let (mode, time) = (entry.header().mode()?, entry.header().mtime().unwrap_or(0));
         let target = entry.link_name()?.unwrap_or_default().into_owned();
+        let inside = directory.strip_prefix(&self.path).map_err(|_| leads_out())?;
         self.fresh.insert(path.clone());
         // One user owns it all, and must get at it as an image's root does. Nothing is set-id.
         match kind {
@@ -89,7 +94,7 @@ impl Tree {
                 io::copy(entry, &mut file)?;
                 file.set_permissions(Permissions::from_mode(mode & 0o777 | 0o400))?;
             }
-            EntryType::Symlink if self.climbs_out(&directory, &target) => return Err(leads_out()),
+            EntryType::Symlink if climbs_out(inside, &target) => return Err(leads_out()),
             EntryType::Symlink => symlink(&target, &path)?,
             EntryType::Link => return fs::hard_link(self.existing(&target)?, &path),
             EntryType::Fifo => {
@@ -136,17 +141,6 @@ impl Tree {
             Ok(_) => Err(too_deep()),
             Err(_) => Err(leads_out()),
         }
-    }
-
-    fn climbs_out(&self, directory: &Path, target: &Path) -> bool {
-        let start = directory.strip_prefix(&self.path).map_or(0, |inside| inside.iter().count());
-        let depth = target.components().try_fold(start, |depth, part| match part {
-            Component::RootDir => Some(0),
-            Component::ParentDir => depth.checked_sub(1),
-            Component::Normal(_) => Some(depth + 1),
-            _ => Some(depth),
-        });
-        depth.is_none()
     }
 
     /// Removes what earlier layers have at and below `path`.

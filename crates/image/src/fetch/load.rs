@@ -1,21 +1,35 @@
 //! Leaving an image's files to a Docker engine, and noting what a run must know of them.
 
 use std::io::{self, Read, Write};
+use std::path::Path;
 
 use proxenos_proto::Result;
 use serde_json::json;
-use tar::{Builder, Header};
+use tar::{Builder, Entry, EntryType, Header};
 
 use super::{Job, Parts, Progress};
 use crate::Digest;
 use crate::cache::{Shelf, loaded_name, unwritable};
 use crate::docker::{Docker, Inspected};
 use crate::layer;
-use crate::tally::Tally;
+use crate::tally::{Tally, climbs_out, leads_out, relative};
 
 impl Job<'_> {
+    /// Where the image is, if the engine has it.
+    pub fn find_in(&self, docker: Docker, id: Digest) -> Result<Option<Shelf>> {
+        if docker.inspect(&loaded_name(id))?.is_some() {
+            return Ok(self.fetch.cache.has(Shelf::Loaded, id).then_some(Shelf::Loaded));
+        }
+        // The user's own may have no name. If it got ours, it would go with that.
+        docker
+            .inspect(&id.to_string())?
+            .filter(|own| own.id == id)
+            .map(|own| self.borrow(docker, own))
+            .transpose()
+    }
+
     /// Uses one of the user's own images as it is.
-    pub fn borrow(&self, docker: Docker, own: Inspected) -> Result<Digest> {
+    pub fn borrow(&self, docker: Docker, own: Inspected) -> Result<Shelf> {
         let (cache, Inspected { id, size, config, platform }) = (self.fetch.cache, own);
         platform.check()?;
         let accounts = docker.accounts(&id.to_string(), &cache.container_name())?;
@@ -23,14 +37,14 @@ impl Job<'_> {
         cache
             .note(&self.turn, (Shelf::Borrowed, id), &docker.engine.socket, size, config)
             .map_err(unwritable)?;
-        Ok(id)
+        Ok(Shelf::Borrowed)
     }
 
     /// The engine runs as root, and sees nothing of an image until all of it has passed the checks.
-    pub(super) fn load(&self, docker: Docker, parts: Parts) -> Result<()> {
+    pub fn load(&self, docker: Docker, parts: Parts) -> Result<()> {
         let (cache, name, mut tally) = (self.fetch.cache, loaded_name(parts.id), Tally::default());
         let sizes = self.each_layer("checking", &parts, |layer, size, content| {
-            tally.walk(layer, size, content, |_, _| Ok(()))
+            tally.walk(layer, size, content, check_link)
         })?;
         docker.load(|out| self.write_archive(out, &parts, &sizes))?;
         let note = || {
@@ -65,5 +79,15 @@ impl Job<'_> {
         let manifest = manifest.to_string();
         add("manifest.json", manifest.len() as u64, &mut manifest.as_bytes())?;
         archive.finish()
+    }
+}
+
+/// As much as can be told of a link from its own entry. The engine confines the rest.
+fn check_link(name: &Path, entry: &mut Entry<&mut dyn Read>) -> io::Result<()> {
+    let target = entry.link_name()?.unwrap_or_default();
+    match entry.header().entry_type() {
+        EntryType::Symlink if climbs_out(name.parent().unwrap_or(name), &target) => Err(leads_out()),
+        EntryType::Link => relative(&target).map(drop),
+        _ => Ok(()),
     }
 }

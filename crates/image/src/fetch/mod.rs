@@ -16,17 +16,17 @@ use proxenos_proto::version::V1;
 use proxenos_proto::{Because, Error, Reason, Result};
 use tokio::runtime::Runtime;
 
-use crate::cache::{Shelf, Tag, Turn, loaded_name, unwritable};
+use crate::cache::{Shelf, Tag, Turn, unwritable};
 use crate::config::{Accounts, Document};
 use crate::docker::{Docker, Inspected};
-use crate::http::blocking;
+use crate::http::{SILENCE, blocking};
 use crate::layer::Hashed;
 use crate::manifest::check_digest;
 use crate::source::{Bundle, Contents};
 use crate::unpack::Tree;
-use crate::{Cache, Digest, Image, Reference};
+use crate::{Cache, Digest, Image, Reference, Root};
 
-/// An engine that takes longer to say whether it has an image is passed over.
+/// How long an engine may take to say whether it has an image, if the cache has that from its registry.
 const ENGINE_TIME: Duration = Duration::from_secs(3);
 const MAX_DOWNLOAD: u64 = 64 << 30;
 
@@ -77,6 +77,14 @@ struct Parts<'a> {
     open: &'a dyn Fn(usize) -> Result<Stored>,
 }
 
+/// Where an image has been put.
+struct Placed {
+    shelf: Shelf,
+    id: Digest,
+    /// Its manifest's, if it came with one.
+    digest: Option<Digest>,
+}
+
 /// A layer, and the digest that it should have as it is stored.
 type Stored = (Take<File>, Option<Digest>);
 
@@ -112,13 +120,13 @@ impl Fetch<'_> {
         if let Some(image) = self.cached(into, reference, stamp.as_ref())? {
             return Ok(image);
         }
-        let (shelf, (id, digest)) = match origin {
-            Origin::Registry(named) => (job.shelf(), job.pull(named)?),
+        let Placed { shelf, id, digest } = match origin {
+            Origin::Registry(named) => job.pull(named)?,
             Origin::Engine(docker, own) if into.is_some() => {
-                (Shelf::Borrowed, (job.borrow(docker, *own)?, None))
+                Placed { id: own.id, shelf: job.borrow(docker, *own)?, digest: None }
             }
-            Origin::Engine(docker, own) => (job.shelf(), job.read(&job.save(docker, &own)?)?),
-            Origin::Disk(path) => (job.shelf(), job.read(&Bundle::open(path, job.turn.work.path())?)?),
+            Origin::Engine(docker, own) => job.read(&job.save(docker, &own)?)?,
+            Origin::Disk(path) => job.read(&Bundle::open(path, job.turn.work.path())?)?,
         };
         let digest = digest.or(reference.digest()).unwrap_or(id);
         let tag = Tag { v: V1, name: reference.to_string(), shelf, id, digest, stamp };
@@ -143,11 +151,18 @@ impl Fetch<'_> {
     ) -> Result<Origin<'o>> {
         let Some(engine) = self.into.or(local) else { return Ok(Origin::Registry(named)) };
         let docker = Docker::new(engine, runtime);
-        let own = match self.into {
-            Some(_) => docker.inspect(&named.to_string())?,
-            None => docker.within(ENGINE_TIME).inspect(&named.to_string()).unwrap_or_default(),
-        };
-        Ok(own.map_or(Origin::Registry(named), |own| Origin::Engine(docker, own.into())))
+        let is_pulled =
+            self.cache.tag(&Reference::Named(named.clone()), false).is_some_and(|tag| tag.stamp.is_none());
+        let can_do_without = self.into.is_none() && is_pulled;
+        match docker.within(if can_do_without { ENGINE_TIME } else { SILENCE }).inspect(&named.to_string()) {
+            Ok(own) => Ok(own.map_or(Origin::Registry(named), |own| Origin::Engine(docker, own.into()))),
+            Err(error) if self.into.is_some() => Err(error),
+            Err(error) if can_do_without || error.reason == Reason::SandboxUnavailable => {
+                Ok(Origin::Registry(named))
+            }
+            // It runs, and may have a local build. What a registry has under that name may be a stranger's.
+            Err(error) => Err(error.hint("To take it from its registry instead: proxenos image pull")),
+        }
     }
 
     /// What `reference` led to last time, if that still holds.
@@ -158,15 +173,13 @@ impl Fetch<'_> {
         stamp: Option<&String>,
     ) -> Result<Option<Image>> {
         let is_current = |tag: &Tag| tag.stamp.as_ref() == stamp || stamp.is_none() && into.is_none();
-        let Some(tag) =
-            self.cache.tag(reference, into.is_some()).filter(|tag| !self.is_refresh && is_current(tag))
-        else {
-            return Ok(None);
-        };
-        let image = self.cache.open(&tag);
-        match into.filter(|_| tag.shelf == Shelf::Loaded) {
-            Some(docker) => Ok(docker.inspect(&loaded_name(tag.id))?.and(image)),
-            None => Ok(image),
+        let tag = self.cache.tag(reference, into.is_some()).filter(|tag| !self.is_refresh && is_current(tag));
+        let image = tag.and_then(|tag| self.cache.open(&tag));
+        match (into, &image) {
+            (Some(docker), Some(Image { root: Root::InEngine(name), .. })) => {
+                Ok(docker.inspect(name)?.and(image))
+            }
+            _ => Ok(image),
         }
     }
 }
@@ -180,35 +193,26 @@ impl Job<'_> {
         copied.because(Reason::ImageUnavailable, "copying it from the Docker engine")
     }
 
-    /// Returns its id, and its manifest's digest.
-    fn read(&self, bundle: &Bundle) -> Result<(Digest, Option<Digest>)> {
+    fn read(&self, bundle: &Bundle) -> Result<Placed> {
         let Contents { digest, config, layers } = bundle.contents()?;
         let open = |index: usize| Ok((bundle.member(&layers[index].0)?, layers[index].1));
         let parts = Parts::new(&config, layers.len(), &open)?;
         let id = parts.id;
-        if !self.has(id)? {
-            self.deliver(parts)?;
-        }
-        Ok((id, digest))
+        Ok(Placed { shelf: self.find(id)?.map_or_else(|| self.deliver(parts), Ok)?, id, digest })
     }
 
-    fn shelf(&self) -> Shelf {
-        if self.into.is_some() { Shelf::Loaded } else { Shelf::Unpacked }
-    }
-
-    /// Whether the image is where it is wanted already.
-    fn has(&self, id: Digest) -> Result<bool> {
-        let is_known = self.fetch.cache.has(self.shelf(), id);
+    /// Where the image is, if it is where it is wanted already.
+    fn find(&self, id: Digest) -> Result<Option<Shelf>> {
         match self.into {
-            Some(docker) if is_known => Ok(docker.inspect(&loaded_name(id))?.is_some()),
-            _ => Ok(is_known),
+            Some(docker) => self.find_in(docker, id),
+            None => Ok(self.fetch.cache.has(Shelf::Unpacked, id).then_some(Shelf::Unpacked)),
         }
     }
 
-    fn deliver(&self, parts: Parts) -> Result<()> {
+    fn deliver(&self, parts: Parts) -> Result<Shelf> {
         match self.into {
-            Some(docker) => self.load(docker, parts),
-            None => self.unpack(parts),
+            Some(docker) => self.load(docker, parts).map(|()| Shelf::Loaded),
+            None => self.unpack(parts).map(|()| Shelf::Unpacked),
         }
     }
 

@@ -8,7 +8,7 @@ use proxenos_proto::merkle::Hash;
 use proxenos_proto::{Because, Reason, Result};
 use tempfile::NamedTempFile;
 
-use super::{Job, MAX_DOWNLOAD, Parts, Progress};
+use super::{Job, MAX_DOWNLOAD, Parts, Placed, Progress};
 use crate::Digest;
 use crate::cache::unwritable;
 use crate::http::read_document;
@@ -17,8 +17,7 @@ use crate::manifest::{Descriptor, Manifest, check_digest, checked};
 use crate::registry::Registry;
 
 impl Job<'_> {
-    /// Returns its id, and its manifest's digest.
-    pub fn pull(&self, named: &Named) -> Result<(Digest, Option<Digest>)> {
+    pub fn pull(&self, named: &Named) -> Result<Placed> {
         let (cache, mut registry) =
             (self.fetch.cache, Registry::new(named, self.runtime, self.fetch.variable)?);
         let text = registry.manifest(&named.digest.map_or(named.tag.clone(), |digest| digest.to_string()))?;
@@ -27,13 +26,17 @@ impl Job<'_> {
         let Manifest { config, layers } =
             Manifest::find(text, |digest| registry.manifest(&digest.to_string()))?;
         let id = config.digest;
-        if self.has(id)? {
-            return Ok((id, Some(digest)));
+        let placed = |shelf| Placed { shelf, id, digest: Some(digest) };
+        if let Some(shelf) = self.find(id)? {
+            return Ok(placed(shelf));
         }
         let config = checked(read_document(registry.blob(id)?)?, id)?;
+        // What a layer may grow to goes by the size that it has, and not by what the manifest claims.
         let open = |index: usize| {
-            let Descriptor { digest, size, .. } = layers[index];
-            Ok((File::open(cache.blob(digest)).map_err(unwritable)?.take(size), Some(digest)))
+            let digest = layers[index].digest;
+            let file =
+                File::open(cache.blob(digest)).and_then(|file| file.metadata().map(|it| file.take(it.len())));
+            Ok((file.map_err(unwritable)?, Some(digest)))
         };
         let parts = Parts::new(&config, layers.len(), &open)?;
         let total = layers.iter().fold(0, |total: u64, layer| total.saturating_add(layer.size));
@@ -46,7 +49,7 @@ impl Job<'_> {
         layers.iter().try_for_each(|layer| self.download(&mut registry, layer, &mut progress))?;
         let delivered = self.deliver(parts);
         layers.iter().for_each(|layer| _ = fs::remove_file(cache.blob(layer.digest)));
-        delivered.map(|()| (id, Some(digest)))
+        delivered.map(placed)
     }
 
     fn download(&self, registry: &mut Registry, layer: &Descriptor, progress: &mut Progress) -> Result<()> {

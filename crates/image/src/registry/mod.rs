@@ -138,7 +138,8 @@ impl<'a> Registry<'a> {
         }
         let grant =
             serde_json::from_slice(&read_document(Download::new(self.runtime, response.into_body()))?).ok();
-        let token = grant.and_then(|Grant { token, access_token }| token.or(access_token));
+        let token = grant
+            .and_then(|Grant { token, access_token }| token.filter(|it| !it.is_empty()).or(access_token));
         Ok(token.map(|token| format!("Bearer {token}")))
     }
 
@@ -185,8 +186,15 @@ fn is_loopback(url: &Url) -> bool {
 
 /// Where `location` leads from `url`.
 fn joined(url: &str, location: &str) -> String {
-    let origin = url.match_indices('/').nth(2).map_or(url, |(end, _)| &url[..end]);
-    if location.starts_with('/') { format!("{origin}{location}") } else { location.into() }
+    let address = url.split('?').next().unwrap_or(url);
+    let mut slashes = address.match_indices('/').map(|(at, _)| at);
+    let (end, separator) = match location.split('/').next().unwrap_or_default() {
+        "" if location.starts_with("//") => (slashes.next(), ""),
+        "" => (slashes.nth(2), ""),
+        first if first.ends_with(':') => (Some(0), ""),
+        _ => (slashes.skip(2).last(), "/"),
+    };
+    format!("{}{separator}{location}", &address[..end.unwrap_or(address.len())])
 }
 
 /// The `name="value"` pairs of a challenge.
@@ -196,4 +204,21 @@ fn parameters(challenge: &str) -> HashMap<String, &str> {
         before.trim_end_matches('=').rsplit([' ', ',']).next().unwrap_or_default().to_lowercase()
     };
     pieces.as_chunks().0.iter().map(|[before, value]| (name(before), *value)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_may_be_relative_in_any_way() {
+        for (location, whole) in [
+            ("https://store.example/a?b", "https://store.example/a?b"),
+            ("//store.example/a", "https://store.example/a"),
+            ("/a?b", "https://r.example/a?b"),
+            ("sha256:1", "https://r.example/v2/sha256:1"),
+        ] {
+            assert_eq!(joined("https://r.example/v2/blob?from=/x", location), whole);
+        }
+    }
 }

@@ -137,7 +137,9 @@ fn gzip_and_zstd_are_read_to_their_last_frame_and_the_digest_covers_all() {
     };
     let zstd = |part: &[u8]| compress_to_vec(part, CompressionLevel::Fastest);
     let skipped = vec![0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9];
-    for stored in [[gzip(first), gzip(second)].concat(), [zstd(first), skipped, zstd(second)].concat()] {
+    for stored in
+        [[gzip(first), gzip(second)].concat(), [skipped.clone(), zstd(first), skipped, zstd(second)].concat()]
+    {
         let mut site = Site::new();
         assert_eq!((site.apply_as(&stored, &whole), site.files().as_str()), (Ok(()), "a b"));
         assert_eq!(site.apply_as(&stored, &whole[..whole.len() - 1]), Err(Reason::DigestMismatch));
@@ -154,4 +156,34 @@ fn a_bomb_is_refused_before_it_is_written() {
     // The zeros after a tar file's end are in no entry.
     let endless = site.tree.apply(io::repeat(0), 1, Digest(Hash::ZERO));
     assert_eq!(endless.unwrap_err().reason, Reason::ImageTooLarge);
+}
+
+#[test]
+fn long_names_and_directories_without_entries_count_too() {
+    let name = header(EntryType::GNULongName, "name", "", 2 << 20);
+    let long = [name.as_bytes(), &vec![b'a'; 2 << 20][..], &layer("a")].concat();
+    assert_eq!(Site::new().apply_as(&long, &long), Err(Reason::ImageTooLarge));
+
+    let words: String = (0..3000).map(|index| format!("{index}{} ", "/a".repeat(47))).collect();
+    let deep = layer(&words);
+    let walked = Tally::default().walk(&deep[..], 0, Digest(Hash::of(&[&deep])), |_, _| Ok(()));
+    assert_eq!(walked.unwrap_err().reason, Reason::ImageTooLarge);
+}
+
+#[test]
+fn the_layers_of_an_image_share_one_allowance() {
+    let (mut tally, words) =
+        (Tally::default(), (0..1400).map(|index| format!("{index}{} ", "/a".repeat(47))));
+    let half = layer(&words.collect::<String>());
+    let mut walk =
+        || tally.walk(&half[..], 0, Digest(Hash::of(&[&half])), |_, _| Ok(())).map_err(|it| it.reason);
+    assert_eq!((walk().is_ok(), walk()), (true, Err(Reason::ImageTooLarge)));
+}
+
+#[test]
+fn a_layer_may_lack_its_padding_and_mark_a_directory_by_a_slash() {
+    let directory = header(EntryType::Regular, "a/", "", 0);
+    let odd = [directory.as_bytes(), &layer("a/b")[..512 + 3]].concat();
+    let mut site = Site::new();
+    assert_eq!((site.apply_as(&odd, &odd), site.files().as_str()), (Ok(()), "a/b"));
 }
