@@ -5,24 +5,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::harness::images::{Dockerd, Registry, TOOLS};
-use crate::harness::{
-    Cmd, Server, World, assert_has, assert_lacks, comes_true, free_port, have, read_head, scenario,
-};
+use crate::harness::images::{Registry, TOOLS};
+use crate::harness::network::Hub;
+use crate::harness::{Cmd, Server, World, assert_has, assert_lacks, comes_true, have, read_head, scenario};
+use crate::tools::agent;
 
 /// With no Docker engine to ask, whatever this machine has.
 fn proxenos(world: &World, words: &str) -> Cmd {
     world.proxenos(words).env("DOCKER_HOST", "unix:///nonexistent")
 }
 
-fn says(world: &World, name: &str, text: &str) -> String {
+pub fn says(world: &World, name: &str, text: &str) -> String {
     world.write(&format!("../layers/{name}/said"), text);
     world.image(name, json!({ "Cmd": ["cat", "/said"] }), &["busybox", name])
 }
 
-fn cached(world: &World) -> usize {
+pub fn cached(world: &World) -> usize {
     world.proxenos("image list --json").json_lines().len()
 }
 
@@ -163,8 +163,7 @@ fn a_pull_that_is_killed_goes_on_later_and_its_token_stays_with_the_registry() {
     world.busybox_layer();
     let digest = says(&world, "top", "whole");
     let (blobs, stalls) = (world.path("../images/top/blobs/sha256"), Arc::new(AtomicBool::new(true)));
-    let manifest: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(blobs.join(&digest[7..])).unwrap()).unwrap();
+    let manifest: Value = serde_json::from_slice(&std::fs::read(blobs.join(&digest[7..])).unwrap()).unwrap();
     let [base, top] =
         [0, 1].map(|index| manifest["layers"][index]["digest"].as_str().unwrap()[7..].to_owned());
     let (store, tokens) = (Server::files(blobs), Server::http(|_| Some(r#"{"token": "t0ken"}"#.into())));
@@ -211,30 +210,58 @@ fn a_pull_that_is_killed_goes_on_later_and_its_token_stays_with_the_registry() {
     assert_eq!(world.host("ls ../state/images/work ../state/images/blobs | grep -c . || true").ok(), "2");
 }
 
-/// Gives the engine an image of the user's own, as `docker build` would.
-fn build(world: &World, dockerd: &Dockerd, name: &str, text: &str) {
-    world.write("../layers/busybox/said", text);
-    let import =
-        format!("tar -cC ../layers/busybox . | docker import -c 'USER app' -c 'CMD cat /said' - {name}");
-    world.host(&import).env("DOCKER_HOST", dockerd.host()).ok();
+#[test]
+fn a_manifest_gets_no_room_for_a_bomb_by_overstating_its_size() {
+    if !have(&TOOLS) {
+        return;
+    }
+    let world = World::new();
+    world.host("mkdir -p ../layers/zeros; truncate -s 300M ../layers/zeros/file").ok();
+    let (digest, blobs) = (world.image("a", json!({ "Cmd": ["x"] }), &["zeros"]), "../images/a/blobs/sha256");
+    let mut manifest: Value =
+        serde_json::from_str(&world.read(&format!("{blobs}/{}", &digest[7..]))).unwrap();
+    manifest["layers"][0]["size"] = json!(1 << 30);
+    world.write(&format!("{blobs}/latest"), manifest.to_string());
+    let blobs = world.path(blobs);
+    let registry = Server::http(move |path| std::fs::read(blobs.join(path.rsplit(['/', ':']).next()?)).ok());
+    proxenos(&world, &format!("image pull 127.0.0.1:{}/a", registry.port)).fails(1, "image_too_large");
 }
 
 #[test]
-fn an_engines_image_runs_on_the_native_backend_and_is_copied_again_when_it_is_rebuilt() {
-    let Some(dockerd) = Dockerd::start() else { return };
+fn a_terminal_is_shown_how_far_an_image_has_come() {
+    if !have(&TOOLS) {
+        return;
+    }
+    let world = World::new();
+    world.host("mkdir -p ../layers/large; head -c 3M /dev/urandom > ../layers/large/file").ok();
+    let digest = world.image("a", json!({}), &["large"]);
+    let pull = || world.proxenos("image pull oci:../images/a").env("TERM", "xterm");
+    let shown = pull().start_on_terminal().ends(0).stdout;
+    ["unpacking", "/3.00 MiB", &digest].iter().for_each(|part| assert_has(&shown, part));
+    world.proxenos("image prune").ok();
+    assert_eq!(pull().exits(0).stderr, "");
+}
+
+#[test]
+fn a_skill_and_a_stdio_server_each_run_in_an_image_of_their_own() {
     scenario(&TOOLS, |world| {
         world.busybox_layer();
-        // Were the engine passed over, the registry would be one that is not there.
-        let name = format!("127.0.0.1:{}/mine", free_port());
-        let run =
-            |words| world.proxenos(&format!("run --image {name} {words}")).env("DOCKER_HOST", dockerd.host());
-        for text in ["one", "two"] {
-            build(world, &dockerd, &name, text);
-            assert_eq!(run("").ok(), text);
-            let id = dockerd.docker(&format!("images --quiet --no-trunc {name}")).ok();
-            assert_eq!(world.recorded("run_started", &["image_id"]), [id]);
-        }
-        assert_eq!((run("-- id -u").ok().as_str(), cached(world)), ("1234", 2));
+        let answer = r#"s|.*"id":\([^,}]*\).*|{"jsonrpc":"2.0","id":\1,"result":{"from":"the image"}}|p"#;
+        world.write(
+            "../layers/server/serve",
+            format!("while read -r line; do echo $line | sed -n '{answer}'; done"),
+        );
+        world.image("server", json!({ "Entrypoint": ["sh"] }), &["busybox", "server"]);
+        world.policy(
+            "mcp: { servers: [{ id: s, command: [/serve], sandbox: { image: 'oci:../images/server' } }] }",
+        );
+        // The agent checks that it has no such file itself.
+        assert_eq!(agent(world, "inspect_server /serve").json()["from"], "the image");
+
+        says(world, "skill", "one");
+        let hub = Hub::open(world);
+        let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+        bob.serve("skills: [{ id: a, public: true, run: [cat, /said, '-'], sandbox: { image: 'oci:../images/skill' } }]");
+        assert_eq!(alice.send(&bob, "--skill a more").json()["result"], "onemore");
     });
-    assert_eq!(dockerd.containers(), "");
 }

@@ -39,6 +39,7 @@ mod hub;
 mod hub_operation;
 mod identities;
 mod images;
+mod images_engine;
 mod isolation;
 mod journal;
 mod keys;
