@@ -80,7 +80,7 @@ fn host(directory: &Path) -> String {
 }
 
 fn cgroup(directory: &Path) -> String {
-    format!("/{}", directory.file_name().unwrap().display())
+    format!("/{}", directory.file_name().unwrap_or_default().display())
 }
 
 fn directories(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
