@@ -3,16 +3,16 @@
 //! All is written in a turn, and gets its name once it is whole and on disk. A run is only given paths, and
 //! mounts them a moment later, so nothing is removed until [`GRACE`] after it was last given out.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::{Because, Reason, Result};
 use serde::{Deserialize, Serialize};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::{Builder, NamedTempFile};
 
 use crate::{Prepared, unavailable};
 
@@ -73,7 +73,10 @@ impl Turn {
     ) -> Result<()> {
         let Cache(root) = &self.cache;
         self.cache.write(|| {
-            let mut built = TempDir::with_prefix_in("kernel-", root)?;
+            let mut built = Builder::new()
+                .prefix("kernel-")
+                .permissions(Permissions::from_mode(0o700))
+                .tempdir_in(root)?;
             for (name, bytes) in files {
                 let mut file = create(&built.path().join(name))?;
                 file.write_all(&bytes).and_then(|()| file.sync_all())?;

@@ -102,7 +102,8 @@ pub(crate) fn check_device(kvm: &Path) -> Result<()> {
         unavailable(
             format!("a microVM needs KVM, and {} does not open: {cause}", kvm.display()),
             "Turn virtualisation on and join the group `kvm`. Or give `--emulate`, which is slow, and which \
-             QEMU does not count as a security boundary. Or run without a microVM: `--accept-isolation network`.",
+             QEMU does not count as a security boundary. Or run without a microVM: \
+             `--accept-isolation network`.",
         )
     })
 }

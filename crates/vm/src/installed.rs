@@ -20,8 +20,8 @@ pub fn kernel(root: &Path, running: &str) -> Result<PathBuf> {
     best.map(|(_, path)| path).ok_or_else(|| {
         unavailable(
             "there is no kernel in /boot or /lib/modules",
-            "Install one (Debian: linux-image-cloud-amd64; Ubuntu: linux-image-virtual; Fedora: kernel-core), \
-             or unpack its package anywhere and give `--kernel`.",
+            "Install one (Debian: linux-image-cloud-amd64; Ubuntu: linux-image-virtual; \
+             Fedora: kernel-core), or unpack its package anywhere and give `--kernel`.",
         )
     })
 }

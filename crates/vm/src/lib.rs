@@ -16,6 +16,8 @@ mod machine;
 mod modules;
 mod prepare;
 mod qemu;
+#[cfg(test)]
+mod tests;
 
 pub use firecracker::{VSOCK_PATH, VSOCK_PORT};
 pub use host::{Host, Monitor, check_kvm};

@@ -13,6 +13,8 @@ pub const LINK_VARIABLE: &str = "PROXENOS_LINK";
 pub(crate) const KERNEL: &str = "/boot/kernel";
 pub(crate) const INITRAMFS: &str = "/boot/initramfs";
 
+/// No device is on a PCI bus, and none needs the 64 MiB of bounce buffers that a large guest would set aside.
+const KERNEL_LINE: &str = "console=ttyS0 quiet panic=-1 random.trust_cpu=on pci=off swiotlb=noforce";
 const MOST_PROCESSORS: usize = 8;
 /// A distribution's kernel, with its tables and reserves.
 const KERNEL_MB: u64 = 96;
@@ -26,7 +28,7 @@ pub struct Guest<'a> {
     pub libraries: &'a [PathBuf],
     /// For the workload. What the kernel and the initramfs take is added.
     pub memory_mb: u64,
-    /// The rate of the host's time stamp counter. An emulated kernel that has to measure it can hang.
+    /// The rate of the host's time stamp counter. Without it, the host's kernel is asked.
     pub tsc_khz: Option<u64>,
 }
 
@@ -65,7 +67,7 @@ impl Host {
         let boot = Boot {
             processors: if self.is_emulated { 1 } else { available.min(MOST_PROCESSORS) },
             memory_mb: memory_mb(guest.memory_mb, bytes.div_ceil(1 << 20)),
-            kernel_line: format!("console=ttyS0 quiet panic=-1 random.trust_cpu=on rdinit={GUEST_PROGRAM}"),
+            kernel_line: format!("{KERNEL_LINE} rdinit={GUEST_PROGRAM}"),
         };
         let program = self.executable.to_str().ok_or_else(|| {
             Reason::SandboxUnavailable
@@ -88,6 +90,6 @@ impl Host {
 fn memory_mb(workload: u64, initramfs: u64) -> u64 {
     // The kernel unpacks the archive into a tmpfs that may take half of the memory beside the archive itself.
     let used = workload.saturating_add(initramfs).max(3 * initramfs);
-    // It also describes each page in a 64th of a page, and maps it.
-    used.saturating_add(used / 32 + KERNEL_MB)
+    // It also describes each page, maps it, and keeps some free.
+    used.saturating_add(used / 16 + KERNEL_MB)
 }

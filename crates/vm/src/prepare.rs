@@ -39,7 +39,7 @@ pub(crate) struct Recipe {
     pub modules: Vec<String>,
 }
 
-/// Makes `kernel`, or else one of the system's, the guest kernel of `home`. After an error, the old one stays.
+/// Makes `kernel`, or else one of the system's, the guest kernel of `home`. An error leaves the old one.
 pub fn prepare(home: &Path, kernel: Option<&Path>, modules: Option<&Path>) -> Result<Prepared> {
     check_architecture(std::env::consts::ARCH)?;
     let of_system =
@@ -65,7 +65,7 @@ pub fn prepare(home: &Path, kernel: Option<&Path>, modules: Option<&Path>) -> Re
     let firecracker = (vmlinux.as_ref().and(for_firecracker.as_ref()))
         .map(|modules| Recipe::new(VMLINUX, VMLINUX, modules))
         .map_err(Error::clone);
-    qemu.as_ref().or(firecracker.as_ref()).map_err(Error::clone)?;
+    firecracker.as_ref().or(qemu.as_ref()).map_err(Error::clone)?;
 
     let (kernel_source, modules_source) = (source.display().to_string(), directory.display().to_string());
     let prepared = Prepared { v: V1, version, kernel_source, modules_source, qemu, firecracker };

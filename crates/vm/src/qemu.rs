@@ -17,8 +17,16 @@ pub fn accelerated(program: &str, boot: &Boot) -> Machine {
 }
 
 pub fn emulated(program: &str, boot: &Boot, tsc_khz: Option<u64>) -> Machine {
-    let rate = tsc_khz.map(|rate| format!(" tsc_early_khz={rate}")).unwrap_or_default();
+    // A kernel that has to measure the rate often fails to, and then hangs.
+    let rate = tsc_khz.or_else(|| tsc_khz_in(&std::fs::read_to_string("/proc/cpuinfo").ok()?));
+    let rate = rate.map(|rate| format!(" tsc_early_khz={rate}")).unwrap_or_default();
     machine(program, boot, "tcg", EMULATED_CPU, &format!("{} {EMULATED_LINE}{rate}", boot.kernel_line))
+}
+
+/// Unlike `cpu MHz`, which follows the load, BogoMIPS are twice the time stamp counter's rate in MHz.
+pub fn tsc_khz_in(cpuinfo: &str) -> Option<u64> {
+    let (_, value) = cpuinfo.lines().find(|line| line.starts_with("bogomips"))?.split_once(':')?;
+    Some((value.trim().parse::<f64>().ok()? * 500.0).round() as u64)
 }
 
 fn machine(program: &str, boot: &Boot, accelerator: &str, cpu: &str, kernel_line: &str) -> Machine {
