@@ -124,9 +124,12 @@ pub struct Run {
     /// Run in an image: a name, oci:PATH or docker-archive:PATH
     #[arg(long)]
     pub image: Option<Reference>,
-    /// The kind of sandbox. This version has only `native`
+    /// native, docker or microvm [default: native, or microvm for `isolation: kernel`]
     #[arg(long)]
     pub backend: Option<SandboxKind>,
+    /// Run a microVM without KVM: slow, and no security boundary
+    #[arg(long)]
+    pub emulate: bool,
     /// Run with this isolation though the Agentfile needs more; that is recorded
     #[arg(long, value_name = "LEVEL")]
     pub accept_isolation: Option<Isolation>,

@@ -6,7 +6,7 @@ use indicatif::{HumanBytes, ProgressBar};
 use proxenos_image::{Cache, Fetch, Image, Listed, Progress, Reference};
 use proxenos_net::Engine;
 use proxenos_policy::SandboxKind;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::Result;
 use serde_json::json;
 
 use super::progress;
@@ -41,7 +41,7 @@ pub fn fetch(
     images: impl Iterator<Item = (Reference, SandboxKind)>,
 ) -> Result<Vec<Image>> {
     let fetch = |(reference, kind)| {
-        let into = (kind == SandboxKind::Docker).then(engine).transpose()?;
+        let into = (kind == SandboxKind::Docker).then(|| Engine::require(variable)).transpose()?;
         fetch_into(&Cache::new(context.store()?.home()), into.as_ref(), &reference, false)
     };
     images.map(fetch).collect()
@@ -66,14 +66,6 @@ fn fetch_into(
         shown.get_or_insert_with(|| (doing, progress::bar(doing, total))).1.set_position(done);
     };
     Fetch { cache, into, variable: &variable, is_refresh, progress: &progress }.image(reference)
-}
-
-fn engine() -> Result<Engine> {
-    Engine::find(variable).ok_or_else(|| {
-        Reason::SandboxUnavailable.error("there is no Docker engine on this machine").hint(
-            "Start one, or name its socket in DOCKER_HOST as unix://PATH. The native backend needs none.",
-        )
-    })
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -26,12 +26,13 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
         _ => absolute(".")?,
     };
     let (mut policy, path) = file.map(|file| (file.policy, file.path)).unwrap_or_default();
-    let quiet = arguments.quiet;
+    let (quiet, emulate) = (arguments.quiet, arguments.emulate);
     policy.add(flags(arguments)?)?;
     let warn = if quiet { |_: &str| {} } else { |text: &str| without_terminal_stops(|| output::warn(text)) };
     policy.warnings.iter().for_each(|warning| warn(warning));
 
-    let caller = context.caller(directory, path);
+    let mut caller = context.caller(directory, path);
+    caller.variables.extend(emulate.then(|| (proxenos_run::EMULATE.into(), "1".into())));
     // Nothing is fetched for a run that cannot start.
     if policy.images().next().is_some() {
         Plan::obstacles(&policy, &caller).into_iter().try_for_each(Err)?;

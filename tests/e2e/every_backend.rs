@@ -22,7 +22,7 @@ macro_rules! suite {
 }
 
 suite!(
-    [native],
+    [native, docker, microvm],
     [
         an_image_starts_as_docker_would_start_it,
         a_glibc_image_and_one_of_a_single_static_program_run,

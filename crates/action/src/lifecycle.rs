@@ -29,7 +29,13 @@ pub struct Start {
     pub parent: Option<RunId>,
     /// The kind of sandbox.
     pub backend: &'static str,
-    /// How strong that is.
+    /// What runs its virtual machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monitor: Option<&'static str>,
+    /// Whether that does without KVM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub emulated: Option<bool>,
+    /// How strong the sandbox is.
     pub isolation_achieved: Isolation,
     /// What the policy needs, if the operator accepted less.
     #[serde(skip_serializing_if = "Option::is_none")]

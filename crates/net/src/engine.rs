@@ -35,6 +35,15 @@ impl Engine {
         Some(Engine { socket })
     }
 
+    /// The same, where nothing else will do.
+    pub fn require(variable: impl Fn(&str) -> Option<String>) -> Result<Engine> {
+        Engine::find(variable).ok_or_else(|| {
+            Reason::SandboxUnavailable.error("there is no Docker engine on this machine").hint(
+                "Start one, or name its socket in DOCKER_HOST as unix://PATH. The native backend needs none.",
+            )
+        })
+    }
+
     /// Makes one call of the engine's API, on a connection of its own.
     pub async fn call(&self, method: Method, path: &str, json: Bytes) -> Result<Response<Incoming>> {
         self.send(method, path, "application/json", Full::new(json)).await

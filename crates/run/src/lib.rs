@@ -3,6 +3,7 @@
 //! Nothing here reads the process's environment, directory or signals. A [`Caller`] brings them.
 #![cfg(target_os = "linux")]
 
+mod backend;
 mod caller;
 mod child;
 mod environment;
@@ -16,6 +17,7 @@ pub mod skill;
 mod supervise;
 mod watch;
 
+pub use backend::EMULATE;
 pub use caller::Caller;
 pub use gates::{NodeSocket, RUN_HEADER};
 pub use layout::Access;

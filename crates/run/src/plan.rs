@@ -1,16 +1,18 @@
 //! A policy applied to this host: everything that can be checked or decided before a process exists.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use proxenos_action::Start;
 use proxenos_gate::egress::Capture;
-use proxenos_image::{Cache, Image};
-use proxenos_policy::{Policy, SandboxKind};
+use proxenos_image::Image;
+use proxenos_policy::Policy;
 use proxenos_proto::{Because, Error, Reason, Result};
-use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Source, Spec};
+use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Root, Source, Spec};
 
+use crate::backend::{self, Backend};
 use crate::layout::{Access, Layout};
 use crate::{Caller, child, environment, gates, servers};
 
@@ -29,9 +31,10 @@ impl Plan {
     /// Works out what `policy` shares and captures here.
     pub fn new(policy: &Policy, caller: &Caller) -> Result<Plan> {
         let (capture, captured) = Capture::plan(&policy.sandbox.network)?;
-        let image = policy.sandbox.image.as_ref().and_then(|image| Cache::new(&caller.state).find(image));
+        let image = backend::image_of(&policy.sandbox, caller);
         let mut layout = Layout::plan(policy, caller, image.as_ref())?;
         layout.warnings.extend(gates::warnings(policy, caller));
+        layout.warnings.extend(backend::warning(&policy.sandbox, caller).map(Into::into));
         for server in &policy.mcp_servers {
             if let Some((policy, caller)) = servers::child_of(policy, caller, server) {
                 let within =
@@ -58,21 +61,7 @@ impl Plan {
             let message = format!("this version cannot enforce `{}`", unenforced.join("`, `"));
             obstacles.push(Reason::NotEnforceable.error(message));
         }
-        let (kind, needed) = (policy.sandbox.kind(), policy.sandbox.needed_isolation());
-        if needed > kind.isolation() {
-            let given = kind.isolation();
-            let message =
-                format!("the policy needs `isolation: {needed}`, and the {kind} backend gives `{given}`");
-            obstacles.push(Reason::IsolationTooWeak.error(message));
-        } else if kind != SandboxKind::Native {
-            let lacks = format!("this version has no {kind} backend");
-            obstacles.push(match policy.sandbox.chosen_kind {
-                Some(_) => Reason::NotEnforceable.error(lacks).hint("Leave out --backend."),
-                None => Reason::IsolationTooWeak
-                    .error(format!("the policy needs `isolation: {needed}`, and {lacks}"))
-                    .hint("To run it on this kernel all the same, pass `--accept-isolation network`."),
-            });
-        }
+        obstacles.extend(Backend::find(&policy.sandbox, caller).err());
         obstacles.extend(
             policy.credentials.iter().filter_map(|credential| caller.required(&credential.secret_ref).err()),
         );
@@ -130,19 +119,24 @@ impl Plan {
             command,
             environment,
             directory: self.layout.directory.as_ref().unwrap_or(&caller.directory).clone(),
-            image: self.image().and_then(|image| image.root.unpacked()).map(Into::into),
+            root: backend::root_of(self.image()),
             mounts: self.layout.mounts(),
             captured: [&self.captured[..], &self.fronts].concat(),
+            published: BTreeSet::from_iter(policy.sandbox.network.publish.iter().map(|ports| ports.inside))
+                .into_iter()
+                .collect(),
             limits: limits(policy),
         })
     }
 
-    pub(crate) fn start(&self, policy: &Policy, caller: &Caller) -> Start {
+    pub(crate) fn start(&self, policy: &Policy, caller: &Caller, backend: &Backend) -> Start {
         let (Access { write, read, deny, .. }, network) = (self.access().clone(), &policy.sandbox.network);
         Start {
             program: self.command(policy).into_iter().next().unwrap_or_default(),
             parent: caller.parent,
             backend: policy.sandbox.kind().as_str(),
+            monitor: backend.machine().map(|host| host.monitor.as_str()),
+            emulated: backend.machine().map(|host| host.is_emulated),
             isolation_achieved: policy.sandbox.kind().isolation(),
             isolation_required: policy.sandbox.accepted_isolation.map(|_| policy.sandbox.isolation),
             isolation_accepted: policy.sandbox.accepted_isolation,
@@ -172,19 +166,20 @@ impl Plan {
     }
 }
 
-/// Builds an empty sandbox with the limits of `policy`, and starts nothing in it.
+/// Builds an empty native sandbox with the limits of `policy`, and starts nothing in it.
 pub async fn probe(policy: &Policy) -> Result<Enforcement> {
     let program = std::env::current_exe().because(Reason::SandboxFailed, "cannot find this executable")?;
     let spec = Spec {
         command: vec!["/program".into()],
         environment: Vec::new(),
         directory: "/".into(),
-        image: None,
+        root: Root::Empty,
         mounts: vec![Mount {
             at: "/program".into(),
             source: Source::Host { path: program, writable: false },
         }],
         captured: Vec::new(),
+        published: Vec::new(),
         limits: limits(policy),
     };
     let null = || {
@@ -202,5 +197,6 @@ fn limits(policy: &Policy) -> Limits {
         memory_bytes: sandbox.memory_mb.map(|mb| mb << 20),
         scratch_bytes: sandbox.disk_mb << 20,
         processes: sandbox.max_processes,
+        removed_files: None,
     }
 }

@@ -9,7 +9,7 @@ use proxenos_net::Drain;
 use proxenos_policy::{McpServer, Policy};
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Reason, Result};
-use proxenos_sandbox::Signal;
+use proxenos_sandbox::{Signal, closed};
 use proxenos_store::{Identity, Store};
 use proxenos_tool::{Launcher, Process};
 use tokio::io::unix::AsyncFd;
@@ -141,15 +141,5 @@ impl Shared {
             }
         };
         self.actions.notify(format!("the server `{id}` failed: {trouble}"));
-    }
-}
-
-/// Returns once the pipe that `reader` reads has no writer. It reads nothing.
-async fn closed(reader: &AsyncFd<OwnedFd>) {
-    while let Ok(mut readiness) = reader.readable().await {
-        if readiness.ready().is_read_closed() {
-            return;
-        }
-        readiness.clear_ready();
     }
 }

@@ -11,15 +11,16 @@ use proxenos_net::Dialer;
 use proxenos_policy::Policy;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Error, Reason, Result};
-use proxenos_sandbox::{Account, Launched, Method, Mount, Preparing, Sandbox};
+use proxenos_sandbox::{Launched, Method, Mount, Preparing, Sandbox};
 use proxenos_store::{Identity, Store};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, timeout};
 
+use crate::backend::Backend;
 use crate::gates::{self, Gates, NodeSocket};
 use crate::guard::Guard;
 use crate::servers::Servers;
-use crate::watch::{Control, Inbox, Message, Operator, RemovedFiles, Watch};
+use crate::watch::{Control, Inbox, Message, Operator, Watch};
 use crate::{Caller, Plan};
 
 pub(crate) const EXIT_LIMIT: i32 = 124;
@@ -35,7 +36,7 @@ pub struct Prepared {
     sandbox: Preparing,
     published: Vec<Published>,
     node: Option<NodeSocket>,
-    removed: Option<RemovedFiles>,
+    backend: Backend,
 }
 
 /// What a sandbox gets besides what its policy gives it.
@@ -43,7 +44,8 @@ pub struct Prepared {
 pub(crate) struct Additions {
     pub mounts: Vec<Mount>,
     pub variables: Vec<(String, String)>,
-    pub removed: Option<RemovedFiles>,
+    /// As in [`Limits`](proxenos_sandbox::Limits).
+    pub removed_files: Option<(String, u64)>,
     /// An init that is already under way.
     pub launched: Option<Launched>,
 }
@@ -73,26 +75,24 @@ impl Prepared {
         policy: Arc<Policy>,
         caller: Caller,
         stdio: [OwnedFd; 3],
-        Additions { mounts, variables, removed, launched }: Additions,
+        Additions { mounts, variables, removed_files, launched }: Additions,
     ) -> Result<Prepared> {
         if let Some(obstacle) = Plan::obstacles(&policy, &caller).into_iter().next() {
             return Err(obstacle);
         }
+        let backend = Backend::find(&policy.sandbox, &caller)?;
         // It makes its namespaces while the plan is made, unless it must first learn its image's user.
-        let early =
-            policy.sandbox.image.is_none().then(|| launched.map_or_else(Launched::new, Ok)).transpose()?;
+        let is_plain = matches!(backend, Backend::Native) && policy.sandbox.image.is_none();
+        let early = is_plain.then(|| launched.map_or_else(Launched::new, Ok)).transpose()?;
         let plan = Plan::new(&policy, &caller)?;
         let mut spec = plan.spec(&policy, &caller)?;
         spec.mounts.extend(mounts);
         spec.environment.extend(variables.into_iter().map(|(name, value)| (name, value.into())));
-        let launched = match plan.image().map(|image| &image.config.user) {
-            Some(user) => Launched::appearing_as(Account { uid: user.uid, gid: user.gid })?,
-            None => early.map_or_else(Launched::new, Ok)?,
-        };
-        let sandbox = launched.prepare(spec, stdio)?;
+        spec.limits.removed_files = removed_files;
+        let sandbox = backend.prepare(spec, plan.image(), &caller, stdio, early)?;
         let published =
             policy.sandbox.network.publish.iter().copied().map(Published::bind).collect::<Result<_>>()?;
-        Ok(Prepared { policy, caller: Arc::new(caller), plan, sandbox, published, node: None, removed })
+        Ok(Prepared { policy, caller: Arc::new(caller), plan, sandbox, published, node: None, backend })
     }
 
     /// Gives it the way to its identity's node, which a policy that hires needs.
@@ -103,7 +103,7 @@ impl Prepared {
 
     /// Records the run and sees it through. An error means that it was neither recorded nor started.
     pub async fn run(self, store: Store, identity: Identity, operator: Operator) -> Result<Outcome> {
-        let Prepared { policy, caller, plan, sandbox, published, node, removed } = self;
+        let Prepared { policy, caller, plan, sandbox, published, node, backend } = self;
         store.warm_up(&identity);
         let liveness = store.claim_run()?;
         let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
@@ -121,7 +121,7 @@ impl Prepared {
         }
 
         let (run, start, (notify, notices)) =
-            (liveness.run(), plan.start(&policy, &caller), unbounded_channel());
+            (liveness.run(), plan.start(&policy, &caller, &backend), unbounded_channel());
         let mut inbox = Inbox { operator, doorbell, notices };
         let dialer = Arc::new(Dialer::new(|name| Some(caller.variable(name)?.to_string_lossy().into())));
         let setting = Setting {
@@ -143,7 +143,7 @@ impl Prepared {
             let egress = EgressGate::start(actions.clone(), dialer.clone(), plan.capture, sockets, published)
                 .because(Reason::SandboxFailed, "cannot start the egress gate")?;
             start_program(permit, &mut sandbox, &guard).await?;
-            let watch = Watch::new(&sandbox, &guard, policy.time_limit.map(|limit| began + limit), removed);
+            let watch = Watch::new(&sandbox, &guard, policy.time_limit.map(|limit| began + limit));
             let end = watch.until_exit(&mut inbox, actions.questions()).await;
             egress.finish().await;
             Ok(end)

@@ -104,31 +104,18 @@ impl Inbox {
     }
 }
 
-/// A limit on a directory inside, for the files that no listing shows: those that were removed while open.
-#[derive(Clone, Copy)]
-pub(crate) struct RemovedFiles {
-    pub directory: &'static str,
-    pub max_bytes: u64,
-}
-
 pub(crate) struct Watch<'a> {
     sandbox: &'a Sandbox,
     guard: &'a Guard,
     deadline: Option<Instant>,
-    removed: Option<RemovedFiles>,
     /// The first reason for which the run is being ended.
     cause: Option<Error>,
     kill_at: Option<Instant>,
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(
-        sandbox: &'a Sandbox,
-        guard: &'a Guard,
-        deadline: Option<Instant>,
-        removed: Option<RemovedFiles>,
-    ) -> Self {
-        Watch { sandbox, guard, deadline, removed, cause: None, kill_at: None }
+    pub fn new(sandbox: &'a Sandbox, guard: &'a Guard, deadline: Option<Instant>) -> Self {
+        Watch { sandbox, guard, deadline, cause: None, kill_at: None }
     }
 
     /// Returns the program's exit code, and why it was ended if it was.
@@ -209,12 +196,6 @@ impl<'a> Watch<'a> {
 
     fn check(&mut self) {
         self.kill_for(self.guard.breach().or_else(|| self.sandbox.exceeded_limit().map(Error::from)));
-        if let Some(RemovedFiles { directory, max_bytes }) = self.removed
-            && self.sandbox.removed_bytes(directory) > max_bytes
-        {
-            let message = format!("it holds more than {max_bytes} bytes of removed files in {directory}");
-            self.kill_for(Some(Reason::FilesTooLarge.error(message)));
-        }
     }
 
     fn kill_for(&mut self, cause: Option<Error>) {

@@ -12,7 +12,7 @@ pub const GATE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 64, 0, 1);
 /// The host name inside every sandbox.
 pub const HOSTNAME: &str = "proxenos";
 
-/// One sandbox. Its root starts as its image, or else empty, and has `/proc` and `/dev`.
+/// One sandbox. Its root has `/proc` and `/dev`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spec {
     /// The program and its arguments. A bare name is looked up in the `PATH` of `environment`.
@@ -21,14 +21,29 @@ pub struct Spec {
     pub environment: Vec<(String, OsString)>,
     /// Where the program starts.
     pub directory: PathBuf,
-    /// A tree of the host that the root starts as. Changes to it go to scratch. No part of the path may be a link.
-    pub image: Option<PathBuf>,
+    /// What the root starts as.
+    pub root: Root,
     /// What the root holds, applied in order.
     pub mounts: Vec<Mount>,
     /// The TCP addresses inside whose connections go to the supervisor.
     pub captured: Vec<SocketAddr>,
+    /// The ports inside that the supervisor connects to.
+    pub published: Vec<u16>,
     /// What the program may use up.
     pub limits: Limits,
+}
+
+/// The bottom of a sandbox's files. No part of a path here may be a link.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Root {
+    /// Nothing, and read-only.
+    Empty,
+    /// A tree of the host. Changes to it go to scratch.
+    Image(PathBuf),
+    /// A tree of the host, which gets the changes.
+    Tree(PathBuf),
+    /// Whatever a container's engine has made of its image.
+    Container,
 }
 
 /// The numbers of a user and a group.
@@ -61,6 +76,8 @@ pub enum Source {
     },
     /// What the host has at the same path, read-only. Links are followed, so only root may control it.
     System,
+    /// The host's device at the same path.
+    Device,
     /// An empty, writable directory that ends with the run.
     Scratch,
     /// An empty directory, unless one is there already.
@@ -79,7 +96,7 @@ pub enum Source {
 }
 
 /// Bounds on what the sandbox as a whole may use.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Limits {
     /// Memory, scratch files included.
     pub memory_bytes: Option<u64>,
@@ -87,4 +104,6 @@ pub struct Limits {
     pub scratch_bytes: u64,
     /// Processes and threads.
     pub processes: u32,
+    /// A directory inside, and the bytes of its files that no listing shows: those that were removed while open.
+    pub removed_files: Option<(String, u64)>,
 }

@@ -1,15 +1,19 @@
 //! The system calls that have no safe wrapper. All of the project's `unsafe` is in this file.
 #![expect(unsafe_code)]
 
+use std::ffi::{CStr, OsStr};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::mount::MountAttrFlags;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal};
 use rustix::thread::UnshareFlags;
 use tokio::io::Interest;
@@ -189,4 +193,81 @@ pub(crate) fn attach_filter(socket: impl AsFd, filter: &[libc::sock_filter]) -> 
 pub fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open and the same until the `AsyncFd` that owns it is dropped.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+/// Returns once the pipe or socket that `reader` reads has no writer. It reads nothing.
+pub async fn closed(reader: &AsyncFd<OwnedFd>) {
+    while let Ok(mut readiness) = reader.readable().await {
+        if readiness.ready().is_read_closed() {
+            return;
+        }
+        readiness.clear_ready();
+    }
+}
+
+/// This process's loader, and then its libraries by the names that the loader used. None, if it is static.
+pub fn libraries() -> Vec<PathBuf> {
+    extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, found: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: the C library passes a valid entry with a name, and `found` is the vector below.
+        let (base, name, found, loader) = unsafe {
+            let found = &mut *found.cast::<Vec<PathBuf>>();
+            ((*info).dlpi_addr, CStr::from_ptr((*info).dlpi_name), found, libc::getauxval(libc::AT_BASE))
+        };
+        // The executable and the kernel's own have no path.
+        if name.to_bytes().contains(&b'/') {
+            found.insert(
+                if base == loader { 0 } else { found.len() },
+                OsStr::from_bytes(name.to_bytes()).into(),
+            );
+        }
+        0
+    }
+    let mut found = Vec::<PathBuf>::new();
+    // SAFETY: `note` is called only during this call, with this pointer.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut found).cast()) };
+    found
+}
+
+/// How fast the processor's cycle counter runs. An emulated guest reads the same one, and can fail to measure it.
+pub fn cycles_khz() -> Option<u64> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+        let now = || (std::time::Instant::now(), unsafe { std::arch::x86_64::_rdtsc() });
+        let measure = || {
+            let (began, first) = now();
+            std::thread::sleep(std::time::Duration::from_millis(3));
+            let (ended, last) = now();
+            last.wrapping_sub(first).saturating_mul(1_000_000) / (ended - began).as_nanos().max(1) as u64
+        };
+        // The median, since this thread may be put aside between a clock and the counter.
+        let mut rates = [measure(), measure(), measure()];
+        rates.sort_unstable();
+        Some(rates[1])
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
+/// Waits for the host to connect to this guest's `port`.
+pub(crate) fn accept_vsock(port: u32) -> io::Result<OwnedFd> {
+    let listener =
+        rustix::net::socket_with(AddressFamily::VSOCK, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    // SAFETY: all zeros is a valid address, and the kernel only reads its `size` bytes.
+    checked(unsafe {
+        let blank = MaybeUninit::<libc::sockaddr_vm>::zeroed().assume_init();
+        let address = libc::sockaddr_vm {
+            svm_family: libc::AF_VSOCK as _,
+            svm_port: port,
+            svm_cid: libc::VMADDR_CID_ANY,
+            ..blank
+        };
+        libc::bind(
+            listener.as_raw_fd(),
+            (&raw const address).cast(),
+            size_of_val(&address) as libc::socklen_t,
+        )
+    })?;
+    rustix::net::listen(&listener, 1)?;
+    Ok(rustix::net::accept_with(listener, SocketFlags::CLOEXEC)?)
 }

@@ -140,7 +140,7 @@ impl Report {
     #[cfg(target_os = "linux")]
     fn describe_host(&mut self, context: &Context, file: &Agentfile) {
         use proxenos_run::Plan;
-        use proxenos_sandbox::{Landlock, Method};
+        use proxenos_sandbox::{Enforcement, Landlock, Method};
 
         let (policy, caller) = (&file.policy, context.caller(file.directory.clone(), file.path.clone()));
         Plan::obstacles(policy, &caller).into_iter().for_each(|obstacle| self.refuse(obstacle));
@@ -172,7 +172,13 @@ impl Report {
             Landlock::Files => "Landlock for files (a host's socket inside a shared path stays reachable)",
             Landlock::Absent => "no Landlock (a host's socket inside a shared path stays reachable)",
         };
+        self.list("backend", [policy.sandbox.kind()]);
         self.list("sandbox", ["namespaces", "seccomp", landlock]);
+        // A machine's own kernel keeps its limits, whatever the host's can do.
+        let enforcement = match policy.sandbox.kind() {
+            proxenos_policy::SandboxKind::Native => enforcement,
+            _ => Enforcement::by_cgroups(policy.sandbox.memory_mb.is_some()),
+        };
         let limits = [
             ("memory", policy.sandbox.memory_mb.map(|mb| format!("{mb} MiB")), enforcement.memory),
             ("processes", Some(policy.sandbox.max_processes.to_string()), Some(enforcement.processes)),

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::images::TOOLS;
-use super::{Cmd, World, scenario};
+use super::images::{Dockerd, TOOLS};
+use super::{Cmd, ORDINARY_UID, World, guest_kernel, have, is_root, scenario};
 
 /// Where a case of the backends' suite is played.
 pub struct Site<'a> {
     pub world: &'a World,
     pub backend: &'static str,
+    engine: Option<&'a Dockerd>,
 }
 
 impl<'a> Site<'a> {
@@ -19,15 +20,31 @@ impl<'a> Site<'a> {
         scenario(&TOOLS, |world| case(&Site::new(world, "native")));
     }
 
+    pub fn docker(case: fn(&Site)) {
+        let Some(engine) = Dockerd::start() else { return };
+        scenario(&TOOLS, |world| case(&Site { engine: Some(&engine), ..Site::new(world, "docker") }));
+    }
+
+    /// Emulated, and so only once: as an ordinary user, since root hides faults.
+    pub fn microvm(case: fn(&Site)) {
+        let Some(kernel) = guest_kernel().filter(|_| have(&TOOLS) && have(&["qemu-system-x86_64"])) else {
+            return;
+        };
+        let world = World::of(is_root().then_some(ORDINARY_UID));
+        world.proxenos("vm prepare --kernel").arg(kernel).ok();
+        case(&Site::new(&world, "microvm"));
+    }
+
     fn new(world: &'a World, backend: &'static str) -> Site<'a> {
         world.busybox_layer();
         world.image("busybox", json!({ "Cmd": ["sh"] }), &["busybox"]);
-        Site { world, backend }
+        Site { world, backend, engine: None }
     }
 
     /// `proxenos run` on this backend, with these further words.
     pub fn run(&self, words: &str) -> Cmd {
-        self.world.proxenos(&format!("run --backend {} {words}", self.backend))
+        let run = self.world.proxenos(&format!("run --emulate --backend {} {words}", self.backend));
+        self.engine.into_iter().fold(run, |run, engine| run.env("DOCKER_HOST", engine.host()))
     }
 
     /// A shell script in the busybox image, with these flags of `run`.
@@ -35,13 +52,15 @@ impl<'a> Site<'a> {
         self.run(&format!("--image oci:../images/busybox {flags} -- sh -ec")).arg(script)
     }
 
-    /// A line for each process that has something of this world mounted, be that on the host or in a sandbox.
+    /// A line for each container, and for each process that has something of this world mounted, on the host or not.
     pub fn remains(&self) -> String {
         let root = self.world.root.to_str().unwrap();
         let describe = |process: PathBuf| {
             let has_mounts = fs::read_to_string(process.join("mountinfo")).ok()?.contains(root);
             has_mounts.then(|| fs::read_to_string(process.join("comm")).ok())?
         };
-        fs::read_dir("/proc").unwrap().flatten().filter_map(|process| describe(process.path())).collect()
+        let processes =
+            fs::read_dir("/proc").unwrap().flatten().filter_map(|process| describe(process.path()));
+        processes.chain(self.engine.map(Dockerd::containers)).collect()
     }
 }

@@ -105,6 +105,17 @@ impl Layout {
         Ok(layout)
     }
 
+    /// The system's programs, and nothing of the user's.
+    pub fn system_alone(caller: &Caller) -> Result<Layout> {
+        let home = resolve(&caller.home)?.real;
+        let mut layout = Layout::system(caller, &home);
+        if layout.covered_home.is_some() {
+            layout.mount(home, Source::Hidden);
+        }
+        layout.deny(&[], caller)?;
+        Ok(layout)
+    }
+
     /// The mounts, each after those that it sits in.
     pub fn mounts(&self) -> Vec<Mount> {
         let missing_links = self.links.iter().filter(|(link, _)| !self.is_shared(link));

@@ -111,6 +111,8 @@ fn start(chat: &Chat, api: &Model) -> Start {
         image: None,
         image_id: None,
         image_digest: None,
+        monitor: None,
+        emulated: None,
         isolation_achieved: Isolation::None,
         credentials_granted: Vec::new(),
         egress: Egress::None.to_string(),

@@ -31,7 +31,6 @@ pub use workspace::Workspace;
 
 use crate::child::{self, Pipes};
 use crate::supervise::{Additions, EXIT_LIMIT};
-use crate::watch::RemovedFiles;
 use crate::{Caller, Control, Outcome, Plan, Prepared};
 
 const INPUTS: &str = "/proxenos/in";
@@ -106,12 +105,12 @@ impl Job {
         variables.extend(paths.map(|(name, path)| (name.into(), path.into())));
 
         let (pipes, stdio) = Pipes::new().because(Reason::SandboxFailed, "cannot make a skill's pipes")?;
-        let removed = Some(RemovedFiles { directory: OUTPUTS, max_bytes: max_output_bytes });
+        let removed_files = Some((OUTPUTS.into(), max_output_bytes));
         let prepared = Prepared::with(
             policy.into(),
             caller,
             stdio,
-            Additions { mounts, variables, removed, launched: Some(launched) },
+            Additions { mounts, variables, removed_files, launched: Some(launched) },
         )?;
         Ok(PreparedJob { prepared, pipes, stdin, workspace: workspace.lend(max_output_bytes) })
     }

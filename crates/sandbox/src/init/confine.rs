@@ -13,22 +13,26 @@ use rustix::process::{Resource, Rlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::{Step, seccomp};
-use crate::{Source, Spec};
+use crate::{Root, Source, Spec};
 
 const ABI: ABI = ABI::V9;
 /// The keeper and the init.
 const OWN_PROCESSES: u64 = 2;
 
-pub(super) fn apply(spec: &Spec, stdio: &[OwnedFd; 3]) -> Result<()> {
+pub(super) fn limit_processes(most: u32) -> Result<()> {
     // The kernel counts per user namespace, so this is the sandbox's own figure.
     let inherited = rustix::process::getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
-    let processes = Some(inherited.min(u64::from(spec.limits.processes) + OWN_PROCESSES));
+    let processes = Some(inherited.min(u64::from(most) + OWN_PROCESSES));
     rustix::process::setrlimit(Resource::Nproc, Rlimit { current: processes, maximum: processes })
-        .step("limit the processes")?;
+        .step("limit the processes")
+}
+
+/// `is_hosts_root` is about the user outside, whatever it appears as inside.
+pub(super) fn apply(spec: &Spec, stdio: &[OwnedFd; 3], is_hosts_root: bool) -> Result<()> {
     drop_capabilities().step("drop capabilities")?;
     rustix::thread::set_no_new_privs(true).step("forbid new privileges")?;
     restrict_files(spec, stdio).step("apply Landlock")?;
-    seccomp::apply().step("apply the system call filter")
+    seccomp::apply(is_hosts_root).step("apply the system call filter")
 }
 
 fn drop_capabilities() -> rustix::io::Result<()> {
@@ -56,7 +60,8 @@ fn restrict_files(spec: &Spec, stdio: &[OwnedFd; 3]) -> Result<(), Box<dyn std::
         .mounts
         .iter()
         .filter(|mount| matches!(mount.source, Source::Scratch | Source::Host { writable: true, .. }));
-    let others = ["/dev", "/proc"].into_iter().chain(spec.image.as_ref().map(|_| "/")).map(Path::new);
+    let others =
+        ["/dev", "/proc"].into_iter().chain((spec.root != Root::Empty).then_some("/")).map(Path::new);
     for path in writable.map(|mount| mount.at.as_path()).chain(others) {
         let access = if path.is_dir() { AccessFs::from_all(ABI) } else { AccessFs::from_file(ABI) };
         rules = rules.add_rule(PathBeneath::new(PathFd::new(path)?, access & !AccessFs::ResolveUnix))?;

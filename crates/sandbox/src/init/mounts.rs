@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
-use crate::{Source, sys};
+use crate::{Root, Source, sys};
 
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
@@ -36,15 +36,17 @@ enum Kind {
 }
 
 impl Tree {
-    pub fn new(scratch_bytes: u64, image: Option<&Path>) -> io::Result<Tree> {
+    pub fn new(scratch_bytes: u64, root: &Root) -> io::Result<Tree> {
         let stage = new_filesystem("tmpfs", &[], NO_DEVICES)?;
         move_onto(&stage, &open(CWD, Path::new(STAGE))?)?;
         let (size, inodes) = (scratch_bytes.to_string(), (scratch_bytes / BYTES_PER_INODE).to_string());
         let scratch = new_filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes)], NO_DEVICES)?;
         move_onto(&scratch, &create(&stage, Path::new("scratch"), Kind::Directory, 0o755)?)?;
-        let root = match image {
-            Some(image) => overlay(image, &stage, &scratch)?,
-            None => new_filesystem("tmpfs", &[("mode", "0755")], NO_DEVICES)?,
+        let root = match root {
+            Root::Empty => new_filesystem("tmpfs", &[("mode", "0755")], NO_DEVICES)?,
+            Root::Image(image) => overlay(image, &stage, &scratch)?,
+            Root::Tree(tree) => copy_of(open(CWD, tree)?, NO_DEVICES)?,
+            Root::Container => return Err(io::ErrorKind::Unsupported.into()),
         };
         move_onto(&root, &create(&stage, Path::new("root"), Kind::Directory, 0o755)?)?;
         Ok(Tree { root, scratch, stage, serial: 0 })
@@ -58,21 +60,16 @@ impl Tree {
             Source::Host { path, writable: true } => self.bind_host(at, path, NO_DEVICES),
             Source::Host { path, writable: false } => self.bind_host(at, path, NO_DEVICES | READ_ONLY),
             Source::System => self.bind_system(at, NO_DEVICES | READ_ONLY),
+            // Read-only keeps the host's node as it is. The device itself still takes writes.
+            Source::Device => self.bind_system(at, READ_ONLY),
             Source::Scratch => {
                 let directory = create(&self.scratch, fresh, Kind::Directory, 0o700)?;
                 self.attach(at, &copy_of(&directory, NO_DEVICES)?)
             }
-            Source::Directory => self.mount_point(at, Kind::Directory).map(drop),
-            Source::Link(target) => {
-                let (parent, name) = self.parent_of(at)?;
-                match rustix::fs::symlinkat(target, parent, name) {
-                    // Left in a named home by an earlier run.
-                    Err(Errno::EXIST) => Ok(()),
-                    outcome => Ok(outcome?),
-                }
-            }
+            Source::Directory => make_directory(&self.root, at).map(drop),
+            Source::Link(target) => make_link(&self.root, at, target),
             Source::File(content) => {
-                let (parent, name) = self.parent_of(at)?;
+                let (parent, name) = parent_of(&self.root, at)?;
                 if rustix::fs::fstat(&parent)?.st_dev == rustix::fs::fstat(&self.root)?.st_dev {
                     // An image has its own, which may be a link.
                     let _ = rustix::fs::unlinkat(&parent, name, AtFlags::empty());
@@ -94,7 +91,7 @@ impl Tree {
         }
     }
 
-    pub fn bind_system(&self, path: &Path, attributes: MountAttrFlags) -> io::Result<()> {
+    fn bind_system(&self, path: &Path, attributes: MountAttrFlags) -> io::Result<()> {
         self.attach(path, &copy_at(CWD, path, attributes)?)
     }
 
@@ -107,7 +104,7 @@ impl Tree {
     }
 
     pub fn attach(&self, at: &Path, mount: &OwnedFd) -> io::Result<()> {
-        let target = self.mount_point(at, kind_of(mount)?)?;
+        let target = mount_point(&self.root, at, kind_of(mount)?)?;
         move_onto(mount, &target).map_err(|error| match (kind_of(mount), kind_of(&target)) {
             (Ok(wanted), Ok(found)) if wanted != found => {
                 io::Error::other("something else is there, perhaps left in the named home")
@@ -115,26 +112,39 @@ impl Tree {
             _ => error,
         })
     }
+}
 
-    /// Opens `at`, making it and its parents if they are missing.
-    fn mount_point(&self, at: &Path, kind: Kind) -> io::Result<OwnedFd> {
-        match open(&self.root, relative(at)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let (parent, name) = self.parent_of(at)?;
-                match create(&parent, name, kind, 0o755) {
-                    // Two runs can share a named home.
-                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(&parent, name),
-                    created => created,
-                }
+pub(super) fn make_directory(root: &OwnedFd, at: &Path) -> io::Result<OwnedFd> {
+    mount_point(root, at, Kind::Directory)
+}
+
+pub(super) fn make_link(root: &OwnedFd, at: &Path, target: &Path) -> io::Result<()> {
+    let (parent, name) = parent_of(root, at)?;
+    match rustix::fs::symlinkat(target, parent, name) {
+        // Left in a named home by an earlier run.
+        Err(Errno::EXIST) => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+/// Opens `at`, making it and its parents if they are missing.
+fn mount_point(root: &OwnedFd, at: &Path, kind: Kind) -> io::Result<OwnedFd> {
+    match open(root, relative(at)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let (parent, name) = parent_of(root, at)?;
+            match create(&parent, name, kind, 0o755) {
+                // Two runs can share a named home.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(&parent, name),
+                created => created,
             }
-            opened => opened,
         }
+        opened => opened,
     }
+}
 
-    fn parent_of<'a>(&self, at: &'a Path) -> io::Result<(OwnedFd, &'a Path)> {
-        let (parent, name) = at.parent().zip(at.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        Ok((self.mount_point(parent, Kind::Directory)?, Path::new(name)))
-    }
+fn parent_of<'a>(root: &OwnedFd, at: &'a Path) -> io::Result<(OwnedFd, &'a Path)> {
+    let (parent, name) = at.parent().zip(at.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((make_directory(root, parent)?, Path::new(name)))
 }
 
 /// `image`, with its changes in `scratch`. The layers are named from `stage`, since a path of the host may hold
@@ -199,7 +209,7 @@ fn move_onto(mount: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
 }
 
 /// Refers to `path` itself, even if it is a link.
-fn open(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+pub(crate) fn open(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(directory, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }

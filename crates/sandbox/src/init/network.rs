@@ -5,13 +5,14 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use proxenos_proto::Result;
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, ipproto, sockopt};
 
 use super::Step;
+use crate::channel::{Channel, RawSockets, SocketRequest};
 use crate::{GATE_ADDRESS, sys};
 
 /// Loopback has this index in every namespace.
@@ -25,8 +26,8 @@ const TCP_SETTINGS: [(&str, &str); 2] = [
     ("tcp_fin_timeout", "2"),
 ];
 
-/// Returns DNS over UDP and TCP, the watchers of refused TCP and UDP, then a listener per address.
-pub(super) fn capture(addresses: &[SocketAddr]) -> Result<Vec<OwnedFd>> {
+/// Also returns the channel on which to [`hand_out_socket`].
+pub(super) fn capture(addresses: &[SocketAddr]) -> Result<(RawSockets, Channel)> {
     let netlink = open(AddressFamily::NETLINK, SocketType::RAW, None).step("open a netlink socket")?;
     raise_loopback(&netlink).step("raise the loopback interface")?;
     // Without an address besides 127.0.0.1, look-ups with `AI_ADDRCONFIG` fail.
@@ -41,22 +42,32 @@ pub(super) fn capture(addresses: &[SocketAddr]) -> Result<Vec<OwnedFd>> {
     let resolver = SocketAddr::from((GATE_ADDRESS, 53));
     let dns = open(AddressFamily::INET, SocketType::DGRAM, None).step("open the resolver")?;
     rustix::net::bind(&dns, &resolver).step("bind the resolver")?;
-    let mut sockets = vec![
+    let (requests, theirs) = Channel::pair().step("open the socket channel")?;
+    let mut sockets = RawSockets {
+        requests: theirs,
         dns,
-        listen(resolver).step("bind the resolver")?,
-        watch(ipproto::TCP, &REFUSED_CONNECTION).step("watch for refused connections")?,
-        watch(ipproto::ICMP, &REFUSED_DATAGRAM).step("watch for refused datagrams")?,
-    ];
+        dns_stream: listen(resolver).step("bind the resolver")?,
+        tcp_refusals: watch(ipproto::TCP, &REFUSED_CONNECTION).step("watch for refused connections")?,
+        udp_refusals: watch(ipproto::ICMP, &REFUSED_DATAGRAM).step("watch for refused datagrams")?,
+        captured: Vec::new(),
+    };
     for &address in addresses {
         if address.is_ipv6() && !address.ip().is_loopback() {
             route_locally(&netlink, address.ip(), 128).step(format_args!("route {address} to the gate"))?;
         }
-        sockets.push(listen(address).step(format_args!("capture {address}"))?);
+        sockets.captured.push(listen(address).step(format_args!("capture {address}"))?);
     }
-    Ok(sockets)
+    Ok((sockets, requests))
 }
 
-pub(super) fn stream_socket(ipv6: bool) -> io::Result<OwnedFd> {
+/// Answers one request for a socket of this network.
+pub(crate) fn hand_out_socket(requests: &Channel) -> io::Result<()> {
+    let (request, _) = requests.receive::<SocketRequest>()?;
+    let socket = stream_socket(request.ipv6).ok();
+    requests.send(&request, socket.as_ref().map(AsFd::as_fd).as_slice())
+}
+
+fn stream_socket(ipv6: bool) -> io::Result<OwnedFd> {
     open(if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET }, SocketType::STREAM, None)
 }
 

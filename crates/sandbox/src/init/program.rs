@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,52 +10,53 @@ use std::process::Command;
 use proxenos_proto::reason::Because;
 use proxenos_proto::{Reason, Result};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Access, FileType};
+use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
-use rustix::pty::OpenptFlags;
 
-use super::{Step, network};
-use crate::channel::{Channel, Order, Report, SocketRequest};
+use super::{Step, Streams, network};
+use crate::channel::{Channel, Order, Report};
 use crate::terminal::Background;
 use crate::{Spec, sys};
 
 pub(super) struct Program {
     command: Command,
-    stdio: [OwnedFd; 3],
-    terminal: Option<OwnedFd>,
+    streams: Streams,
 }
 
+/// Whether the kernel has killed for the memory limit, where only the init can see that.
+pub(super) type MemoryCheck<'a> = Option<&'a dyn Fn() -> bool>;
+
 impl Program {
-    /// Looks the program up. A stream that is `None` becomes a new terminal, whose master is returned.
-    pub fn find(spec: &Spec, stdio: [Option<OwnedFd>; 3]) -> Result<(Program, Option<OwnedFd>)> {
+    /// Looks the program up.
+    pub fn find(spec: &Spec, streams: Streams) -> Result<Program> {
         let directory = spec.directory.display();
         std::env::set_current_dir(&spec.directory)
             .because(Reason::PathRefused, format_args!("cannot enter {directory}"))?;
         let (name, arguments) = spec.command.split_first().ok_or(Reason::CommandMissing)?;
         let mut command = Command::new(locate(name, spec)?);
-        command.arg0(name).args(arguments).envs(spec.environment.iter().cloned()).process_group(0);
+        command
+            .arg0(name)
+            .args(arguments)
+            .env_clear()
+            .envs(spec.environment.iter().cloned())
+            .process_group(0);
 
-        let pair =
-            stdio.iter().any(Option::is_none).then(open_terminal).transpose().step("open a terminal")?;
-        let (master, terminal) = pair.unzip();
-        let [input, output, error] = stdio.map(|stream| match (stream, &terminal) {
-            (None, Some(terminal)) => terminal.try_clone().step("share the terminal"),
-            // A directory would be a way out to everything around it.
-            (Some(stream), _) if !is_directory(&stream) => Ok(stream),
-            _ => Err(Reason::PathRefused.error("a standard stream is a directory")),
-        });
-        Ok((Program { command, stdio: [input?, output?, error?], terminal }, master))
+        if let Some(terminal) = &streams.terminal {
+            // It controls the init's session, so that the program's group can be suspended.
+            rustix::process::ioctl_tiocsctty(terminal).step("take the terminal")?;
+        }
+        Ok(Program { command, streams })
     }
 
     pub fn stdio(&self) -> &[OwnedFd; 3] {
-        &self.stdio
+        &self.streams.stdio
     }
 
     /// Waits for the order to start, then serves the supervisor until the program or the supervisor ends.
-    pub fn run(self, channel: &Channel, socket_requests: &Channel) -> Result<()> {
+    pub fn run(self, channel: &Channel, socket_requests: &Channel, memory: MemoryCheck) -> Result<()> {
         let Ok((Order::Start { in_background }, _)) = channel.receive() else { return Ok(()) };
-        let Program { mut command, stdio: [input, output, error], terminal } = self;
+        let Program { mut command, streams: Streams { stdio: [input, output, error], terminal } } = self;
         let mut background = None;
         if let Some(terminal) = &terminal {
             let terminal = terminal.try_clone().step("share the terminal")?;
@@ -79,12 +80,12 @@ impl Program {
             Err(error) => return channel.send(&explain(&path, &error), &[]).step("report the failure"),
         };
         channel.send(&Report::Started, &[]).step("report the start")?;
-        let end =
-            serve(Pid::from_child(&child), background, channel, socket_requests).step("watch the program")?;
+        let end = serve(Pid::from_child(&child), background, channel, socket_requests, memory)
+            .step("watch the program")?;
 
         let _ = broadcast(Signal::KILL);
         while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
-        channel.send(&end, &[]).step("report the end")
+        check_memory(memory, channel).and_then(|()| channel.send(&end, &[])).step("report the end")
     }
 }
 
@@ -94,6 +95,7 @@ fn serve(
     mut background: Option<Background>,
     channel: &Channel,
     socket_requests: &Channel,
+    memory: MemoryCheck,
 ) -> io::Result<Report> {
     let children = sys::child_signals()?;
     let mut watched = vec![
@@ -119,7 +121,9 @@ fn serve(
             }
         }
         let checked = background.as_ref().filter(|_| !is_suspended);
-        let ready = rustix::io::retry_on_intr(|| poll(&mut watched, checked.map(|_| &Background::CHECK)))?;
+        let interval = (checked.is_some() || memory.is_some()).then_some(&Background::CHECK);
+        let ready = rustix::io::retry_on_intr(|| poll(&mut watched, interval))?;
+        check_memory(memory, channel)?;
         if ready == 0 && checked.is_some_and(Background::is_unwelcome) {
             channel.send(&Report::NeedsKeyboard, &[])?;
         }
@@ -134,9 +138,17 @@ fn serve(
             }
             obey(order, program, &mut background);
         }
-        if is_ready(2) && hand_out_socket(socket_requests).is_err() {
+        if is_ready(2) && network::hand_out_socket(socket_requests).is_err() {
             watched.pop();
         }
+    }
+}
+
+fn check_memory(memory: MemoryCheck, channel: &Channel) -> io::Result<()> {
+    if memory.is_some_and(|has_killed| has_killed()) {
+        channel.send(&Report::Exceeded(Reason::MemoryLimit), &[])
+    } else {
+        Ok(())
     }
 }
 
@@ -151,19 +163,13 @@ fn obey(order: Order, program: Pid, background: &mut Option<Background>) {
         Order::Foreground => {
             return background.take().into_iter().for_each(|background| background.leave(program));
         }
-        Order::Start { .. } => None,
+        Order::Start { .. } | Order::Resize => None,
     };
 }
 
 /// `kill(-1)`: every process of the namespace but the init.
 fn broadcast(signal: Signal) -> rustix::io::Result<()> {
     kill_process_group(Pid::INIT, signal)
-}
-
-fn hand_out_socket(requests: &Channel) -> io::Result<()> {
-    let (request, _) = requests.receive::<SocketRequest>()?;
-    let socket = network::stream_socket(request.ipv6).ok();
-    requests.send(&request, socket.as_ref().map(AsFd::as_fd).as_slice())
 }
 
 fn locate(name: &str, spec: &Spec) -> Result<PathBuf> {
@@ -216,18 +222,4 @@ fn explain(path: &Path, error: &io::Error) -> Report {
         _ => (other.as_str(), "Check that the same command starts outside the sandbox."),
     };
     Reason::ProgramNotFound.error(format!("cannot start `{}`: {cause}", path.display())).hint(hint).into()
-}
-
-/// Opens a terminal that controls the init's session, so that the program's group can be suspended.
-fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let master = rustix::pty::openpt(flags)?;
-    rustix::pty::unlockpt(&master)?;
-    let terminal = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
-    rustix::process::ioctl_tiocsctty(&terminal)?;
-    Ok((master, terminal))
-}
-
-fn is_directory(fd: &OwnedFd) -> bool {
-    rustix::fs::fstat(fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
 }

@@ -9,7 +9,7 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::Step;
 use super::mounts::{Tree, new_filesystem};
-use crate::{Source, Spec, sys};
+use crate::{Root, Source, Spec, sys};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -24,25 +24,30 @@ const PRIVATE_TO_ROOT: [&str; 6] =
     ["timer_list", "slabinfo", "vmallocinfo", "kpageflags", "kpagecount", "kpagecgroup"];
 
 /// The two file systems through which the supervisor measures the sandbox.
-pub(super) struct Root {
+pub(super) struct Entered {
     pub proc: OwnedFd,
     pub scratch: OwnedFd,
 }
 
 /// Builds the root, and makes it the only thing that this mount namespace holds.
-pub(super) fn enter(spec: &Spec, is_hosts_root: bool) -> Result<Root> {
+pub(super) fn enter(spec: &Spec, is_hosts_root: bool, shows_proc: bool) -> Result<Entered> {
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .because(Reason::SandboxUnavailable, "mount")?;
     let proc = new_filesystem("proc", &[], MountAttrFlags::MOUNT_ATTR_NOEXEC)
         .because(Reason::SandboxUnavailable, "mount /proc")?;
-    let mut tree = Tree::new(spec.limits.scratch_bytes, spec.image.as_deref()).step("mount the root")?;
-    add_proc(&mut tree, &proc, is_hosts_root).step("mount /proc")?;
+    let mut tree = Tree::new(spec.limits.scratch_bytes, &spec.root).step("mount the root")?;
+    if shows_proc {
+        add_proc(&mut tree, &proc, is_hosts_root)
+    } else {
+        tree.add(Path::new("/proc"), &Source::Directory)
+    }
+    .step("mount /proc")?;
     add_devices(&mut tree).step("mount /dev")?;
     for mount in &spec.mounts {
         tree.add(&mount.at, &mount.source).step(format_args!("mount {}", mount.at.display()))?;
     }
     let Tree { root, scratch, .. } = tree;
-    if spec.image.is_none() {
+    if spec.root == Root::Empty {
         sys::restrict_mount(&root, MountAttrFlags::MOUNT_ATTR_RDONLY, false)
             .step("make the root read-only")?;
     }
@@ -50,7 +55,7 @@ pub(super) fn enter(spec: &Spec, is_hosts_root: bool) -> Result<Root> {
     // As in pivot_root(2), NOTES: the old root ends up on top of the new one, and is lifted off.
     rustix::process::pivot_root(".", ".").step("switch to the new root")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH).step("drop the host's root")?;
-    Ok(Root { proc, scratch })
+    Ok(Entered { proc, scratch })
 }
 
 fn add_proc(tree: &mut Tree, proc: &OwnedFd, is_root: bool) -> std::io::Result<()> {
@@ -70,8 +75,7 @@ fn add_proc(tree: &mut Tree, proc: &OwnedFd, is_root: bool) -> std::io::Result<(
 fn add_devices(tree: &mut Tree) -> std::io::Result<()> {
     let dev = Path::new("/dev");
     for name in DEVICES {
-        // Read-only keeps the host's node as it is. The device itself still takes writes.
-        tree.bind_system(&dev.join(name), MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+        tree.add(&dev.join(name), &Source::Device)?;
     }
     for (name, target) in DEVICE_LINKS {
         tree.add(&dev.join(name), &Source::Link(target.into()))?;

@@ -49,7 +49,7 @@ const MODE_SETTERS: &[(i64, u8, Option<u8>)] = &[
 /// For each call, the cases in which it is refused. No case means always.
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
-pub(super) fn apply() -> Result<(), seccompiler::Error> {
+pub(super) fn apply(is_hosts_root: bool) -> Result<(), seccompiler::Error> {
     let mut forbidden = Rules::from(FORBIDDEN.map(|call| (call, Vec::new())));
     let mut absent = Rules::from(ABSENT.map(|call| (call, Vec::new())));
     for call in [libc::SYS_clone, libc::SYS_unshare] {
@@ -61,7 +61,7 @@ pub(super) fn apply() -> Result<(), seccompiler::Error> {
     let foreign = SOCKET_FAMILIES.map(|family| compare(0, SeccompCmpOp::Ne, family as u32));
     forbidden
         .insert(libc::SYS_socket, vec![SeccompRule::new(foreign.into_iter().collect::<Result<_, _>>()?)?]);
-    if rustix::process::getuid().is_root() {
+    if is_hosts_root {
         // A set-id file that root leaves in the project would give root to any user of the host.
         for &(call, mode, flags) in MODE_SETTERS {
             forbidden.insert(call, set_id_cases(mode, flags)?);

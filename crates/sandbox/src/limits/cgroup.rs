@@ -63,8 +63,7 @@ impl Cgroup {
         self.place_of(Controller::Memory).is_some_and(|place| {
             let events =
                 place.directory.join(if place.unified { "memory.events" } else { "memory.oom_control" });
-            let events = fs::read_to_string(events).unwrap_or_default();
-            events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
+            has_killed(&fs::read_to_string(events).unwrap_or_default())
         })
     }
 
@@ -114,6 +113,11 @@ impl Drop for Group {
         // If it is still busy, a later run removes it.
         let _ = fs::remove_dir(&self.place.directory);
     }
+}
+
+/// Whether a group with these memory events has had a process killed.
+pub(crate) fn has_killed(events: &str) -> bool {
+    events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
 }
 
 /// Where to make a group, given the lines of `/proc/self/cgroup`.

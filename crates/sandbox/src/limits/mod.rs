@@ -5,9 +5,11 @@ mod usage;
 
 use std::fmt;
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-pub(crate) use cgroup::Cgroup;
 use cgroup::Controller;
+pub(crate) use cgroup::{Cgroup, has_killed};
 use proxenos_proto::Reason;
 use usage::Usage;
 
@@ -33,10 +35,58 @@ pub enum Method {
     BestEffort,
 }
 
+/// Who finds out that a limit is passed.
+pub(crate) enum Limiter {
+    /// The supervisor.
+    Outside(Meter),
+    /// A container's or a machine's first process, which reports it.
+    Inside(Enforcement, OnceLock<Reason>),
+}
+
 pub(crate) struct Meter {
     limits: Limits,
     cgroup: Option<Cgroup>,
     usage: Usage,
+}
+
+impl Enforcement {
+    /// As in a container or a virtual machine.
+    pub fn by_cgroups(limits_memory: bool) -> Enforcement {
+        Enforcement { memory: limits_memory.then_some(Method::Cgroup), processes: Method::Cgroup }
+    }
+}
+
+impl Limiter {
+    pub fn inside(limits: &Limits) -> Limiter {
+        Limiter::Inside(Enforcement::by_cgroups(limits.memory_bytes.is_some()), OnceLock::new())
+    }
+
+    pub fn enforcement(&self) -> Enforcement {
+        match self {
+            Limiter::Outside(meter) => meter.enforcement(),
+            Limiter::Inside(enforcement, _) => *enforcement,
+        }
+    }
+
+    pub fn note(&self, limit: Reason) {
+        if let Limiter::Inside(_, exceeded) = self {
+            exceeded.get_or_init(|| limit);
+        }
+    }
+
+    pub fn exceeded(&self) -> Option<Reason> {
+        match self {
+            Limiter::Outside(meter) => meter.exceeded(),
+            Limiter::Inside(_, exceeded) => exceeded.get().copied(),
+        }
+    }
+
+    pub fn path_to(&self, path: &Path) -> Option<PathBuf> {
+        match self {
+            Limiter::Outside(meter) => meter.usage.path_to(path),
+            Limiter::Inside(..) => None,
+        }
+    }
 }
 
 impl Meter {
@@ -55,10 +105,6 @@ impl Meter {
         }
     }
 
-    pub fn removed_bytes(&self, directory: &str) -> u64 {
-        self.usage.removed_bytes(directory)
-    }
-
     pub fn exceeded(&self) -> Option<Reason> {
         let Enforcement { memory, processes } = self.enforcement();
         let out_of_memory = match memory {
@@ -67,6 +113,9 @@ impl Meter {
         };
         if out_of_memory {
             return Some(Reason::MemoryLimit);
+        }
+        if self.limits.removed_files.as_ref().is_some_and(|(at, most)| self.usage.removed_bytes(at) > *most) {
+            return Some(Reason::FilesTooLarge);
         }
         let too_many = processes == Method::BestEffort && self.usage.threads() > self.limits.processes.into();
         too_many.then_some(Reason::ProcessLimit)

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
@@ -37,6 +38,12 @@ impl Usage {
     /// The size of the files that were removed from `directory`, and are still open.
     pub fn removed_bytes(&self, directory: &str) -> u64 {
         self.nameless_bytes(&self.live_threads(), &format!("{directory}/"))
+    }
+
+    /// A path of the host that leads to `path` inside, while the program runs.
+    pub fn path_to(&self, path: &Path) -> Option<PathBuf> {
+        let (proc, pid) = (self.proc.as_raw_fd(), self.processes().into_iter().next()?);
+        Some(format!("/proc/self/fd/{proc}/{pid}/root{}", path.display()).into())
     }
 
     /// One for each process.

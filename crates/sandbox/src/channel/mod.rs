@@ -1,11 +1,14 @@
 //! The messages between the supervisor and the init, and the socket that carries them with descriptors.
 
+mod handover;
+
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
+pub(crate) use handover::{Handover, RawSockets};
 use proxenos_proto::{Error, Reason};
 use rustix::io::Errno;
 use rustix::net::{
@@ -17,13 +20,23 @@ use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::{Spec, sys};
+use crate::{Account, Spec, docker, support, sys};
 
 /// The kernel's `SCM_MAX_FD`.
 const MAX_DESCRIPTORS: usize = 253;
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-/// The supervisor's first message. Its descriptors: each standard stream that is not the
+/// The supervisor's first message: what the process is to become. With an account, the user appears as that.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Launch {
+    Native(Option<Account>),
+    /// The host's end of a virtual machine.
+    Bridge(Option<Account>),
+    /// The keeper of a Docker container.
+    Container(docker::Request),
+}
+
+/// The supervisor's second message. Its descriptors: each standard stream that is not the
 /// terminal, then the cgroup files to join.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Prepare {
@@ -40,6 +53,8 @@ pub(crate) enum Order {
     },
     /// Bring the program to the foreground of its terminal.
     Foreground,
+    /// The program's terminal has a new size.
+    Resize,
     /// Signal the program's process group.
     Signal(i32),
     /// Signal every process.
@@ -55,8 +70,7 @@ pub(crate) struct SocketRequest {
 /// The init's messages.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
-    /// Its descriptors: the init's pidfd, `/proc`, scratch, the socket channel, the terminal's
-    /// master if there is one, then the network's sockets.
+    /// Its descriptors are a [`Handover`].
     Ready {
         in_cgroup: bool,
     },
@@ -64,6 +78,8 @@ pub(crate) enum Report {
     /// The program, in the background of its terminal, has tried to use it.
     NeedsKeyboard,
     Suspended,
+    /// The sandbox has passed a limit that the supervisor cannot measure from outside.
+    Exceeded(Reason),
     /// `SIGINT` has killed the program, and every other process has ended.
     Interrupted,
     /// The program has ended with this code, 128 + n for a signal, and so has every other process.
@@ -73,6 +89,28 @@ pub(crate) enum Report {
         message: String,
         hint: String,
     },
+}
+
+impl Report {
+    /// What an init that was killed would have said.
+    pub const KILLED: Report = Report::Exited(128 + libc::SIGKILL);
+
+    /// The error that it stands for, where another was due.
+    pub fn unexpected(self) -> Error {
+        match self {
+            Report::Failed { reason: Reason::SandboxUnavailable, message, hint }
+                if hint == Reason::SandboxUnavailable.next_step() =>
+            {
+                support::explain_unavailable(&message)
+            }
+            Report::Failed { reason, message, hint } => reason.error(message).hint(hint),
+            other => Reason::SandboxFailed.error(format!("the sandbox's init sent {other:?} out of turn")),
+        }
+    }
+}
+
+pub(crate) fn lost(error: io::Error) -> Error {
+    Reason::SandboxFailed.error(format!("lost the sandbox's init: {error}"))
 }
 
 impl From<Error> for Report {
@@ -106,6 +144,12 @@ impl Channel {
     /// Waits for a message. `UnexpectedEof` means that the other side is gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
         self.receive_with(RecvFlags::empty())
+    }
+
+    /// The other side reads the end, whoever else holds a copy of this one.
+    pub fn hang_up(&self) {
+        // It fails only if that side is gone already.
+        let _ = self.0.shutdown(std::net::Shutdown::Write);
     }
 
     fn receive_with<T: DeserializeOwned>(&self, flags: RecvFlags) -> io::Result<(T, Vec<OwnedFd>)> {
