@@ -99,7 +99,7 @@ pub async fn serve_host(streams: &mut UnboundedReceiver<DuplexStream>, service: 
 }
 
 impl Client {
-    fn at(address: IpAddr) -> Client {
+    pub fn at(address: IpAddr) -> Client {
         let is_public = !proxenos_net::is_internal(address.to_canonical());
         let address = match address.to_canonical() {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),

@@ -79,6 +79,12 @@ impl Exchange {
         }
     }
 
+    /// For a request that is going to wait. Its headers and URI are slices of the buffer that it was read
+    /// into, and keep those 8 KiB alive beside the one in which hyper now watches for a hang-up.
+    pub fn forget_head(&mut self) {
+        (self.head.headers, self.head.uri) = Default::default();
+    }
+
     /// Throws away what is left of the body. A client that is cut off while it writes never reads why.
     pub fn finish(self) {
         let mut body = self.body;
@@ -136,4 +142,40 @@ fn too_large(limit: usize) -> Error {
 
 fn too_slow() -> Error {
     Reason::HubUnreachable.error("the transfer took too long, or the hub is too busy for it")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::net::Ipv6Addr;
+
+    use hyper::server::conn::http1;
+    use hyper::service::service_fn;
+    use hyper_util::rt::TokioIo;
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+    use crate::http::answer;
+
+    #[tokio::test]
+    async fn without_its_head_a_request_does_not_hold_the_buffer_that_it_came_in() {
+        let (mut near, far) = tokio::io::duplex(1024);
+        near.write_all(b"POST /v1/mailbox HTTP/1.1\r\nauthorization: x\r\ncontent-length: 2\r\n\r\n{}")
+            .await
+            .unwrap();
+        let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+        let service = service_fn(async |request| {
+            let mut exchange = Exchange::new(request, Client::at(Ipv6Addr::LOCALHOST.into()).into());
+            // This is a slice of the same buffer.
+            let body = exchange.body.frame().await.unwrap().unwrap().into_data().unwrap();
+            let was_free = body.is_unique();
+            exchange.forget_head();
+            report.send((was_free, body.is_unique())).unwrap();
+            Ok::<_, Infallible>(answer::success(answer::JSON, Bytes::new()))
+        });
+        tokio::select! {
+            ended = http1::Builder::new().serve_connection(TokioIo::new(far), service) => panic!("{ended:?}"),
+            freedom = reports.recv() => assert_eq!(freedom, Some((false, true))),
+        }
+    }
 }

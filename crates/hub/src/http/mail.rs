@@ -48,6 +48,7 @@ impl Service {
         let payer = Payer(&self.rooms.known, Some(*id.as_bytes()));
         let Collect { done, wait_seconds } =
             parse(&Box::pin(exchange.body(&proof, SMALL_BODY, payer)).await?)?;
+        exchange.forget_head();
         if done.len() > MAX_BATCH_MAIL {
             return Err(Reason::RequestTooLarge.error(format!("`done` has at most {MAX_BATCH_MAIL} numbers")));
         }
