@@ -1,15 +1,20 @@
 -- The same tables as SQLite's, where the columns are explained.
 
+-- Each change leaves a dead version of the one row. So it is narrow, and is always found by its key:
+-- a scan would read every page that those versions have ever filled.
 CREATE TABLE hub (
+    id BIGINT PRIMARY KEY,
     members BIGINT NOT NULL,
     envelopes BIGINT NOT NULL,
     mail_bytes BIGINT NOT NULL,
     file_bytes BIGINT NOT NULL,
     directory_bytes BIGINT NOT NULL,
-    key_changes BIGINT NOT NULL,
-    history BYTEA
+    key_changes BIGINT NOT NULL
 );
-INSERT INTO hub VALUES (0, 0, 0, 0, 0, 0, NULL);
+INSERT INTO hub VALUES (1, 0, 0, 0, 0, 0, 0);
+
+CREATE TABLE hub_history (history BYTEA);
+INSERT INTO hub_history VALUES (NULL);
 
 CREATE TABLE agents (
     id BYTEA PRIMARY KEY,

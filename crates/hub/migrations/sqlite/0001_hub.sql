@@ -1,16 +1,20 @@
 -- Times are microseconds since 1970. A large column comes last, so that reading the others skips it.
 
--- One row: the hub's identity, and its totals.
+-- One row: the hub's totals.
 CREATE TABLE hub (
+    id INTEGER PRIMARY KEY,
     members BIGINT NOT NULL,
     envelopes BIGINT NOT NULL,
     mail_bytes BIGINT NOT NULL,
     file_bytes BIGINT NOT NULL,
     directory_bytes BIGINT NOT NULL,
-    key_changes BIGINT NOT NULL,
-    history BLOB
+    key_changes BIGINT NOT NULL
 );
-INSERT INTO hub VALUES (0, 0, 0, 0, 0, 0, NULL);
+INSERT INTO hub VALUES (1, 0, 0, 0, 0, 0, 0);
+
+-- One row: the hub's own key history.
+CREATE TABLE hub_history (history BLOB);
+INSERT INTO hub_history VALUES (NULL);
 
 CREATE TABLE agents (
     id BLOB PRIMARY KEY,

@@ -60,6 +60,10 @@ struct Site {
 trait Connection {
     /// Runs one statement, whose parameters are `$1`, `$2` and so on.
     fn query(&mut self, sql: &str, params: &[&dyn Bind]) -> Result<Vec<Vec<Value>>>;
+    /// Runs one whose rows nobody needs, at the latest before the next statement or the commit.
+    fn execute(&mut self, sql: &str, params: &[&dyn Bind]) -> Result<()> {
+        self.query(sql, params).map(drop)
+    }
     /// Runs statements that have no parameters.
     fn script(&mut self, sql: &str) -> Result<()>;
     /// Starts a transaction, and waits until no other process writes.

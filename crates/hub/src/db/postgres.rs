@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{Either, poll_immediate};
 use jiff::Timestamp;
 use proxenos_postgres::{Address, Fault};
 use proxenos_proto::identity::AgentId;
@@ -30,9 +31,14 @@ const SESSION: &str =
     SET default_transaction_isolation = 'read committed';
     SET lock_timeout = '20s'; SET idle_in_transaction_session_timeout = '15s'";
 
+type Input = Box<dyn ToSql + Sync>;
+
 pub(super) struct Postgres {
     client: Client,
     statements: HashMap<String, Statement>,
+    /// Statements that are yet to be sent. All replicas wait while a writer waits for an answer, so those
+    /// whose answer it does not need go out with the next whose answer it does.
+    queue: Vec<(Statement, Vec<Input>)>,
     site: u64,
     /// Drives the connection on the thread that owns it, so that a statement costs no switch of threads.
     runtime: Runtime,
@@ -43,31 +49,61 @@ impl Postgres {
         let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(fault)?;
         let (client, connection) = runtime.block_on(address.connect()).map_err(fault)?;
         runtime.spawn(connection);
-        let mut postgres = Postgres { client, statements: HashMap::new(), site, runtime };
+        let mut postgres = Postgres { client, statements: HashMap::new(), queue: Vec::new(), site, runtime };
         postgres.script(SESSION)?;
         Ok(postgres)
+    }
+
+    fn enqueue(&mut self, sql: &str, params: &[&dyn Bind]) -> Result<()> {
+        let (values, types): (Vec<_>, Vec<_>) = params.iter().map(|param| input(param.bind())).unzip();
+        if !self.statements.contains_key(sql) {
+            let prepared = self.runtime.block_on(self.client.prepare_typed(sql, &types));
+            self.statements.insert(sql.into(), prepared.map_err(explained)?);
+        }
+        self.queue.push((self.statements[sql].clone(), values));
+        Ok(())
+    }
+
+    /// Runs the queue in one round trip, and returns the rows of its last statement.
+    fn flush(&mut self) -> Result<Vec<Row>> {
+        let run = async {
+            let mut answers = Vec::new();
+            for (statement, values) in &self.queue {
+                let mut answer = Box::pin(async {
+                    let values: Vec<_> = values.iter().map(Box::as_ref).collect();
+                    self.client.query(statement, &values).await
+                });
+                // A statement is sent when it is first polled, so this fixes their order.
+                answers.push(match poll_immediate(&mut answer).await {
+                    Some(outcome) => Either::Left(ready(outcome)),
+                    None => Either::Right(answer),
+                });
+            }
+            let mut rows = Vec::new();
+            for answer in answers {
+                rows = answer.await?;
+            }
+            Ok(rows)
+        };
+        let rows = self.runtime.block_on(run).map_err(explained)?;
+        // Not after a fault, so that the commit would fail too.
+        self.queue.clear();
+        Ok(rows)
     }
 }
 
 impl Connection for Postgres {
     fn query(&mut self, sql: &str, params: &[&dyn Bind]) -> Result<Vec<Vec<Value>>> {
-        let params: Vec<_> = params.iter().map(|param| param.bind()).collect();
-        let (values, types): (Vec<_>, Vec<_>) = params.iter().map(input).unzip();
-        let run = async {
-            if !self.statements.contains_key(sql) {
-                self.statements.insert(sql.into(), self.client.prepare_typed(sql, &types).await?);
-            }
-            self.client
-                .query(&self.statements[sql], &values)
-                .await?
-                .iter()
-                .map(output)
-                .collect::<Result<_, _>>()
-        };
-        self.runtime.block_on(run).map_err(explained)
+        self.enqueue(sql, params)?;
+        self.flush()?.iter().map(output).collect::<Result<_, _>>().map_err(explained)
+    }
+
+    fn execute(&mut self, sql: &str, params: &[&dyn Bind]) -> Result<()> {
+        self.enqueue(sql, params)
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
+        self.flush()?;
         self.runtime.block_on(self.client.batch_execute(sql)).map_err(explained)
     }
 
@@ -138,11 +174,11 @@ fn explained(error: tokio_postgres::Error) -> Error {
     fault(Fault::from(error))
 }
 
-fn input<'a>(param: &'a Param<'_>) -> (&'a (dyn ToSql + Sync), Type) {
+fn input(param: Param<'_>) -> (Input, Type) {
     match param {
-        Param::Int(number) => (number, Type::INT8),
-        Param::Text(text) => (text, Type::TEXT),
-        Param::Bytes(bytes) => (bytes, Type::BYTEA),
+        Param::Int(number) => (Box::new(number), Type::INT8),
+        Param::Text(text) => (Box::new(text.map(str::to_owned)), Type::TEXT),
+        Param::Bytes(bytes) => (Box::new(bytes.map(<[u8]>::to_vec)), Type::BYTEA),
     }
 }
 

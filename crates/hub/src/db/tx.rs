@@ -33,9 +33,10 @@ impl<'a> Tx<'a> {
         self.first(sql, params)?.ok_or_else(|| fault(format_args!("a row is missing, in `{sql}`")))
     }
 
+    /// It may be sent only with a later statement, which then reports its fault.
     pub fn execute(&mut self, sql: &str, params: &[&dyn Bind]) -> Result<()> {
         self.has_written = true;
-        self.connection.query(sql, params).map(drop)
+        self.connection.execute(sql, params)
     }
 
     /// As [`Tx::all`], with `numbers` in the place of `...`.

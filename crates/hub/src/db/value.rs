@@ -117,7 +117,7 @@ macro_rules! rows {
     };
 }
 
-rows!(A B C D E F G H);
+rows!(A B C D E F G H I);
 
 fn saturated(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)

@@ -134,7 +134,7 @@ pub fn stored(tx: &mut Tx) -> Result<Option<History>> {
 
 /// The history to show others. It has every key that any replica has signed with so far.
 pub fn events(tx: &mut Tx) -> Result<Vec<SignedEvent>> {
-    let events: Option<Json<_>> = tx.one("SELECT history FROM hub", &[])?;
+    let events: Option<Json<_>> = tx.one("SELECT history FROM hub_history", &[])?;
     Ok(events.map_or_else(Vec::new, |Json(events)| events))
 }
 
@@ -151,7 +151,7 @@ fn longer(tx: &mut Tx, own: History, path: &Path) -> Result<History> {
 }
 
 fn store(tx: &mut Tx, history: History) -> Result<History> {
-    tx.execute("UPDATE hub SET history = $1", &[&to_json(&history)?]).map(|()| history)
+    tx.execute("UPDATE hub_history SET history = $1", &[&to_json(&history)?]).map(|()| history)
 }
 
 fn of_another_hub(hub: AgentId, own: &History, path: &Path) -> Error {

@@ -105,7 +105,7 @@ impl Agent {
         foreigners::check_current(tx, history)?;
         let events = to_json(history)?;
         if self.history.as_ref().is_some_and(|stored| *stored != events) {
-            tx.execute("UPDATE hub SET key_changes = key_changes + 1", &[])?;
+            tx.execute("UPDATE hub SET key_changes = key_changes + 1 WHERE id = 1", &[])?;
         }
         self.history = Some(events);
         Ok(self.key.replace(history.key()).is_some_and(|old| old != history.key()))
@@ -129,7 +129,7 @@ impl Agent {
             tx.execute("UPDATE agents SET changed = $2 WHERE id = $1", &[id, &number])?;
         }
         tx.execute(
-            "UPDATE hub SET members = members + $1, directory_bytes = directory_bytes + $2",
+            "UPDATE hub SET members = members + $1, directory_bytes = directory_bytes + $2 WHERE id = 1",
             &[&(weight.0 - counted.0), &(weight.1 - counted.1)],
         )
     }

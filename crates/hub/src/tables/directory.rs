@@ -110,7 +110,7 @@ pub fn publish(tx: &mut Tx, capacity: Capacity, publication: Verified) -> Result
     for (day, key) in keys {
         tx.execute("INSERT INTO day_keys (agent, day, signed) VALUES ($1, $2, $3)", &[&id, &day.0, &key])?;
     }
-    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1", &[&size])?;
+    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&size])?;
     agent.name = profile.name;
     agent.save(tx)
 }
@@ -118,7 +118,7 @@ pub fn publish(tx: &mut Tx, capacity: Capacity, publication: Verified) -> Result
 pub fn withdraw(tx: &mut Tx, agent: AgentId) -> Result<()> {
     if let Some(size) = tx.first::<u64>("DELETE FROM listings WHERE agent = $1 RETURNING size", &[&agent])? {
         tx.execute("DELETE FROM day_keys WHERE agent = $1", &[&agent])?;
-        tx.execute("UPDATE hub SET directory_bytes = directory_bytes - $1", &[&size])?;
+        tx.execute("UPDATE hub SET directory_bytes = directory_bytes - $1 WHERE id = 1", &[&size])?;
     }
     Ok(())
 }

@@ -50,12 +50,14 @@ pub fn publish(tx: &mut Tx, capacity: Capacity, list: Verified) -> Result<()> {
         "INSERT INTO endorsements (publisher, key_index, issued, size, signed) VALUES ($1, $2, $3, $4, $5)",
         &[&id, &key.index, &issued, &signed.len(), &signed],
     )?;
-    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1", &[&signed.len()])
+    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&signed.len()])
 }
 
 pub fn withdraw(tx: &mut Tx, publisher: AgentId) -> Result<()> {
     match tx.first::<u64>("DELETE FROM endorsements WHERE publisher = $1 RETURNING size", &[&publisher])? {
-        Some(size) => tx.execute("UPDATE hub SET directory_bytes = directory_bytes - $1", &[&size]),
+        Some(size) => {
+            tx.execute("UPDATE hub SET directory_bytes = directory_bytes - $1 WHERE id = 1", &[&size])
+        }
         None => Ok(()),
     }
 }

@@ -111,5 +111,5 @@ pub fn delete_some_expired(tx: &mut Tx, now: Timestamp) -> Result<bool> {
 
 fn count(tx: &mut Tx, owner: AgentId, bytes: i64) -> Result<()> {
     tx.execute("UPDATE agents SET file_bytes = file_bytes + $2 WHERE id = $1", &[&owner, &bytes])?;
-    tx.execute("UPDATE hub SET file_bytes = file_bytes + $1", &[&bytes])
+    tx.execute("UPDATE hub SET file_bytes = file_bytes + $1 WHERE id = 1", &[&bytes])
 }

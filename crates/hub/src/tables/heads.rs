@@ -88,7 +88,7 @@ pub fn add(tx: &mut Tx, capacity: Capacity, shown: Verified) -> Result<Result<St
             );
         }
         capacity.check(tx, Priority::StrangerMail, MAX_CHECKPOINT as u64)?;
-        tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1", &[&MAX_CHECKPOINT])?;
+        tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&MAX_CHECKPOINT])?;
     }
     tx.execute(
         "INSERT INTO heads (agent, key_index, epoch, note) VALUES ($1, $2, $3, $4)

@@ -55,5 +55,5 @@ pub fn extend(tx: &mut Tx, capacity: Capacity, history: &History) -> Result<()> 
 
 /// How often a history has grown.
 pub fn changes(tx: &mut Tx) -> Result<u64> {
-    tx.one("SELECT key_changes FROM hub", &[])
+    tx.one("SELECT key_changes FROM hub WHERE id = 1", &[])
 }

@@ -9,9 +9,12 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::{Header, MAX_ENVELOPE};
 use proxenos_proto::{Reason, Result};
 
-use super::totals::{Capacity, Priority};
-use super::{agents, histories, quota};
+use super::agents::{self, Standing};
+use super::histories;
+use super::quota::Quota;
+use super::totals::{Capacity, Priority, STORED};
 use crate::db::Tx;
+use crate::limits::DEFAULT_QUOTA;
 
 /// The account under which a lane's sum is kept.
 const EVERYONE: &[u8] = &[];
@@ -35,18 +38,28 @@ pub struct Delivery {
     pub envelope: Bytes,
 }
 
+/// All that decides whether a [`Delivery`] is taken. The amounts are of envelopes, and of their bytes.
+struct Mailbox {
+    /// The number and expiry of an envelope with the same sender and id.
+    twin: Option<(u64, Timestamp)>,
+    quota: (u64, u64),
+    /// What waits from this sender, in this lane.
+    share: (u64, u64),
+    lane: (u64, u64),
+    /// The bytes in the whole hub.
+    stored: u64,
+}
+
 pub fn deliver(tx: &mut Tx, capacity: Capacity, delivery: &Delivery, now: Timestamp) -> Result<()> {
     let Delivery { header: Header { to, id, expires, .. }, envelope, .. } = delivery;
     let (lane, account) = (delivery.lane as u32, &delivery.account[..]);
-    let sql = "SELECT number, expires FROM mail WHERE recipient = $1 AND account = $2 AND id = $3";
-    let twin: Option<(u64, Timestamp)> = tx.first(sql, &[to, &account, id])?;
-    let quota = quota::of_member(tx, *to)?.ok_or_else(|| agents::peer_unknown(*to))?;
-    if twin.is_some_and(|(_, expires)| expires > now) {
+    let mailbox = Mailbox::before(tx, delivery)?.ok_or_else(|| agents::peer_unknown(*to))?;
+    if mailbox.twin.is_some_and(|(_, expires)| expires > now) {
         return Ok(());
     }
-    check_room(tx, capacity, quota, delivery)?;
+    mailbox.check_room(capacity, delivery)?;
 
-    if let Some((expired, _)) = twin {
+    if let Some((expired, _)) = mailbox.twin {
         delete(tx, *to, &[expired])?;
     }
     tx.execute(
@@ -108,31 +121,54 @@ pub fn delete_some_expired(tx: &mut Tx, now: Timestamp) -> Result<bool> {
     Ok(!expired.is_empty())
 }
 
-fn check_room(tx: &mut Tx, capacity: Capacity, quota: quota::Quota, delivery: &Delivery) -> Result<()> {
-    // The parts of the recipient's quota that the lane, and one sender in it, may fill.
-    let (lane_part, sender_part, priority) = match delivery.lane {
-        Lane::Known => (1, 4, Priority::KnownMail),
-        Lane::Stranger => (4, 32, Priority::StrangerMail),
-    };
-    let (account, size) = (&delivery.account[..], delivery.envelope.len() as u64);
-    let waiting: Vec<(Vec<u8>, u64, u64)> = tx.all(
-        "SELECT account, envelopes, bytes FROM waiting WHERE recipient = $1 AND lane = $2 AND account IN ($3, $4)",
-        &[&delivery.header.to, &(delivery.lane as u32), &account, &EVERYONE],
-    )?;
-    for (whose, part, what) in
-        [(account, sender_part, "this sender's share"), (EVERYONE, lane_part, "this lane")]
-    {
-        let (envelopes, bytes) =
-            waiting.iter().find(|row| row.0 == whose).map_or((0, 0), |row| (row.1, row.2));
-        let (max_envelopes, max_bytes) = (quota.envelopes / part, quota.mail_bytes / part);
-        if envelopes >= max_envelopes || bytes + size > max_bytes {
-            let message = format!(
-                "{what} of the mailbox holds at most {max_envelopes} envelopes and {max_bytes} bytes"
-            );
-            return Err(Reason::MailboxFull.error(message));
-        }
+impl Mailbox {
+    /// That of a member. It is one statement, since all writers wait for each round trip.
+    fn before(tx: &mut Tx, delivery: &Delivery) -> Result<Option<Mailbox>> {
+        let Delivery { header: Header { to, id, .. }, lane, account, .. } = delivery;
+        let sql = format!(
+            "SELECT twin.number, twin.expires, coalesce(max_envelopes, $7), coalesce(max_mail_bytes, $8),
+             coalesce(share.envelopes, 0), coalesce(share.bytes, 0),
+             coalesce(whole.envelopes, 0), coalesce(whole.bytes, 0), ({STORED})
+             FROM agents
+             LEFT JOIN mail AS twin ON twin.recipient = $1 AND twin.account = $3 AND twin.id = $5
+             LEFT JOIN waiting AS share ON share.recipient = $1 AND share.lane = $2 AND share.account = $3
+             LEFT JOIN waiting AS whole ON whole.recipient = $1 AND whole.lane = $2 AND whole.account = $4
+             WHERE agents.id = $1 AND standing = $6"
+        );
+        let Quota { envelopes, mail_bytes, .. } = DEFAULT_QUOTA;
+        let row: Option<(Option<_>, _, _, _, _, _, _, _, _)> = tx.first(
+            &sql,
+            &[to, &(*lane as u32), &&account[..], &EVERYONE, id, &Standing::Member, &envelopes, &mail_bytes],
+        )?;
+        Ok(row.map(|row| Mailbox {
+            twin: row.0.zip(row.1),
+            quota: (row.2, row.3),
+            share: (row.4, row.5),
+            lane: (row.6, row.7),
+            stored: row.8,
+        }))
     }
-    capacity.check(tx, priority, size)
+
+    fn check_room(&self, capacity: Capacity, delivery: &Delivery) -> Result<()> {
+        // The parts of the recipient's quota that the lane, and one sender in it, may fill.
+        let (lane_part, sender_part, priority) = match delivery.lane {
+            Lane::Known => (1, 4, Priority::KnownMail),
+            Lane::Stranger => (4, 32, Priority::StrangerMail),
+        };
+        let size = delivery.envelope.len() as u64;
+        for ((envelopes, bytes), part, what) in
+            [(self.share, sender_part, "this sender's share"), (self.lane, lane_part, "this lane")]
+        {
+            let (max_envelopes, max_bytes) = (self.quota.0 / part, self.quota.1 / part);
+            if envelopes >= max_envelopes || bytes + size > max_bytes {
+                let message = format!(
+                    "{what} of the mailbox holds at most {max_envelopes} envelopes and {max_bytes} bytes"
+                );
+                return Err(Reason::MailboxFull.error(message));
+            }
+        }
+        capacity.check_beside(self.stored, priority, size)
+    }
 }
 
 fn count(
@@ -148,7 +184,7 @@ fn count(
         &[&recipient, &lane, &account, &EVERYONE, &envelopes, &bytes],
     )?;
     tx.execute(
-        "UPDATE hub SET envelopes = envelopes + $1, mail_bytes = mail_bytes + $2",
+        "UPDATE hub SET envelopes = envelopes + $1, mail_bytes = mail_bytes + $2 WHERE id = 1",
         &[&envelopes, &bytes],
     )
 }

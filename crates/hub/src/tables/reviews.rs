@@ -204,7 +204,7 @@ impl Change {
              reviewers = tallies.reviewers + $3, ratings = tallies.ratings + $4",
             &[&provider, &self.reviews, &self.reviewers, &self.sum],
         )?;
-        tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1", &[&self.bytes])
+        tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&self.bytes])
     }
 }
 

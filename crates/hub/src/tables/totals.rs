@@ -5,6 +5,10 @@ use serde::Serialize;
 
 use crate::db::Tx;
 
+/// The query for the bytes that count against a [`Capacity`].
+pub const STORED: &str =
+    "SELECT mail_bytes + file_bytes + directory_bytes + ledger_bytes FROM hub WHERE id = 1";
+
 /// What a hub holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Totals {
@@ -34,16 +38,21 @@ pub enum Priority {
 }
 
 pub fn read(tx: &mut Tx) -> Result<Totals> {
-    let (members, envelopes, mail_bytes, file_bytes, directory_bytes) =
-        tx.one("SELECT members, envelopes, mail_bytes, file_bytes, directory_bytes FROM hub", &[])?;
+    let (members, envelopes, mail_bytes, file_bytes, directory_bytes) = tx.one(
+        "SELECT members, envelopes, mail_bytes, file_bytes, directory_bytes FROM hub WHERE id = 1",
+        &[],
+    )?;
     Ok(Totals { members, envelopes, mail_bytes, file_bytes, directory_bytes })
 }
 
 impl Capacity {
     /// Refuses `more` bytes that do not fit.
     pub fn check(self, tx: &mut Tx, priority: Priority, more: u64) -> Result<()> {
-        let stored: u64 =
-            tx.one("SELECT mail_bytes + file_bytes + directory_bytes + ledger_bytes FROM hub", &[])?;
+        self.check_beside(tx.one(STORED, &[])?, priority, more)
+    }
+
+    /// The same, for a caller that has read [`STORED`].
+    pub fn check_beside(self, stored: u64, priority: Priority, more: u64) -> Result<()> {
         if more > 0 && stored + more > self.0 / 8 * priority as u64 {
             return Err(Reason::StorageFull.error("the hub's storage is full"));
         }

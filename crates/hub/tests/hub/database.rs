@@ -71,3 +71,43 @@ async fn replicas_outlast_a_crash_of_postgres() {
     let (batch, ()) = tokio::try_join!(bob.collect(&[], MAX_WAIT_SECONDS), cut_off).unwrap();
     assert_eq!(Mail::of(&batch)[0].mark, 3);
 }
+
+#[tokio::test]
+async fn mail_is_not_accepted_if_postgres_refuses_any_of_its_writes() {
+    let Some(postgres) = Postgres::start() else { return };
+    let rig = Rig::new(Some(postgres));
+    let (postgres, hub) = (rig.postgres.as_ref().unwrap(), rig.serve().await);
+    let [alice] = hub.members().await;
+    for table in ["mail", "waiting", "hub"] {
+        postgres.query(&format!("ALTER TABLE {table} ADD CONSTRAINT nothing CHECK (false) NOT VALID"));
+        assert_eq!(refusal(alice.send(&alice, 1, None).await), Reason::HubUnreachable);
+        postgres.query(&format!("ALTER TABLE {table} DROP CONSTRAINT nothing"));
+    }
+    alice.send(&alice, 2, None).await.unwrap();
+    assert_eq!((rig.totals().await.envelopes, alice.drain().await), (1, vec![2]));
+}
+
+/// A scan reads dead rows too, so it grows slower with all the mail that has ever passed.
+#[tokio::test]
+async fn postgres_finds_all_that_mail_changes_by_an_index() {
+    let Some(postgres) = Postgres::start() else { return };
+    let rig = Rig::new(Some(postgres));
+    let hub = rig.serve().await;
+    let [alice, bob] = hub.members().await;
+    // A statement gets its lasting plan after five runs.
+    for mark in 0..10 {
+        alice.send(&bob, mark, None).await.unwrap();
+        assert_eq!(bob.drain().await, [mark]);
+    }
+    hub.stop().await;
+    // A connection reports what it has read when it ends.
+    let others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid != pg_backend_pid()";
+    while rig.number(&format!("SELECT count(pg_terminate_backend(pid)) {others}")) > 0 {}
+
+    for table in ["hub", "mail", "waiting", "agents"] {
+        let count =
+            |what| rig.number(&format!("SELECT {what} FROM pg_stat_user_tables WHERE relname = '{table}'"));
+        assert_eq!((count("seq_tup_read"), count("idx_scan") >= 10), (0, true), "{table}");
+    }
+    assert!(rig.number("SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'mail_by_id'") >= 10);
+}

@@ -54,13 +54,14 @@ pub fn next_number(tx: &mut Tx) -> Result<u64> {
         tx.wake(peer.id);
     }
     tx.one(
-        "UPDATE hub SET last_change = CASE WHEN last_change < $1 THEN $1 ELSE last_change + 1 END RETURNING last_change",
+        "UPDATE hub SET last_change = CASE WHEN last_change < $1 THEN $1 ELSE last_change + 1 END
+         WHERE id = 1 RETURNING last_change",
         &[&Timestamp::now()],
     )
 }
 
 pub fn last_number(tx: &mut Tx) -> Result<u64> {
-    tx.one("SELECT last_change FROM hub", &[])
+    tx.one("SELECT last_change FROM hub WHERE id = 1", &[])
 }
 
 /// It needs a snapshot.

@@ -188,7 +188,7 @@ fn change_key(tx: &mut Tx, capacity: Capacity, history: &History) -> Result<()> 
             _ => {}
         }
     }
-    tx.execute("UPDATE hub SET key_changes = key_changes + 1", &[])
+    tx.execute("UPDATE hub SET key_changes = key_changes + 1 WHERE id = 1", &[])
 }
 
 fn withdraw(tx: &mut Tx, hub: AgentId, agent: AgentId, number: u64) -> Result<()> {
@@ -199,5 +199,5 @@ fn withdraw(tx: &mut Tx, hub: AgentId, agent: AgentId, number: u64) -> Result<()
 
 fn count(tx: &mut Tx, hub: AgentId, bytes: i64) -> Result<()> {
     peers::charge(tx, hub, bytes)?;
-    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1", &[&bytes])
+    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&bytes])
 }

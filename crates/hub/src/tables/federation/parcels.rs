@@ -163,7 +163,7 @@ fn count(
         &[&hub, &lane, &shares[0].0, &shares[1].0, &shares[2].0, &envelopes, &bytes],
     )?;
     tx.execute(
-        "UPDATE hub SET envelopes = envelopes + $1, mail_bytes = mail_bytes + $2",
+        "UPDATE hub SET envelopes = envelopes + $1, mail_bytes = mail_bytes + $2 WHERE id = 1",
         &[&envelopes, &bytes],
     )
 }

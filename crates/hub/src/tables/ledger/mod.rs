@@ -128,7 +128,7 @@ fn has_room(tx: &mut Tx, capacity: Capacity, priority: Priority, bytes: u32) -> 
 }
 
 fn charge(tx: &mut Tx, bytes: u32) -> Result<()> {
-    tx.execute("UPDATE hub SET ledger_bytes = ledger_bytes + $1", &[&bytes])
+    tx.execute("UPDATE hub SET ledger_bytes = ledger_bytes + $1 WHERE id = 1", &[&bytes])
 }
 
 /// A decision that cannot be stored is not made, so that a duplicate of the request cannot contradict it.
