@@ -72,6 +72,25 @@ fn work_is_paid_for_only_if_it_completes_and_the_receipt_proves_it() {
 }
 
 #[test]
+fn a_retry_with_a_key_cannot_name_another_limit() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let (alice, bob) = market(&hub);
+    let send = |flag| alice.send(&bob, &format!("--skill count --key job {flag} words"));
+    let task = send("--max-price 0.04").exits(3).json();
+    for flag in ["--max-price 1", "--max-price 0.01"] {
+        let refused = send(flag).exits(1).stdout;
+        ["key_reused", "a price limit of $0.04", id(&task)]
+            .iter()
+            .for_each(|part| assert_has(&refused, part));
+    }
+    for flag in ["--max-price 0.04", ""] {
+        assert_eq!(id(&send(flag).exits(3).json()), id(&task));
+    }
+    assert_eq!(money(&alice), "1.00 0.00 0.00 0.00");
+}
+
+#[test]
 fn by_default_a_price_waits_for_a_person_who_pays_refuses_or_cancels() {
     let world = World::new();
     let hub = Hub::open(&world);

@@ -272,7 +272,19 @@ fn check_same(tx: &Tx, earlier: &Head, draft: &Draft) -> Result<()> {
         return Err(Reason::KeyReused
             .error(format!("that key belongs to task {}, which asks something else", earlier.id)));
     }
-    Ok(())
+    check_same_limit(tx, earlier, draft.origin.purse)
+}
+
+/// A task's purse is fixed, so a retry that names another limit must not seem to have set it.
+fn check_same_limit(tx: &Tx, earlier: &Head, purse: Purse) -> Result<()> {
+    let first = papers::read(tx.sql(), earlier)?.purse.and_then(|purse| purse.ceiling);
+    if purse.ceiling.is_none() || purse.ceiling == first {
+        return Ok(());
+    }
+    let limit = first.map_or_else(|| "no price limit".into(), |limit| format!("a price limit of ${limit}"));
+    Err(Reason::KeyReused
+        .error(format!("that key belongs to task {}, which was sent with {limit}", earlier.id))
+        .hint("A task keeps its limit. Pay or cancel that task, or use another key."))
 }
 
 /// Whether our log has a message with the id of `body`'s. It is an error if that says something else.
