@@ -30,6 +30,7 @@ suite!(
         only_allowed_hosts_are_reached_and_both_ways_are_recorded,
         the_model_and_tool_gates_answer_and_keep_their_secrets,
         files_go_in_and_out_as_the_policy_says,
+        files_behave_as_files_and_bulk_passes_whole,
         memory_and_time_are_limited,
         the_terminal_has_its_size_and_its_keys,
         stop_and_a_kill_leave_nothing_behind,
@@ -149,6 +150,33 @@ fn files_go_in_and_out_as_the_policy_says(site: &Site) {
     assert_eq!((world.read("made").as_str(), world.read("renamed").as_str()), ("inshared", "in"));
     assert_eq!(world.host("readlink link; find . ../shared ! -user $(id -u) -o -name new").ok(), "given");
     assert_eq!(site.inside(flags, "cat ~/note; ls /tmp/mine || true").ok(), "x");
+}
+
+fn files_behave_as_files_and_bulk_passes_whole(site: &Site) {
+    let world = site.world;
+    let bulk: Vec<u8> = (0..3u32 << 18).flat_map(u32::to_le_bytes).collect();
+    world.write("bulk", &bulk);
+    world.write("../merged", "\"$@\" 2>&1 | cat");
+    let echo = Server::tcp(|mut stream| std::io::copy(&mut stream.try_clone()?, &mut stream).map(drop));
+    let script = "nc a.test 7 < bulk > echoed; cp bulk /tmp/copy; cmp bulk /tmp/copy
+        mkdir -p a/b; echo one > a/b/f; ln a/b/f hard; echo two >> hard; cd a/b; mv ../../a ../../moved; cat f; cd ../..
+        exec 3<> gone; rm gone; echo nameless >&3; cat /proc/self/fd/3
+        printf '#!/bin/sh\necho ran' > made; chmod 750 made; touch -d @86400 made; ./made
+        mkfifo fifo; echo piped > fifo & cat fifo; rm fifo
+        mkdir many; for n in $(seq 150); do : > many/a-rather-long-name-$n; done; ls many | wc -l; rm -r many
+        echo first >&2; echo second > /dev/stdout; echo third >&2
+        grep -E '^(Cap(Eff|Bnd)|NoNewPrivs)' /proc/self/status | cut -f2 | xargs";
+    let printed = site.inside(&format!("--quiet {}", echo.at("a.test:7")), script).under("sh ../merged").ok();
+    let none = "0000000000000000";
+    assert_eq!(
+        printed.replace('\n', " "),
+        format!("one two nameless ran piped 150 first second third {none} {none} 1")
+    );
+    assert!(std::fs::read(world.path("echoed")).unwrap() == bulk);
+    assert_eq!(
+        world.host("stat -c '%a %Y' made; stat -c %h hard; ls").ok().replace('\n', " "),
+        "750 86400 2 bulk echoed hard made moved"
+    );
 }
 
 fn memory_and_time_are_limited(site: &Site) {

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 
-use crate::harness::{World, assert_has, assert_lacks, is_root, require, scenario};
+use crate::harness::{World, assert_has, assert_lacks, have, is_root, require, scenario};
 
 #[test]
 fn an_undeclared_variable_is_nowhere_inside() {
@@ -120,6 +120,12 @@ fn roots_program_cannot_leave_a_set_id_file() {
     let set_id_bits = || world.path("empty").metadata().unwrap().mode() & 0o6000;
     for mode in ["u+s", "g+s"] {
         world.inside("", &format!("chmod {mode} empty")).exits(1);
+    }
+    if have(&crate::harness::images::TOOLS) {
+        // Whatever user it appears as, its files are root's.
+        world.busybox_layer();
+        world.image("app", serde_json::json!({ "User": "app" }), &["busybox"]);
+        world.inside("--image oci:../images/app", "chmod u+s empty").exits(1);
     }
     world.inside("", "chmod 600 empty").ok();
     assert_eq!(set_id_bits(), 0);

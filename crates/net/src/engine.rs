@@ -37,7 +37,7 @@ impl Engine {
 
     /// The same, where nothing else will do.
     pub fn require(variable: impl Fn(&str) -> Option<String>) -> Result<Engine> {
-        Engine::find(variable).ok_or_else(|| {
+        Engine::find(variable).filter(|engine| engine.socket.exists()).ok_or_else(|| {
             Reason::SandboxUnavailable.error("there is no Docker engine on this machine").hint(
                 "Start one, or name its socket in DOCKER_HOST as unix://PATH. The native backend needs none.",
             )

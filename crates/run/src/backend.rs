@@ -52,7 +52,13 @@ impl Backend {
                     .map(Backend::Docker)
             }
             SandboxKind::Microvm => {
-                Host::find(&caller.state, caller.search_path(), wants_emulation(caller)).map(Backend::Machine)
+                let found = Host::find(&caller.state, caller.search_path(), wants_emulation(caller));
+                found.map(Backend::Machine).map_err(|cause| match sandbox.chosen_kind {
+                    Some(_) => cause,
+                    None => Reason::IsolationTooWeak
+                        .error(format!("the policy needs `isolation: {needed}`, but {cause}"))
+                        .hint(cause.hint),
+                })
             }
         }
     }

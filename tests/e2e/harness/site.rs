@@ -12,7 +12,7 @@ use super::{Cmd, ORDINARY_UID, World, guest_kernel, have, is_root, scenario};
 pub struct Site<'a> {
     pub world: &'a World,
     pub backend: &'static str,
-    engine: Option<&'a Dockerd>,
+    pub engine: Option<&'a Dockerd>,
 }
 
 impl<'a> Site<'a> {

@@ -7,8 +7,10 @@ mod binds;
 mod config;
 pub(crate) mod keeper;
 mod loader;
+mod staged;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +20,9 @@ use crate::{Account, Limits, Mount};
 pub(crate) const INIT: &str = "proxenos-container";
 /// The socket beside it.
 pub(crate) const SOCKET: &str = "socket";
+
+/// How long the engine may take over a call, and the init to connect.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Where and as whom a sandbox runs on Docker.
 #[derive(Clone, Serialize, Deserialize)]

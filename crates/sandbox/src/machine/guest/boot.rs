@@ -32,6 +32,8 @@ pub fn boot() -> Result<OwnedFd> {
         // A limit that gets no cgroup is watched instead, and the machine's size bounds it.
         let _ = fs::write("/sys/fs/cgroup/cgroup.subtree_control", controller);
     }
+    // Otherwise a small machine refuses mappings that runtimes make and never fill.
+    fs::write("/proc/sys/vm/overcommit_memory", "1").step("allow large mappings")?;
     let descriptors = Rlimit { current: Some(MAX_DESCRIPTORS), maximum: Some(MAX_DESCRIPTORS) };
     rustix::process::setrlimit(Resource::Nofile, descriptors).step("raise the limit on descriptors")?;
     for path in entries("/modules").step("list the modules")? {
