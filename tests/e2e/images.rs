@@ -36,11 +36,7 @@ fn a_private_registry_is_pulled_from_once_with_the_users_docker_login() {
         let run = |name: &str| proxenos(world, &format!("run --image {name}"));
         assert_has(&run(&name).fails(125, "image_unavailable"), "docker login");
 
-        let auth = world.host(&format!("printf {} | base64", Registry::LOGIN)).ok();
-        world.write(
-            "../home/.docker/config.json",
-            json!({ "auths": { &registry.host: { "auth": auth } } }).to_string(),
-        );
+        registry.log_in();
         assert_eq!(run(&name).ok(), "one");
         assert_eq!(world.recorded("run_started", &["image", "image_digest"]), [format!("{name} {digest}")]);
 
@@ -216,8 +212,9 @@ fn a_manifest_gets_no_room_for_a_bomb_by_overstating_its_size() {
         return;
     }
     let world = World::new();
-    world.host("mkdir -p ../layers/zeros; truncate -s 300M ../layers/zeros/file").ok();
-    let (digest, blobs) = (world.image("a", json!({ "Cmd": ["x"] }), &["zeros"]), "../images/a/blobs/sha256");
+    world.bomb_layer();
+    let (digest, blobs) =
+        (world.image("a", json!({ "Cmd": ["x"] }), &["bomb.tar"]), "../images/a/blobs/sha256");
     let mut manifest: Value =
         serde_json::from_str(&world.read(&format!("{blobs}/{}", &digest[7..]))).unwrap();
     manifest["layers"][0]["size"] = json!(1 << 30);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use super::dockerd::Dockerd;
 use super::{Cmd, ORDINARY_UID, Running, SYSTEM_PATH, World, comes_true, free_port, have, is_root, require};
@@ -40,6 +40,14 @@ impl World {
         self.host(&script).ok();
     }
 
+    /// Makes `../layers/bomb.tar`: the start of a layer with a gigabyte of zeros, which is enough to judge it by.
+    pub fn bomb_layer(&self) {
+        self.host(
+            "mkdir -p ../layers; cd ../layers; truncate -s 1G zeros; tar -c zeros | head -c 4096 > bomb.tar",
+        )
+        .ok();
+    }
+
     /// Writes the OCI layout `../images/NAME` from these of `../layers`, and returns its manifest's digest.
     pub fn image(&self, name: &str, settings: Value, layers: &[&str]) -> String {
         let make = self.command("python3").arg("../bin/make_image.py").arg(format!("../images/{name}"));
@@ -65,6 +73,15 @@ impl<'a> Registry<'a> {
         let process = world.command("docker-registry").arg("serve").arg("../registry/settings.yaml").start();
         assert!(comes_true(|| std::net::TcpStream::connect(&host).is_ok()), "the registry does not listen");
         Registry { host, world, _process: process }
+    }
+
+    /// Leaves what `docker login` would.
+    pub fn log_in(&self) {
+        let auth = self.world.host(&format!("printf {} | base64", Self::LOGIN)).ok();
+        self.world.write(
+            "../home/.docker/config.json",
+            json!({ "auths": { &self.host: { "auth": auth } } }).to_string(),
+        );
     }
 
     /// Copies `../images/NAME` there with skopeo's `flags`, and returns its name in the registry.
