@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::site::Site;
-use crate::harness::{assert_has, have, require, scenario};
+use crate::harness::{assert_has, comes_true, have, require, scenario};
 
 const NEEDS_A_KERNEL: &str = "apiVersion: constle.dev/v1alpha1\nkind: AgentManifest\nidentity: { name: default }
 capabilities: [spawn_subagent]\nsandbox: { image: 'oci:../images/busybox', command: [cat, /proc/sys/kernel/random/boot_id] }";
@@ -86,10 +86,16 @@ fn a_monitor_that_fails_ends_the_run_and_says_why() {
         world.host("chmod +x ../broken/*").ok();
         let path = format!("{}/broken:{}", world.root.display(), world.search_path());
         assert_has(
-            &site.inside("", "true").env("PATH", path).fails(125, "sandbox_failed"),
+            &site.inside("", "true").env("PATH", &path).fails(125, "sandbox_failed"),
             "no such machine",
         );
-        assert_eq!(world.runs().len(), 1);
+
+        world.write("../broken/qemu-system-x86_64", "#!/bin/sh\nexec sleep 600\n");
+        let hanging = site.inside("", "true").env("PATH", path).start();
+        assert!(comes_true(|| descendant(hanging.id(), "sleep").is_some()));
+        hanging.signal(Signal::TERM);
+        hanging.fails(125, "stopped");
+        assert_eq!((site.remains().as_str(), world.runs().len()), ("", 1));
     });
 }
 

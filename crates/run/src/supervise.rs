@@ -20,7 +20,7 @@ use crate::backend::Backend;
 use crate::gates::{self, Gates, NodeSocket};
 use crate::guard::Guard;
 use crate::servers::Servers;
-use crate::watch::{Control, Inbox, Message, Operator, Watch};
+use crate::watch::{Inbox, Message, Operator, Watch};
 use crate::{Caller, Plan};
 
 pub(crate) const EXIT_LIMIT: i32 = 124;
@@ -102,13 +102,19 @@ impl Prepared {
     }
 
     /// Records the run and sees it through. An error means that it was neither recorded nor started.
-    pub async fn run(self, store: Store, identity: Identity, operator: Operator) -> Result<Outcome> {
+    pub async fn run(self, store: Store, identity: Identity, mut operator: Operator) -> Result<Outcome> {
         let Prepared { policy, caller, plan, sandbox, published, node, backend } = self;
         store.warm_up(&identity);
         let liveness = store.claim_run()?;
         let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
         let doorbell = doorbell.because(Reason::SandboxFailed, "cannot listen for `stop`")?;
-        let (mut sandbox, mut sockets) = sandbox.ready().await?;
+        let (mut sandbox, mut sockets) = tokio::select! {
+            ready = sandbox.ready() => ready?,
+            // A native one is ready at once, and its program gets the signal.
+            () = operator.gives_up(), if !matches!(backend, Backend::Native) => {
+                return Err(Reason::Stopped.error("the run was stopped before it began"));
+            }
+        };
         plan.warnings().iter().for_each(|warning| (operator.warn)(warning));
         if let Some(accepted) = policy.sandbox.accepted_isolation {
             let needed = policy.sandbox.isolation;
@@ -206,10 +212,7 @@ async fn wind_up(gates: Gates, inbox: &mut Inbox, may_take_long: bool) {
         "the program left paid calls under way; waiting for their cost (Ctrl-C books their worst case)",
     );
     let interrupted = async {
-        while !matches!(
-            inbox.next().await,
-            Message::Control(Control::Signal(_) | Control::Terminate(_) | Control::Cancel)
-        ) {}
+        while !matches!(inbox.next().await, Message::Control(control) if control.is_interruption()) {}
     };
     tokio::select! {
         () = finished => {}

@@ -57,6 +57,25 @@ pub enum Control {
     Suspend,
 }
 
+impl Operator {
+    /// Returns once they ask for an end. What else they ask for meanwhile is dropped.
+    pub(crate) async fn gives_up(&mut self) {
+        while let Some(control) = self.controls.recv().await {
+            if control.is_interruption() {
+                return;
+            }
+        }
+        pending().await
+    }
+}
+
+impl Control {
+    /// Whether it ends a wait in which no program runs.
+    pub(crate) fn is_interruption(self) -> bool {
+        matches!(self, Control::Signal(_) | Control::Terminate(_) | Control::Cancel)
+    }
+}
+
 /// All that reaches a supervisor from outside its sandbox.
 pub(crate) struct Inbox {
     pub operator: Operator,

@@ -90,9 +90,9 @@ pub fn write(path: PathBuf, content: &[u8], mode: u32) -> io::Result<PathBuf> {
 /// Makes something at `fresh` that can be mounted on `hidden`, and that nobody may open.
 fn cover(hidden: &Path, fresh: PathBuf) -> io::Result<PathBuf> {
     if FileType::from_raw_mode(inspect(hidden)?.st_mode).is_dir() {
-        DirBuilder::new().mode(0).create(&fresh).map(|()| fresh)
+        DirBuilder::new().mode(0o000).create(&fresh).map(|()| fresh)
     } else {
-        write(fresh, b"", 0)
+        write(fresh, b"", 0o000)
     }
 }
 
