@@ -93,7 +93,7 @@ impl Upstream {
     ) -> Result<Response<Incoming>, Unanswered> {
         let (request, mut stop) = (self.0.address(request), pin!(stop));
         loop {
-            let reused = self.0.take_idle();
+            let reused = self.0.reuse().await;
             let is_fresh = reused.is_none();
             let opened =
                 async { if let Some(reused) = reused { Ok(reused) } else { self.0.connect().await } };
@@ -201,6 +201,14 @@ impl Server {
         }
     }
 
+    /// A caller can be back with its next request before [`Server::keep`] has had its turn.
+    async fn reuse(&self) -> Option<Connection> {
+        if self.idle().is_empty() {
+            tokio::task::yield_now().await;
+        }
+        self.take_idle()
+    }
+
     fn take_idle(&self) -> Option<Connection> {
         let (mut idle, limit) = (self.idle(), if self.is_tls { TLS_IDLE } else { PLAIN_IDLE });
         idle.retain(|(connection, since)| connection.sender.is_ready() && since.elapsed() < limit);
@@ -295,5 +303,27 @@ mod tests {
         assert!(send("/3").await.unwrap_err().was_sent);
         assert_eq!(server.join().unwrap(), ["/1", "/2", "/3"]);
         assert!(!send("/4").await.unwrap_err().was_sent);
+    }
+
+    #[tokio::test]
+    async fn a_request_right_after_an_answer_takes_the_same_connection() {
+        let (server, mut dialled) = tokio::sync::mpsc::unbounded_channel();
+        let upstream = Upstream::inside(server, "localhost:80".parse().unwrap());
+        let ask_twice = async {
+            for _ in 0..2 {
+                upstream.send(Request::new(Bytes::new())).await.unwrap();
+            }
+        };
+        let answer = async {
+            let stream = TokioIo::new(dialled.recv().await.unwrap());
+            let empty =
+                hyper::service::service_fn(async |_| Response::builder().body(Full::<Bytes>::default()));
+            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(stream, empty));
+            dialled.recv().await
+        };
+        tokio::select! {
+            () = ask_twice => {}
+            _ = answer => panic!("it dialled again"),
+        }
     }
 }
