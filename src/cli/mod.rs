@@ -16,6 +16,7 @@ use clap::{Args, Parser, Subcommand};
 use proxenos_policy::{
     HostRule, Isolation, Provider, Publish, Redirect, Reference, SandboxKind, VariableName,
 };
+use proxenos_proto::host::Host;
 use proxenos_proto::identity::{AgentId, Did};
 use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
@@ -62,17 +63,22 @@ pub enum Command {
     },
     /// Show what was spent this month, by run, model and tool
     Spend,
-    /// List the calls that wait for a person, with their arguments
+    /// List the calls and hosts that wait for a person, with their arguments
     Approvals {
         /// Only this one: its id, or the start of it
         id: Option<String>,
     },
-    /// Let a waiting call go ahead, once
+    /// Let a waiting call or connection go ahead
     Approve(Approve),
-    /// Refuse a waiting call
+    /// Refuse a waiting call, or a host for the rest of its run
     Deny {
         /// Its id, or the start of it
         id: String,
+    },
+    /// List or forget the hosts that `run --ask` always allows
+    Hosts {
+        #[command(subcommand)]
+        action: Option<Hosts>,
     },
     /// Make an approver's key, or sign a decision with it
     #[command(subcommand)]
@@ -140,6 +146,9 @@ pub struct Run {
     /// Allow a host even if its name leads to a private address
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
     pub allow_internal: Vec<HostRule>,
+    /// Ask before refusing any other host, on ports 80 and 443
+    #[arg(long, help_heading = "Network")]
+    pub ask: bool,
     /// Dial an allowed host at another address
     #[arg(long, value_name = "HOST:PORT:ADDR:PORT", help_heading = "Network")]
     pub connect_to: Vec<Redirect>,
@@ -228,6 +237,23 @@ pub struct Approve {
     /// Hand in what `approver sign` printed; `-` is standard input
     #[arg(long, value_name = "FILE")]
     pub decision: Option<PathBuf>,
+    /// Allow a host for the rest of its run
+    #[arg(long, conflicts_with_all = ["key", "decision", "always"])]
+    pub for_run: bool,
+    /// Allow a host in later runs with --ask from the same directory too
+    #[arg(long, conflicts_with_all = ["key", "decision"])]
+    pub always: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Hosts {
+    /// List them, each with the directory that it holds for
+    List,
+    /// Have a host asked about again, in every directory
+    Forget {
+        /// Its name or address
+        host: Host,
+    },
 }
 
 #[derive(Subcommand)]

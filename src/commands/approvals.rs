@@ -1,5 +1,6 @@
 //! `approvals`, `approve` and `deny`.
 
+use proxenos_approval::hosts::Scope;
 use proxenos_approval::{Answer, Approval, Request};
 use proxenos_node::TaskView;
 use proxenos_proto::approval::{Decision, MAX_DECISION};
@@ -46,6 +47,10 @@ pub fn approve(context: &Context, arguments: &Approve) -> Result<()> {
         Answer::Signed(decision.ok_or_else(error)?)
     } else if let Some(key) = &arguments.key {
         Answer::Signed(Request::of(&approval)?.sign(&approver::key(context, key)?, true))
+    } else if arguments.always {
+        Answer::ApproveFor(Scope::Always)
+    } else if arguments.for_run {
+        Answer::ApproveFor(Scope::Run)
     } else {
         Answer::Approve
     };

@@ -9,6 +9,7 @@ mod backup;
 #[cfg(target_os = "linux")]
 mod config;
 mod federation;
+mod hosts;
 mod hub;
 mod identity;
 #[cfg(target_os = "linux")]
@@ -58,6 +59,7 @@ impl Command {
             Command::Approve(arguments) => approvals::approve(context, &arguments)?,
             #[cfg(target_os = "linux")]
             Command::Deny { id } => approvals::deny(context, &id)?,
+            Command::Hosts { action } => hosts::hosts(context, action)?,
             Command::Approver(action) => approver::approver(context, action)?,
             Command::Audit(arguments) => audit::audit(context, arguments)?,
             Command::Identity(action) => identity::identity(context, action)?,

@@ -110,6 +110,7 @@ fn flags(arguments: Run) -> Result<Flags> {
         memory_mb: memory,
         models: arguments.model.into_iter().map(model).collect::<Result<_>>()?,
         budget: arguments.budget,
+        ask: arguments.ask,
         command,
         allow,
         allow_internal,

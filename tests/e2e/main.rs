@@ -14,6 +14,7 @@ mod agentfiles;
 mod approvals;
 mod approvals_signed;
 mod approvals_terminal;
+mod ask;
 mod backends;
 mod backends_a2a;
 mod backends_model;

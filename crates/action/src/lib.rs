@@ -7,6 +7,8 @@
 mod attempt;
 mod budget;
 mod calls;
+mod consent;
+mod given;
 mod lifecycle;
 mod network;
 mod payments;
@@ -21,6 +23,9 @@ pub use attempt::{Attempt, Protocol};
 use budget::Hold;
 pub use budget::{Cost, Estimate, Line, Price, Settlement, Statement};
 pub use calls::{ModelCall, ToolCall};
+use consent::Asker;
+pub use consent::Consent;
+pub use given::{Given, ModelApi, Paths, Variable};
 pub use lifecycle::{Ending, STOP, Start, record_abandoned_runs, record_abandoned_runs_of};
 pub use network::{Connect, Inbound, Lookup};
 pub use payments::{Payer, settle_payment};
@@ -75,7 +80,8 @@ pub struct Permit<A> {
 /// One run's way to act.
 pub struct Actions {
     session: Arc<Session>,
-    approvals: Option<(Rules, Queue)>,
+    approvals: Option<(Rules, Arc<Queue>)>,
+    hosts: Option<Asker>,
     refusals: Mutex<Refusals>,
 }
 
@@ -87,7 +93,7 @@ impl Actions {
 
     /// The questions that wait for a person, if the policy asks any.
     pub fn questions(&self) -> Option<&Queue> {
-        self.approvals.as_ref().map(|(_, queue)| queue)
+        self.approvals.as_ref().map(|(_, queue)| &**queue)
     }
 
     /// Takes `action` down the path. Dropping the future withdraws it, at no cost.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use proxenos_approval::{Queue, Rules, Webhook};
-use proxenos_policy::{Digest, Isolation};
+use proxenos_policy::{Digest, HumanGates, Isolation};
 use proxenos_proto::journal::Event;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
@@ -13,8 +13,9 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::{Durability, Identity, Pending, RunInfo, RunStatus, Store, Tx};
 use serde::Serialize;
 
+use crate::consent::Asker;
 use crate::session::Session;
-use crate::{Actions, Permit, Refused, Setting, budget};
+use crate::{Actions, Given, Permit, Refused, Setting, budget};
 
 /// What to ring a supervisor with, to have it stop its run. That needs no record first.
 pub const STOP: u8 = b's';
@@ -84,6 +85,9 @@ pub struct Start {
     pub memory_mb: Option<u64>,
     /// Its time limit.
     pub max_duration_seconds: Option<f64>,
+    /// The rest of what it takes to repeat the run.
+    #[serde(flatten)]
+    pub given: Given,
 }
 
 /// How a run ended.
@@ -119,16 +123,22 @@ impl Actions {
         let (session, action) = (Session::new(setting), Arc::new(start));
         let Session { store, identity, run, policy, .. } = &*session;
         let approvals = |gates| -> Result<_> {
-            Ok((Rules::compile(gates)?, Queue::new(store.clone(), identity.clone(), *run, gates, webhooks)?))
+            let queue = Queue::new(store.clone(), identity.clone(), *run, gates, webhooks)?;
+            Ok((Rules::compile(gates)?, Arc::new(queue)))
         };
-        let approvals = policy.human_gates.as_ref().map(approvals).transpose()?;
+        let asks = policy.sandbox.network.ask;
+        let for_hosts = asks.then(|| HumanGates { approver: policy.approver(), ..HumanGates::default() });
+        let approvals = policy.human_gates.as_ref().or(for_hosts.as_ref()).map(approvals).transpose()?;
+        let hosts = approvals.as_ref().filter(|_| asks).map(|(_, queue)| {
+            Asker::new(session.clone(), queue.clone(), action.given.directory.display().to_string())
+        });
         let start = action.clone();
         session
             .write(Durability::Synced, move |tx, session| {
                 tx.start_run(&session.identity, session.run, start.parent, &start.program, &*start)
             })
             .await?;
-        Ok((Actions { session, approvals, refusals: Mutex::default() }, Permit { action, hold: None }))
+        Ok((Actions { session, approvals, hosts, refusals: Mutex::default() }, Permit { action, hold: None }))
     }
 
     /// Queues the run's last record at once. Awaiting the result tells whether it was written.

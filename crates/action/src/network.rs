@@ -2,16 +2,21 @@
 
 use proxenos_net::{Path, is_internal};
 use proxenos_policy::{Policy, Publish, Route};
-use proxenos_proto::Reason;
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::journal::Event;
+use proxenos_proto::{Reason, Result};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::{Action, Attempt, Protocol};
+use crate::{Action, Actions, Attempt, Consent, Protocol};
 
 /// Asking the host's resolver for a name. The question leaves the machine, and can carry data.
-pub struct Lookup(pub Target);
+pub struct Lookup {
+    /// What the program dialled.
+    pub target: Target,
+    /// A person's word, if the policy leaves the host to one.
+    pub consent: Option<Consent>,
+}
 
 /// Opening a connection.
 pub struct Connect {
@@ -19,18 +24,42 @@ pub struct Connect {
     pub target: Target,
     /// Where that leads.
     pub path: Path,
+    /// A person's word, if the policy leaves the host to one.
+    pub consent: Option<Consent>,
 }
 
 /// Passing a connection from the host to a published port.
 pub struct Inbound(pub Publish);
 
+impl Actions {
+    /// Waits for a person's word on `target`, if the policy leaves it to one. A refusal is recorded.
+    pub async fn consent(&self, target: &Target) -> Result<Option<Consent>> {
+        let Some(asker) = &self.hosts else { return Ok(None) };
+        let asked = async {
+            self.session.check_running()?;
+            // Nobody is asked about what no answer could allow.
+            match (route(self.policy(), target)?, &target.host) {
+                (Route { needs_consent: false, .. }, _) => Ok(None),
+                (Route { internal: false, .. }, Host::Ip(address)) if is_internal(*address) => {
+                    Err(Reason::InternalAddress.into())
+                }
+                _ => asker.consent(target).await.map(Some),
+            }
+        };
+        match asked.await {
+            Err(cause) => Err(self.refuse(Attempt::network(target, Protocol::Tcp), cause).await),
+            consent => consent,
+        }
+    }
+}
+
 impl Action for Lookup {
     fn attempt(&self) -> Attempt {
-        Attempt::network(&self.0, Protocol::Tcp)
+        Attempt::network(&self.target, Protocol::Tcp)
     }
 
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
-        route(policy, &self.0).map(drop)
+        granted(policy, &self.target, self.consent.as_ref()).map(drop)
     }
 }
 
@@ -40,7 +69,7 @@ impl Action for Connect {
     }
 
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
-        let route = route(policy, &self.target)?;
+        let route = granted(policy, &self.target, self.consent.as_ref())?;
         if route.dial != self.path.target {
             return Err(Reason::HostNotAllowed);
         }
@@ -59,6 +88,12 @@ impl Action for Inbound {
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
         if policy.sandbox.network.publish.contains(&self.0) { Ok(()) } else { Err(Reason::PortNotAllowed) }
     }
+}
+
+fn granted(policy: &Policy, target: &Target, consent: Option<&Consent>) -> Result<Route, Reason> {
+    let route = route(policy, target)?;
+    let has_consent = consent.is_some_and(|consent| consent.host == target.host);
+    if route.needs_consent && !has_consent { Err(Reason::HostNotAllowed) } else { Ok(route) }
 }
 
 fn route(policy: &Policy, target: &Target) -> Result<Route, Reason> {
@@ -86,7 +121,7 @@ impl Event for Inbound {
 
 impl Serialize for Lookup {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([("host", &self.0.host)])
+        serializer.collect_map([("host", &self.target.host)])
     }
 }
 
@@ -101,6 +136,9 @@ impl Serialize for Connect {
         details.serialize_entry("addresses", &self.path.addresses)?;
         if self.path.proxy.is_some() {
             details.serialize_entry("proxied", &true)?;
+        }
+        if let Some(consent) = &self.consent {
+            details.serialize_entry("approved", &consent.scope)?;
         }
         details.end()
     }

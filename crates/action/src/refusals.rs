@@ -46,8 +46,9 @@ impl Refusals {
     pub fn count(&mut self, attempt: Attempt, cause: &Error) -> Option<RefusalRecord> {
         let attempt = attempt.clipped();
         let repeats = self.tally(&attempt, cause);
-        // The approval queue has recorded how its question ended.
-        let is_answer = matches!(cause.reason, Reason::ApprovalDenied | Reason::ApprovalTimeout);
+        // The approval queue has recorded how its question ended. One about a host stands for many connections.
+        let is_answer = matches!(cause.reason, Reason::ApprovalDenied | Reason::ApprovalTimeout)
+            && !matches!(attempt, Attempt::Network { .. });
         if is_answer || (attempt.is_lookup() && repeats > 1) {
             return None;
         }

@@ -5,6 +5,7 @@ use proxenos_proto::name::RunId;
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::{Durability, Identity, Store, Tx};
 
+use crate::hosts::Scope;
 use crate::record::Closing;
 use crate::{Approval, table};
 
@@ -17,6 +18,8 @@ pub(crate) const ID_PREFIX: &str = "hg_";
 pub enum Answer {
     /// Yes. It counts only where the policy names no approver.
     Approve,
+    /// The same for a host, and for more than the connections that wait.
+    ApproveFor(Scope),
     /// No. Anyone who can reach the queue may say so.
     Deny,
     /// What the policy's approver signed.
@@ -84,10 +87,17 @@ pub fn close_run(tx: &mut Tx, identity: &Identity, run: RunId) -> Result<()> {
 impl Answer {
     /// What the answer would do to `approval`. Every way of answering comes through here.
     pub(crate) fn judge(self, approval: &Approval, by: &'static str) -> Result<Closing> {
+        let scope = match (&self, approval.is_about_host()) {
+            (Answer::ApproveFor(scope), true) => Some(*scope),
+            (Answer::ApproveFor(_), false) => return Err(only_once(approval)),
+            // Nothing outside the signature may widen it, so the question itself says that it is for the run.
+            (Answer::Signed(_), true) => Some(Scope::Run),
+            (_, is_about_host) => is_about_host.then_some(Scope::Once),
+        };
         let (verdict, decision) = match (self, approval.approver_pubkey) {
             (Answer::Deny, _) => (Verdict::Denied, None),
-            (Answer::Approve, None) => (Verdict::Approved, None),
-            (Answer::Approve, Some(approver)) => {
+            (Answer::Approve | Answer::ApproveFor(_), None) => (Verdict::Approved, None),
+            (Answer::Approve | Answer::ApproveFor(_), Some(approver)) => {
                 let message = format!("only a decision signed by {approver} approves {}", approval.id);
                 return Err(Reason::SignatureRequired.error(message));
             }
@@ -96,8 +106,14 @@ impl Answer {
             }
             (Answer::Signed(_), None) => return Err(no_approver(&approval.id)),
         };
-        Ok(Closing::Decided { verdict, by, decision })
+        Ok(Closing::Decided { verdict, by, decision, scope: scope.filter(|_| verdict == Verdict::Approved) })
     }
+}
+
+fn only_once(Approval { id, kind, .. }: &Approval) -> Error {
+    Reason::Usage
+        .error(format!("{id} is about a {kind}, and only a host can be approved for more than once"))
+        .hint(format!("Use `proxenos approve {id}` alone."))
 }
 
 pub(crate) fn no_approver(id: &str) -> Error {

@@ -9,6 +9,8 @@ use proxenos_proto::text::Escaped;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::hosts;
+
 /// A question that waits for an answer.
 #[derive(Debug, Clone, Serialize)]
 pub struct Approval {
@@ -20,7 +22,7 @@ pub struct Approval {
     pub identity: Name,
     /// The kind of action, such as `tool` or `task`.
     pub kind: String,
-    /// Where the action goes, or for a task whom it comes from.
+    /// Where the action goes, or for a task or a host where the question comes from.
     pub server: String,
     /// What is called there.
     pub subject: String,
@@ -39,11 +41,16 @@ pub struct Approval {
 }
 
 impl Approval {
+    /// Whether it is about a host, whose approval has a [scope](hosts::Scope).
+    pub fn is_about_host(&self) -> bool {
+        self.kind == hosts::KIND
+    }
+
     /// What is asked, on one line that is safe for a terminal.
     pub fn summary(&self) -> String {
         let Approval { kind, subject, server, .. } = self;
         let relation = match kind.as_str() {
-            "task" => "from",
+            "task" | hosts::KIND => "from",
             "payment" => "to",
             _ => "on",
         };

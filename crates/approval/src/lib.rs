@@ -6,6 +6,7 @@
 mod answer;
 mod approval;
 mod condition;
+pub mod hosts;
 mod question;
 mod queue;
 mod record;

@@ -19,7 +19,7 @@ const MAX_SUBJECT: usize = 1024;
 pub struct Question<'a> {
     /// The kind of action, such as `tool` or `task`.
     pub kind: &'static str,
-    /// Where it goes, or for a task whom it comes from.
+    /// Where it goes, or for a task or a host where the question comes from.
     pub server: &'a str,
     /// What is called there.
     pub subject: &'a str,

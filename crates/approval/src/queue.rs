@@ -13,6 +13,7 @@ use proxenos_store::{Durability, Identity, Store};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::hosts::{self, Scope};
 use crate::question::Terms;
 use crate::record::{Closing, TIMED_OUT};
 use crate::{Answer, Approval, Question, Webhook, table, webhook};
@@ -82,6 +83,11 @@ impl Queue {
     ///
     /// Dropping the future withdraws the question.
     pub async fn ask(&self, question: Question<'_>) -> Result<()> {
+        self.ask_how_far(question).await.map(drop)
+    }
+
+    /// The same, and tells how far the approval reaches.
+    pub async fn ask_how_far(&self, question: Question<'_>) -> Result<Scope> {
         let _room = self.make_room(question)?;
         let deadline = Instant::now() + self.timeout;
         let (approval, salt) = self.draft(question)?;
@@ -102,11 +108,12 @@ impl Queue {
             if let Some(closing) = closing {
                 table::close(tx, &identity, &answered.approval, closing)?;
             }
-            table::outcome(tx.sql(), &answered.approval.id)
+            let id = &answered.approval.id;
+            Ok((table::outcome(tx.sql(), id)?, table::scope(tx.sql(), id)?))
         });
-        let outcome = outcome.await?;
+        let (outcome, scope) = outcome.await?;
         asking.is_closed = true;
-        self.conclude(&open.approval, outcome.as_deref().unwrap_or_default())
+        self.conclude(&open.approval, outcome.as_deref().unwrap_or_default()).map(|()| scope)
     }
 
     /// Has each question look whether another process has answered it.
@@ -131,30 +138,36 @@ impl Queue {
     }
 
     fn draft(&self, question: Question) -> Result<(Approval, Option<[u8; 16]>)> {
-        let Queue { run, approver, on_timeout, .. } = *self;
+        let (Queue { run, approver, .. }, on_timeout) = (self, self.on_timeout(question.kind));
         let asked = Timestamp::now();
         let expires = asked.checked_add(self.timeout).unwrap_or(Timestamp::MAX);
         question.draft(Terms {
             identity: &self.identity,
-            run: Some(run),
-            approver,
+            run: Some(*run),
+            approver: *approver,
             asked,
             expires,
             on_timeout,
         })
     }
 
+    /// The policy's choice is for tool calls: silence never allows a host.
+    fn on_timeout(&self, kind: &str) -> OnTimeout {
+        if kind == hosts::KIND { OnTimeout::Deny } else { self.on_timeout }
+    }
+
     /// How to close the question, or `None` if another process has done so.
     async fn first_answer(&self, open: &Open, deadline: Instant) -> Result<Option<Closing>> {
         let mut typed = open.typed.subscribe();
         let typed = async { typed.wait_for(Option::is_some).await.ok().and_then(|closing| closing.clone()) };
+        let webhooks = if open.approval.is_about_host() { &[][..] } else { &self.webhooks };
         tokio::select! {
             // A denial that is typed at the last moment must beat `proceed`.
             biased;
             Some(closing) = typed => Ok(Some(closing)),
             () = sleep_until(deadline) => Ok(Some(Closing::TimedOut)),
             closed = self.closed_elsewhere(open) => closed.map(|()| None),
-            decision = webhook::consult(&self.webhooks, &open.approval) => {
+            decision = webhook::consult(webhooks, &open.approval) => {
                 Answer::Signed(decision).judge(&open.approval, "webhook").map(Some)
             }
         }
@@ -174,7 +187,7 @@ impl Queue {
             Some(Verdict::Approved) => Ok(()),
             Some(verdict) => Err(refused(Reason::ApprovalDenied, verdict.describe())),
             None if event != TIMED_OUT => Err(refused(Reason::ApprovalDenied, "the question was withdrawn")),
-            None if self.on_timeout == OnTimeout::Proceed => Ok(()),
+            None if self.on_timeout(&approval.kind) == OnTimeout::Proceed => Ok(()),
             None => Err(refused(Reason::ApprovalTimeout, "nobody answered in time")),
         }
     }

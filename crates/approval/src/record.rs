@@ -7,6 +7,7 @@ use proxenos_proto::key::DidKey;
 use serde::Serialize;
 
 use crate::Approval;
+use crate::hosts::Scope;
 
 pub const TIMED_OUT: &str = "gate_timeout";
 
@@ -18,6 +19,8 @@ pub enum Closing {
         verdict: Verdict,
         by: &'static str,
         decision: Option<Decision>,
+        /// Set if a host was approved.
+        scope: Option<Scope>,
     },
     TimedOut,
     /// Nobody waits for the answer any more, for this reason.
@@ -36,6 +39,8 @@ pub struct Record<'a> {
     subject_digest: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     approver_pubkey: Option<DidKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
     #[serde(flatten)]
     stage: Stage<'a>,
 }
@@ -66,11 +71,12 @@ impl<'a> Record<'a> {
 
     pub fn closed(approval: &'a Approval, closing: Closing, now: Timestamp) -> Self {
         let wait_ms = u64::try_from(now.duration_since(approval.asked).as_millis()).unwrap_or(0);
+        let scope = if let Closing::Decided { scope, .. } = closing { scope } else { None };
         let (event, stage) = match closing {
-            Closing::Decided { verdict, by: decided_by, decision: None } => {
+            Closing::Decided { verdict, by: decided_by, decision: None, .. } => {
                 (verdict.event(), Stage::Answered { decided_by, wait_ms })
             }
-            Closing::Decided { verdict, by: decided_by, decision: Some(decision) } => {
+            Closing::Decided { verdict, by: decided_by, decision: Some(decision), .. } => {
                 let decision_request = Request {
                     request_id: approval.id.clone(),
                     agent_name: approval.identity.to_string(),
@@ -84,14 +90,24 @@ impl<'a> Record<'a> {
             Closing::TimedOut => (TIMED_OUT, Stage::TimedOut { on_timeout: &approval.on_timeout, wait_ms }),
             Closing::Withdrawn(reason) => ("gate_withdrawn", Stage::Withdrawn { reason, wait_ms }),
         };
-        Record::new(event, approval, stage)
+        Record { scope, ..Record::new(event, approval, stage) }
     }
 
     fn new(event: &'static str, approval: &'a Approval, stage: Stage<'a>) -> Self {
         let Approval { id: request_id, kind, server, subject, subject_digest, .. } = approval;
         let subject = if kind == "tool" { Subject::Tool(subject) } else { Subject::Subject(subject) };
         let approver_pubkey = approval.approver_pubkey;
-        Record { event, request_id, kind, server, subject, subject_digest, approver_pubkey, stage }
+        Record {
+            event,
+            request_id,
+            kind,
+            server,
+            subject,
+            subject_digest,
+            approver_pubkey,
+            scope: None,
+            stage,
+        }
     }
 }
 

@@ -6,10 +6,11 @@ use proxenos_proto::Result;
 use proxenos_proto::journal::Event;
 use proxenos_store::rusqlite::types::{FromSqlError, FromSqlResult};
 use proxenos_store::rusqlite::{self, Connection, Params, Row, params};
-use proxenos_store::{Identity, Tx, sql_error};
+use proxenos_store::{Identity, Tx, parsed, query, sql_error};
 use serde_json::value::RawValue;
 
 use crate::Approval;
+use crate::hosts::{self, Scope};
 use crate::record::{Closing, Record};
 
 const SELECT: &str = "SELECT id, run, identity, kind, server, subject, digest, approver, asked, expires,
@@ -32,7 +33,7 @@ pub fn open(tx: &mut Tx, identity: &Identity, approval: &Approval, salt: Option<
         approval.on_timeout,
         approval.arguments.get(),
     ];
-    let insert = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)";
+    let insert = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, NULL)";
     tx.sql().execute(insert, values).map_err(sql_error)?;
     tx.append(identity, approval.run, &Record::asked(approval)).map(drop)
 }
@@ -40,9 +41,13 @@ pub fn open(tx: &mut Tx, identity: &Identity, approval: &Approval, salt: Option<
 /// Closes a question and records how. If it is closed already, does neither and returns false.
 pub fn close(tx: &mut Tx, identity: &Identity, approval: &Approval, closing: Closing) -> Result<bool> {
     let record = Record::closed(approval, closing, tx.now());
-    let update = "UPDATE approvals SET outcome = ?, arguments = NULL WHERE id = ? AND outcome IS NULL";
-    if tx.execute(update, [record.name(), &approval.id])? == 0 {
+    let update =
+        "UPDATE approvals SET outcome = ?, scope = ?, arguments = NULL WHERE id = ? AND outcome IS NULL";
+    if tx.execute(update, (record.name(), record.scope.map(Scope::as_str), &approval.id))? == 0 {
         return Ok(false);
+    }
+    if record.scope == Some(Scope::Always) {
+        hosts::remember(tx, approval)?;
     }
     tx.append(identity, approval.run, &record).map(|_| true)
 }
@@ -52,6 +57,12 @@ pub fn outcome(sql: &Connection, id: &str) -> Result<Option<String>> {
     sql.prepare_cached("SELECT outcome FROM approvals WHERE id = ?")
         .and_then(|mut query| query.query_row([id], |row| row.get(0)))
         .map_err(sql_error)
+}
+
+/// How far the approval of a host reaches. Any other is for once.
+pub fn scope(sql: &Connection, id: &str) -> Result<Scope> {
+    let select = "SELECT scope FROM approvals WHERE id = ? AND scope NOT NULL";
+    Ok(query::one(sql, select, [id], |row| parsed(row, 0))?.unwrap_or(Scope::Once))
 }
 
 /// The open questions for which `condition` holds, the oldest first.

@@ -30,6 +30,8 @@ pub struct Flags {
     pub allow: Vec<HostRule>,
     /// More hosts that may be internal.
     pub allow_internal: Vec<HostRule>,
+    /// Whether to ask a person about other hosts.
+    pub ask: bool,
     /// More redirects. Each replaces an earlier one from the same target.
     pub connect_to: Vec<Redirect>,
     /// More published ports. Each replaces an earlier one on the same port of the host.
@@ -58,6 +60,7 @@ impl Policy {
     /// Adds the flags. After an error the policy is as it was.
     pub fn add(&mut self, flags: Flags) -> Result<()> {
         flags.check(self.sandbox.network.egress)?;
+        flags.ask.then(|| self.check_asking()).transpose()?;
         let stale = self.network_warnings();
         self.warnings.retain(|warning| !stale.contains(warning));
 
@@ -90,6 +93,7 @@ impl Policy {
                 network.allowed_hosts.push(rule);
             }
         }
+        network.ask |= flags.ask;
         add_new(&mut network.allow_internal, flags.allow_internal);
         for redirect in flags.connect_to {
             network.connect_to.retain(|earlier| !earlier.applies_to(&redirect.from));
@@ -111,6 +115,22 @@ impl Policy {
         }
         self.warnings.extend(self.network_warnings());
         Ok(())
+    }
+
+    /// An answer must not give what the file rules out.
+    fn check_asking(&self) -> Result<()> {
+        match (self.sandbox.network.egress, self.dialect) {
+            (Egress::None, _) => {
+                Err(Reason::EgressNone.error("cannot ask about hosts: the Agentfile has `egress: none`"))
+            }
+            (_, Dialect::Constle) => Err(Reason::Usage
+                .error("cannot ask about hosts: a Constle file reaches only those that are listed")
+                .hint("Name each host with `--allow`.")),
+            (Egress::Open, _) => Err(Reason::Usage
+                .error("there is no host to ask about: the Agentfile has `egress: open`")
+                .hint("Leave out `--ask`, or write `egress: restricted`.")),
+            (Egress::Restricted, Dialect::Proxenos) => Ok(()),
+        }
     }
 }
 

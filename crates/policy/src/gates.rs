@@ -11,6 +11,8 @@ use crate::Url;
 use crate::credential::Credential;
 use crate::sandbox::Sandbox;
 
+pub(crate) const APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
+
 /// A model API that the agent may call.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Model {
@@ -39,7 +41,7 @@ words! {
 }
 
 /// What a million tokens cost.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Prices {
     /// Input tokens.
     pub input: Usd,
@@ -171,6 +173,18 @@ impl Model {
         };
         let url = url.parse().expect("the providers' URLs are valid");
         Model { provider, url, secret_ref: variable.into(), allow: Vec::new(), prices: BTreeMap::new() }
+    }
+}
+
+impl Default for HumanGates {
+    fn default() -> Self {
+        HumanGates {
+            rules: Vec::new(),
+            approver: None,
+            timeout: APPROVAL_TIMEOUT,
+            on_timeout: OnTimeout::Deny,
+            webhook_refs: Vec::new(),
+        }
     }
 }
 

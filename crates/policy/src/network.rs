@@ -21,6 +21,8 @@ pub struct Network {
     pub connect_to: Vec<Redirect>,
     /// Servers inside that the host can reach.
     pub publish: Vec<Publish>,
+    /// Whether a person may allow other hosts, on ports 80 and 443. Only a flag sets it.
+    pub ask: bool,
 }
 
 words! {
@@ -44,6 +46,8 @@ pub struct Route {
     pub dial: Target,
     /// Whether it may lead to an internal address.
     pub internal: bool,
+    /// Whether it is allowed only if a person says so.
+    pub needs_consent: bool,
 }
 
 impl Network {
@@ -52,20 +56,20 @@ impl Network {
         self.allowed_hosts.iter().chain(&self.allow_internal).filter(|_| self.egress != Egress::None)
     }
 
-    /// Whether `name` is allowed on some port, and so may get an address inside.
+    /// Whether `name` is or may yet be allowed on some port, and so may get an address inside.
     pub fn knows(&self, name: &Domain) -> Result<(), Reason> {
-        self.admits(&Host::Name(name.clone()))
+        let host = Host::Name(name.clone());
+        if self.may_ask_about(&host) { Ok(()) } else { self.admits(&host) }
     }
 
     /// Decides a connection to `target`.
     pub fn route(&self, target: &Target) -> Result<Route, Reason> {
-        self.admits(&target.host)?;
-        let is_open = self.egress == Egress::Open && WEB_PORTS.contains(&target.port);
-        if !is_open && !self.rules().any(|rule| rule.allows(target)) {
-            return Err(Reason::PortNotAllowed);
-        }
+        let needs_consent = match self.allows(target) {
+            Err(_) if self.may_ask_about(&target.host) && WEB_PORTS.contains(&target.port) => true,
+            allowed => allowed.map(|()| false)?,
+        };
         let internal = self.redirect(target).is_some() || self.names_as_internal(target);
-        Ok(Route { dial: self.dialled_for(target), internal })
+        Ok(Route { dial: self.dialled_for(target), internal, needs_consent })
     }
 
     /// What to dial for `target`, after `connect_to`. `localhost` is given as `127.0.0.1`.
@@ -76,6 +80,17 @@ impl Network {
 
     fn redirect(&self, target: &Target) -> Option<&Redirect> {
         self.connect_to.iter().find(|redirect| redirect.applies_to(target))
+    }
+
+    fn allows(&self, target: &Target) -> Result<(), Reason> {
+        self.admits(&target.host)?;
+        let is_open = self.egress == Egress::Open && WEB_PORTS.contains(&target.port);
+        let is_allowed = is_open || self.rules().any(|rule| rule.allows(target));
+        if is_allowed { Ok(()) } else { Err(Reason::PortNotAllowed) }
+    }
+
+    fn may_ask_about(&self, host: &Host) -> bool {
+        self.ask && self.egress == Egress::Restricted && !host.is_loopback()
     }
 
     fn admits(&self, host: &Host) -> Result<(), Reason> {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use proxenos_action::Start;
+use proxenos_action::{Given, Start};
 use proxenos_gate::egress::Capture;
 use proxenos_image::Image;
 use proxenos_policy::Policy;
@@ -162,6 +162,7 @@ impl Plan {
             max_per_month_usd: policy.spending.per_month,
             memory_mb: policy.sandbox.memory_mb,
             max_duration_seconds: policy.time_limit.map(|limit| limit.as_secs_f64()),
+            given: Given::of(policy, &caller.directory, caller.agentfile.as_deref()),
         }
     }
 }

@@ -4,6 +4,7 @@ mod page;
 
 use std::sync::Arc;
 
+use proxenos_approval::hosts::Scope;
 use proxenos_approval::{Answer, Approval, Open, Queue};
 use proxenos_sandbox::{Input, Prompt, Sandbox};
 use tokio::sync::watch::Receiver;
@@ -55,12 +56,15 @@ async fn converse(open: &Open, prompt: &mut Prompt<'_>) -> Option<()> {
         match prompt.input().await? {
             Input::Size { rows, columns } => size = (rows, columns),
             Input::Interrupt => return open.answer(Answer::Deny).ok(),
-            Input::Line(line) if offers_code && line == code => return open.answer(Answer::Approve).ok(),
             Input::Line(line) => match line.to_lowercase().as_str() {
                 "n" | "no" | "d" | "deny" => return open.answer(Answer::Deny).ok(),
                 "l" | "later" => return Some(()),
                 other => {
-                    guesses += usize::from(other.len() == CODE_DIGITS && other.parse::<u32>().is_ok());
+                    let (typed, answer) = approving(other, &open.approval);
+                    if offers_code && typed == code {
+                        return open.answer(answer).ok();
+                    }
+                    guesses += usize::from(typed.len() == CODE_DIGITS && typed.parse::<u32>().is_ok());
                     if guesses == GUESSES {
                         return open.answer(Answer::Deny).ok();
                     }
@@ -74,11 +78,24 @@ async fn converse(open: &Open, prompt: &mut Prompt<'_>) -> Option<()> {
     }
 }
 
+/// The part of `line` that must be the code, and the answer that it then is.
+fn approving<'a>(line: &'a str, approval: &Approval) -> (&'a str, Answer) {
+    let mut lasting =
+        [('r', Scope::Run), ('a', Scope::Always)].into_iter().filter(|_| approval.is_about_host());
+    lasting
+        .find_map(|(letter, scope)| Some((line.strip_suffix(letter)?.trim_end(), Answer::ApproveFor(scope))))
+        .unwrap_or((line, Answer::Approve))
+}
+
 fn notice(approval: &Approval) -> String {
     let (id, summary) = (&approval.id, approval.summary());
-    let key = if approval.approver_pubkey.is_some() { " with the approver's signature" } else { "" };
+    let how = match approval.approver_pubkey {
+        Some(_) => " with the approver's signature",
+        None if approval.is_about_host() => " (once, or add `--for-run` or `--always`)",
+        None => "",
+    };
     format!(
         "{summary} waits for approval. Read it with `proxenos approvals`, \
-         then `proxenos approve {id}`{key} or `proxenos deny {id}`"
+         then `proxenos approve {id}`{how} or `proxenos deny {id}`"
     )
 }

@@ -30,7 +30,7 @@ impl Capture {
     pub fn plan(network: &Network) -> Result<(Capture, Vec<SocketAddr>)> {
         let mut capture = Capture::default();
         let mut by_port = BTreeMap::<u16, BTreeSet<IpAddr>>::new();
-        if network.egress == Egress::Open {
+        if network.egress == Egress::Open || network.ask {
             by_port.extend([80, 443].map(|port| (port, [EVERY_ADDRESS].into())));
         }
         for rule in network.rules() {

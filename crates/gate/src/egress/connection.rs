@@ -69,17 +69,25 @@ impl Gate {
     /// Finds where `target` leads, and asks to connect there.
     pub(super) async fn permit(&self, target: &Target) -> Result<Permit<Connect>> {
         let dial = self.actions.policy().sandbox.network.route(target)?.dial;
+        let consent = tokio::select! {
+            biased;
+            consent = self.actions.consent(target) => consent?,
+            () = self.program_ended() => return Err(self.refuse(target, Reason::HostNotAllowed).await),
+        };
         let path = match dial.host {
             Host::Ip(_) => self.locate(target, &dial).await?,
             Host::Name(_) => {
                 let look_up = async || {
-                    let permit = self.actions.admit(Lookup(target.clone())).await?;
-                    self.locate(&permit.0, &dial).await
+                    let permit = self
+                        .actions
+                        .admit(Lookup { target: target.clone(), consent: consent.clone() })
+                        .await?;
+                    self.locate(&permit.target, &dial).await
                 };
                 self.paths.recent(target).get_or_try_init(look_up).await?.clone()
             }
         };
-        self.actions.admit(Connect { target: target.clone(), path }).await
+        self.actions.admit(Connect { target: target.clone(), path, consent }).await
     }
 
     /// Records that a connection to `target` was refused, or failed.

@@ -1,7 +1,5 @@
 //! Checks of models, tool servers, approvals and caps.
 
-use std::time::Duration;
-
 use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
 use proxenos_proto::text::Invalid;
@@ -9,11 +7,10 @@ use proxenos_proto::text::Invalid;
 use super::Check;
 use crate::file::gates as file;
 use crate::file::shape::At;
+use crate::gates::APPROVAL_TIMEOUT;
 use crate::{
     GateRule, HumanGates, McpServer, Meter, Model, OnTimeout, Pattern, Prices, Pricing, Spending, Transport,
 };
-
-const APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Check<'_> {
     pub(super) fn models(&mut self, models: Vec<file::Model>) -> Vec<Model> {

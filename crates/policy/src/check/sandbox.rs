@@ -149,6 +149,7 @@ impl Check<'_> {
                 .map(|(from, to)| Redirect { from: from.value, to })
                 .collect(),
             publish: values(file.publish),
+            ask: false,
         }
     }
 

@@ -29,6 +29,9 @@ impl Page {
         let is_signed = approval.approver_pubkey.is_some();
         let offer = match is_signed {
             true => format!("Only the approver's signature approves: proxenos approve {id} --key NAME"),
+            false if approval.is_about_host() => {
+                format!("Type {code} to allow it once, {code}r for this run, or {code}a for always.")
+            }
             false => format!("Type {code} to approve."),
         };
         // What has more bytes than the screen has room for need not be laid out.

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use proxenos_action::{Actions, Ending, Setting, Start};
+use proxenos_action::{Actions, Ending, Given, Setting, Start};
 use proxenos_model::{Dialogue, ModelGate};
 use proxenos_net::Dialer;
 use proxenos_policy::{Chat, Egress, Isolation, Model};
@@ -129,5 +129,6 @@ fn start(chat: &Chat, api: &Model) -> Start {
         max_per_month_usd: policy.spending.per_month,
         memory_mb: None,
         max_duration_seconds: policy.time_limit.map(|limit| limit.as_secs_f64()),
+        given: Given::default(),
     }
 }
