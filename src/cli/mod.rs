@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use proxenos_policy::{
-    HostRule, Isolation, Provider, Publish, Redirect, Reference, SandboxKind, VariableName,
+    HostRule, Isolation, Preset, Provider, Publish, Redirect, Reference, SandboxKind, VariableName,
 };
 use proxenos_proto::host::Host;
 use proxenos_proto::identity::{AgentId, Did};
@@ -44,8 +44,8 @@ pub struct Cli {
 pub enum Command {
     /// Run a program in a sandbox
     Run(Box<Run>),
-    /// Write a short agent.yaml to start from
-    Init,
+    /// Write a short agent.yaml to start from, or one for what a run used
+    Init(Init),
     /// Check an Agentfile, and say what will be enforced on this machine
     Validate(Validate),
     /// Print the Agentfile's JSON Schema
@@ -127,6 +127,9 @@ pub struct Run {
     /// Print no warnings and no summary of refusals
     #[arg(short, long)]
     pub quiet: bool,
+    /// Set up a coding agent, and run it unless a command is given: claude, codex or opencode
+    #[arg(long, value_name = "AGENT")]
+    pub preset: Option<Preset>,
     /// Run in an image: a name, oci:PATH or docker-archive:PATH
     #[arg(long)]
     pub image: Option<Reference>,
@@ -215,6 +218,16 @@ pub enum Vm {
         #[arg(long, value_name = "DIR")]
         modules: Option<PathBuf>,
     },
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// Allow what this run used: the start of its id, or `last`
+    #[arg(long, value_name = "RUN")]
+    pub from_run: Option<String>,
+    /// The command to put in that file, since the journal holds no arguments
+    #[arg(last = true, requires = "from_run")]
+    pub command: Vec<String>,
 }
 
 #[derive(Args)]

@@ -47,7 +47,7 @@ impl Command {
             Command::Run(arguments) => return run::run(context, *arguments),
             #[cfg(target_os = "linux")]
             Command::Network(command) => return network::execute(context, command),
-            Command::Init => init::init(context)?,
+            Command::Init(arguments) => init::init(context, &arguments)?,
             Command::Validate(arguments) => validate::validate(context, &arguments)?,
             Command::Schema => init::schema()?,
             Command::Ps { all } => runs::list(context, all)?,

@@ -111,6 +111,7 @@ fn flags(arguments: Run) -> Result<Flags> {
         models: arguments.model.into_iter().map(model).collect::<Result<_>>()?,
         budget: arguments.budget,
         ask: arguments.ask,
+        preset: arguments.preset,
         command,
         allow,
         allow_internal,

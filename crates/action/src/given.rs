@@ -5,7 +5,8 @@ use std::ops::Not;
 use std::path::{Path, PathBuf};
 
 use proxenos_policy::{
-    Credential, Filesystem, HostRule, Model, Pattern, Policy, Prices, Provider, Publish, Redirect, Sandbox,
+    Credential, Filesystem, HostRule, Model, Pattern, Policy, Preset, Prices, Provider, Publish, Redirect,
+    Sandbox,
 };
 use proxenos_proto::host::Target;
 use proxenos_proto::name::Name;
@@ -23,6 +24,9 @@ pub struct Given {
     /// Whether a person was asked about other hosts.
     #[serde(skip_serializing_if = "Not::not")]
     pub ask: bool,
+    /// The coding agent that it was set up for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preset: Option<Preset>,
     /// Its named home.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub home: Option<Name>,
@@ -101,6 +105,7 @@ impl Given {
             directory: directory.into(),
             agentfile: agentfile.map(|path| path.display().to_string()),
             ask: sandbox.network.ask,
+            preset: policy.preset,
             home: sandbox.home.clone(),
             filesystem: (sandbox.filesystem != usual.filesystem)
                 .then(|| paths(&sandbox.filesystem, directory)),

@@ -61,6 +61,7 @@ impl Target {
         if let Some(proxy) = self.proxy() {
             rows::set_proxy(&store, proxy)?;
         }
+        rows::forget_hosts(&store)?;
         let resumed = (contents.identities.iter().filter(|info| !store.has_moved(info)))
             .map(|info| resume(&store, store.identity(&info.name).map_err(damaged)?))
             .collect::<Result<_>>()?;

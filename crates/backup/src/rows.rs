@@ -99,6 +99,11 @@ pub fn set_proxy(store: &Store, proxy: String) -> Result<()> {
     store.write(Durability::Synced, move |tx| tx.execute(insert, row).map(drop)).wait()
 }
 
+/// A host that was forgotten since the backup must not come back with it.
+pub fn forget_hosts(store: &Store) -> Result<()> {
+    store.write(Durability::Synced, |tx| tx.execute("DELETE FROM remembered_hosts", []).map(drop)).wait()
+}
+
 /// The number of records in each of an identity's epochs.
 pub fn journal_sizes(sql: &Connection, name: &Name) -> Result<BTreeMap<u32, u64>> {
     let select = format!(

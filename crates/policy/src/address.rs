@@ -64,7 +64,8 @@ impl HostRule {
 }
 
 impl Redirect {
-    pub(crate) fn applies_to(&self, target: &Target) -> bool {
+    /// Whether it is connections to `target` that go elsewhere.
+    pub fn applies_to(&self, target: &Target) -> bool {
         self.from.port == target.port && canonical(&self.from.host) == canonical(&target.host)
     }
 }

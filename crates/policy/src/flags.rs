@@ -13,6 +13,7 @@ use crate::gates::Model;
 use crate::image::Reference;
 use crate::network::Egress;
 use crate::policy::{Dialect, MAX_SECONDS, Policy};
+use crate::preset::Preset;
 use crate::sandbox::{Isolation, MAX_MB, SandboxKind, is_glob};
 
 /// The operator's own words. They grant on top of a file in either dialect.
@@ -20,6 +21,8 @@ use crate::sandbox::{Isolation, MAX_MB, SandboxKind, is_glob};
 pub struct Flags {
     /// Replaces the file's command, unless empty.
     pub command: Vec<String>,
+    /// The coding agent to set up.
+    pub preset: Option<Preset>,
     /// Replaces the file's image.
     pub image: Option<Reference>,
     /// The backend to use.
@@ -113,6 +116,7 @@ impl Policy {
                 });
             }
         }
+        flags.preset.into_iter().for_each(|preset| self.apply(preset));
         self.warnings.extend(self.network_warnings());
         Ok(())
     }

@@ -11,6 +11,7 @@ mod gates;
 mod image;
 mod network;
 mod policy;
+mod preset;
 mod problem;
 mod sandbox;
 mod skill;
@@ -29,6 +30,7 @@ pub use gates::{
 pub use image::{Digest, Named, Reference};
 pub use network::{Egress, Network, Route};
 pub use policy::{Dialect, Identity, Policy};
+pub use preset::Preset;
 pub use problem::{Problem, Problems};
 pub use proxenos_proto::url::Url;
 pub use sandbox::{Filesystem, Isolation, Sandbox, SandboxKind};

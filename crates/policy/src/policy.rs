@@ -13,6 +13,7 @@ use crate::address::Redirect;
 use crate::credential::Credential;
 use crate::gates::{HumanGates, McpServer, Model, Spending, Transport};
 use crate::image::Reference;
+use crate::preset::Preset;
 use crate::sandbox::{Filesystem, Sandbox, SandboxKind};
 use crate::skill::{Delegation, InboundPolicy, Skill};
 
@@ -48,6 +49,8 @@ pub struct Policy {
     pub inbound: InboundPolicy,
     /// Whom the agent may hire, if the file says.
     pub delegation: Option<Delegation>,
+    /// The coding agent that the run is set up for. Only a flag sets it.
+    pub preset: Option<Preset>,
     /// Whether this is the policy of a skill's runs, which others drive.
     pub is_skill: bool,
     /// What may not work as the author expects. These quote the file, so escape them.

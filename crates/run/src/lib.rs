@@ -11,6 +11,7 @@ mod gates;
 mod guard;
 mod layout;
 mod plan;
+mod preset;
 mod prompt;
 mod servers;
 pub mod skill;

@@ -14,7 +14,7 @@ use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Root, Sou
 
 use crate::backend::{self, Backend};
 use crate::layout::{Access, Layout};
-use crate::{Caller, child, environment, gates, servers};
+use crate::{Caller, child, environment, gates, preset, servers};
 
 /// The files and network of one run.
 pub struct Plan {
@@ -112,15 +112,16 @@ impl Plan {
             return Err(Reason::CommandMissing.error("there is no command to run"));
         }
         let mut environment = environment::build(policy, caller, &self.layout, self.image())?;
-        environment.extend(
-            gates::variables(policy, &self.fronts).into_iter().map(|(name, value)| (name, value.into())),
-        );
+        let to_gates = gates::variables(policy, &self.fronts);
+        let preset = preset::settings(policy, &to_gates);
+        environment.extend(to_gates.into_iter().map(|(name, value)| (name, value.into())));
+        environment.extend(preset.variables.into_iter().map(|(name, value)| (name.into(), value.into())));
         Ok(Spec {
             command,
             environment,
             directory: self.layout.directory.as_ref().unwrap_or(&caller.directory).clone(),
             root: backend::root_of(self.image()),
-            mounts: self.layout.mounts(),
+            mounts: [self.layout.mounts(), preset.files].concat(),
             captured: [&self.captured[..], &self.fronts].concat(),
             published: BTreeSet::from_iter(policy.sandbox.network.publish.iter().map(|ports| ports.inside))
                 .into_iter()

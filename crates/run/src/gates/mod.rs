@@ -61,15 +61,17 @@ pub(crate) fn variables(policy: &Policy, addresses: &[SocketAddr]) -> Vec<(Strin
         );
     }
     for (server, address) in policy.mcp_servers.iter().zip(&mut addresses) {
-        let (id, url) = (
-            server.id.to_ascii_uppercase().replace('-', "_"),
-            format!("http://{address}{}", proxenos_tool::PATH),
-        );
+        let url = format!("http://{address}{}", proxenos_tool::PATH);
         variables
-            .extend(["PROXENOS", "CONSTLE"].map(|prefix| (format!("{prefix}_MCP_{id}_URL"), url.clone())));
+            .extend(["PROXENOS", "CONSTLE"].map(|prefix| (server_variable(prefix, &server.id), url.clone())));
     }
     variables.extend(addresses.flat_map(delegation::variables));
     variables
+}
+
+/// The variable that holds the URL of the server `id`.
+pub(crate) fn server_variable(prefix: &str, id: &str) -> String {
+    format!("{prefix}_MCP_{}_URL", id.to_ascii_uppercase().replace('-', "_"))
 }
 
 impl Gates {
