@@ -98,19 +98,15 @@ limits:
 
 #[test]
 fn what_was_refused_is_a_comment_whatever_it_says() {
-    scenario(&["python3"], |world| {
-        let server = serve(|_, _| None);
-        let url = format!("http://127.0.0.1:{}/mcp", server.port);
-        world.policy(&format!("mcp: {{ servers: [{{ id: bank, url: '{url}', tools: [pay] }}] }}"));
-        let script = "probe.py resolve no.test; call_bank.py \"$0\" {} || true";
-        let run = world.inside("policy.yaml", script);
-        run.arg("x\nsandbox: {network: {egress: open}}\x1b[2J").ok();
+    scenario(&["curl"], |world| {
+        let url = format!("http://127.0.0.1:{}/v1", serve(|_, _| None).port);
+        world.policy(&format!("models: [{{ provider: openai, url: '{url}', allow: [small] }}]"));
+        let call = json!({ "model": "x\nspending: {}\x1b[2J", "messages": [] });
+        let script = r#"curl -s no.test || curl -s $OPENAI_BASE_URL/chat/completions --json "$0""#;
+        world.inside("policy.yaml", script).arg(call.to_string()).ok();
         let learned = learn(world);
         assert_has(&learned, "#   no.test  (host_not_allowed)\n");
-        assert_has(
-            &learned,
-            r"#   bank/x\u000asandbox: {network: {egress: open}}\u001b[2J  (tool_not_allowed)",
-        );
+        assert_has(&learned, r"#   openai/x\u000aspending: {}\u001b[2J  (model_not_allowed)");
         let settings: Vec<_> =
             learned.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
         assert_eq!(settings, ["apiVersion: proxenos/v1", "sandbox:", "  filesystem:", "    write: [.]"]);
