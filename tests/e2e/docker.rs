@@ -78,6 +78,23 @@ fn what_the_engine_cannot_hold_ends_or_refuses_the_run() {
 }
 
 #[test]
+fn an_images_volumes_are_writable_and_never_among_the_hosts_files() {
+    Site::docker(|site| {
+        let (world, within) = (site.world, site.world.path("out").display().to_string());
+        world.image("data", json!({ "User": "app", "Volumes": { "/data": {} } }), &["busybox"]);
+        site.run("--image oci:../images/data -- touch /data/new").ok();
+        world.image("within", json!({ "Volumes": { &within: {} } }), &["busybox"]);
+        assert_has(&site.run("--image oci:../images/within -- true").fails(125, "path_refused"), &within);
+        assert!(!world.exists("out"));
+
+        let run = site.inside("", "echo ready; sleep 600").start().ready();
+        let engine = site.engine.unwrap();
+        engine.docker("kill").arg(engine.docker("ps --quiet").ok()).ok();
+        assert_has(&run.fails(137, "sandbox_failed"), "the container was ended");
+    });
+}
+
+#[test]
 fn it_needs_an_image_and_an_engine() {
     let world = World::new();
     let run = |words: &str| world.proxenos(&format!("run --backend docker {words} -- true"));

@@ -156,6 +156,7 @@ fn files_behave_as_files_and_bulk_passes_whole(site: &Site) {
     let world = site.world;
     let bulk: Vec<u8> = (0..3u32 << 18).flat_map(u32::to_le_bytes).collect();
     world.write("bulk", &bulk);
+    world.write("swapped", &bulk);
     world.write("../merged", "\"$@\" 2>&1 | cat");
     let echo = Server::tcp(|mut stream| std::io::copy(&mut stream.try_clone()?, &mut stream).map(drop));
     let script = "nc a.test 7 < bulk > echoed; cp bulk /tmp/copy; cmp bulk /tmp/copy
@@ -164,18 +165,21 @@ fn files_behave_as_files_and_bulk_passes_whole(site: &Site) {
         printf '#!/bin/sh\necho ran' > made; chmod 750 made; touch -d @86400 made; ./made
         mkfifo fifo; echo piped > fifo & cat fifo; rm fifo
         mkdir many; for n in $(seq 150); do : > many/a-rather-long-name-$n; done; ls many | wc -l; rm -r many
+        exec 4>> log 5< swapped; echo one >&4; echo waits; read _; echo three >&4; wc -c <&5; wc -c < swapped
         echo first >&2; echo second > /dev/stdout; echo third >&2
         grep -E '^(Cap(Eff|Bnd)|NoNewPrivs)' /proc/self/status | cut -f2 | xargs";
-    let printed = site.inside(&format!("--quiet {}", echo.at("a.test:7")), script).under("sh ../merged").ok();
-    let none = "0000000000000000";
-    assert_eq!(
-        printed.replace('\n', " "),
-        format!("one two nameless ran piped 150 first second third {none} {none} 1")
-    );
+    let mut run =
+        site.inside(&format!("--quiet {}", echo.at("a.test:7")), script).under("sh ../merged").start();
+    assert_eq!(run.expect("waits").replace('\n', " "), "one two nameless ran piped 150 ");
+    world.host("echo two >> log; echo small > new; mv new swapped").ok();
+    run.send("\n");
+    let (printed, none) = (run.exits(0).stdout.replace('\n', " "), "0000000000000000");
+    assert_has(&printed, &format!(" {} 6 first second third {none} {none} 1 ", bulk.len()));
+    assert_eq!(world.read("log"), "one\ntwo\nthree\n");
     assert!(std::fs::read(world.path("echoed")).unwrap() == bulk);
     assert_eq!(
         world.host("stat -c '%a %Y' made; stat -c %h hard; ls").ok().replace('\n', " "),
-        "750 86400 2 bulk echoed hard made moved"
+        "750 86400 2 bulk echoed hard log made moved swapped"
     );
 }
 

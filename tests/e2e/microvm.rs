@@ -50,6 +50,10 @@ fn a_weaker_backend_refuses_unless_that_is_accepted_and_recorded() {
         );
         let facts = ["backend", "isolation_required", "isolation_accepted", "isolation_achieved"];
         assert_eq!(world.recorded("run_started", &facts), ["native kernel network network"]);
+
+        world.policy("mcp: { servers: [{ id: s, command: [cat], sandbox: { isolation: kernel } }] }");
+        world.inside("policy.yaml", "true").fails(125, "isolation_too_weak");
+        world.inside("policy.yaml --accept-isolation network", "true").ok();
     });
 }
 
@@ -79,8 +83,14 @@ fn a_monitor_that_fails_ends_the_run_and_says_why() {
             Signal::KILL,
         )
         .unwrap();
-        run.exits(137);
+        assert_has(&run.fails(137, "sandbox_failed"), "virtual machine: it has ended");
         assert_eq!(site.remains(), "");
+
+        world.write("../full", "exec \"$@\" > /dev/full");
+        assert_has(
+            &site.inside("", "echo lost").under("sh ../full").fails(137, "sandbox_failed"),
+            "No space left",
+        );
 
         world.write("../broken/qemu-system-x86_64", "#!/bin/sh\necho no such machine; exit 1\n");
         world.host("chmod +x ../broken/*").ok();
@@ -95,7 +105,7 @@ fn a_monitor_that_fails_ends_the_run_and_says_why() {
         assert!(comes_true(|| descendant(hanging.id(), "sleep").is_some()));
         hanging.signal(Signal::TERM);
         hanging.fails(125, "stopped");
-        assert_eq!((site.remains().as_str(), world.runs().len()), ("", 1));
+        assert_eq!((site.remains().as_str(), world.runs().len()), ("", 2));
     });
 }
 

@@ -202,9 +202,13 @@ impl Event for Ending {
     fn name(&self) -> &'static str {
         match self.reason {
             None => "run_finished",
-            Some(Reason::TimeLimit | Reason::MemoryLimit | Reason::ProcessLimit | Reason::CostAboveHold) => {
-                "terminated_by_limit"
-            }
+            Some(
+                Reason::TimeLimit
+                | Reason::MemoryLimit
+                | Reason::DiskLimit
+                | Reason::ProcessLimit
+                | Reason::CostAboveHold,
+            ) => "terminated_by_limit",
             Some(Reason::Interrupted) => "run_interrupted",
             Some(_) => "run_failed",
         }

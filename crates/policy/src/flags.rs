@@ -9,12 +9,12 @@ use proxenos_proto::{Reason, Result};
 
 use crate::address::{HostRule, Publish, Redirect};
 use crate::credential::{Credential, VariableName};
-use crate::gates::Model;
+use crate::gates::{Model, Transport};
 use crate::image::Reference;
 use crate::network::Egress;
 use crate::policy::{Dialect, MAX_SECONDS, Policy};
 use crate::preset::Preset;
-use crate::sandbox::{Isolation, MAX_MB, SandboxKind, is_glob};
+use crate::sandbox::{Isolation, MAX_MB, Sandbox, SandboxKind, is_glob};
 
 /// The operator's own words. They grant on top of a file in either dialect.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -73,7 +73,16 @@ impl Policy {
         }
         sandbox.image = flags.image.or(sandbox.image.take());
         sandbox.chosen_kind = flags.backend;
-        sandbox.accepted_isolation = flags.accept_isolation.filter(|&accepted| accepted < sandbox.isolation);
+        let accept = |sandbox: &mut Sandbox| {
+            sandbox.accepted_isolation =
+                flags.accept_isolation.filter(|&accepted| accepted < sandbox.isolation);
+        };
+        accept(sandbox);
+        for server in &mut self.mcp_servers {
+            if let Transport::Stdio { sandbox, .. } = &mut server.transport {
+                accept(sandbox);
+            }
+        }
         sandbox.home = flags.home.or(sandbox.home.take());
         sandbox.memory_mb = sandbox.memory_mb.into_iter().chain(flags.memory_mb).min();
         self.time_limit = self.time_limit.into_iter().chain(flags.timeout).min();

@@ -167,7 +167,9 @@ impl Prepared {
         inbox.flush();
         let (exit_code, cause) =
             match watched.map(|(code, cause)| (code, cause.or_else(|| actions.aborted()))) {
-                Ok((_, Some(cause))) if cause.reason != Reason::Stopped => (EXIT_LIMIT, Some(cause)),
+                Ok((_, Some(cause))) if !matches!(cause.reason, Reason::Stopped | Reason::SandboxFailed) => {
+                    (EXIT_LIMIT, Some(cause))
+                }
                 Ok(end) => end,
                 Err(error) => (EXIT_NOT_STARTED, Some(error)),
             };

@@ -210,7 +210,7 @@ impl<'a> Watch<'a> {
             sleep_until(Instant::now() + BEST_EFFORT_INTERVAL).await;
         }
         held.iter().for_each(|text| warn(text));
-        (code, self.cause)
+        (code, self.cause.or_else(|| sandbox.failure()))
     }
 
     fn check(&mut self) {

@@ -1,13 +1,12 @@
 //! The supervisor's side of a sandbox that is ready.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, PoisonError, Weak};
 
 use proxenos_proto::reason::Because;
-use proxenos_proto::{Reason, Result};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use proxenos_proto::{Error, Reason, Result};
+use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::channel::{AsyncChannel, Channel, Order, Report, lost};
 use crate::launch::Keeper;
@@ -30,6 +29,7 @@ pub struct Sandbox {
     /// The sandbox of the virtual machine that the program runs in.
     monitor: Option<Box<Sandbox>>,
     may_have_started: bool,
+    failure: OnceLock<String>,
 }
 
 /// What became of the program.
@@ -56,7 +56,17 @@ impl Sandbox {
         monitor: Option<Sandbox>,
     ) -> Sandbox {
         let monitor = monitor.map(Box::new);
-        Sandbox { channel, init, keeper, terminal, relay: None, limiter, monitor, may_have_started: false }
+        Sandbox {
+            channel,
+            init,
+            keeper,
+            terminal,
+            relay: None,
+            limiter,
+            monitor,
+            may_have_started: false,
+            failure: OnceLock::new(),
+        }
     }
 
     /// How the limits are kept on this host.
@@ -75,8 +85,9 @@ impl Sandbox {
             started.push(Arc::downgrade(&self.channel.channel));
         }
         let report = self.channel.receive().await;
-        self.may_have_started =
-            !matches!(report, Ok((Report::Failed { reason: Reason::ProgramNotFound, .. }, _)));
+        // A guest's word on that may already be the program's.
+        self.may_have_started = self.monitor.is_some()
+            || !matches!(report, Ok((Report::Failed { reason: Reason::ProgramNotFound, .. }, _)));
         match report.map_err(lost)?.0 {
             Report::Started => Ok(()),
             other => Err(other.unexpected()),
@@ -109,7 +120,10 @@ impl Sandbox {
                     _ => {}
                 },
                 // The init was killed, and the kernel ends the rest before its pidfd becomes readable.
-                _ => {
+                other => {
+                    if let Ok((Report::Failed { message, .. }, _)) = other {
+                        self.failure.get_or_init(|| message);
+                    }
                     self.kill();
                     if let Ok(init) = self.init.try_clone().and_then(sys::watch) {
                         let _ = init.readable().await;
@@ -118,6 +132,11 @@ impl Sandbox {
                 }
             }
         }
+    }
+
+    /// Why it has ended, if that was its backend's doing and not the program's.
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.get().map(|message| Reason::SandboxFailed.error(message))
     }
 
     /// The limit that the sandbox has passed, if any. Call it often, and once after the end.
@@ -142,20 +161,16 @@ impl Sandbox {
     /// Ends every process at once.
     pub fn kill(&self) {
         self.monitor.iter().for_each(|monitor| monitor.kill());
-        // A container's init may be another user's. It ends when its channel does, or else its keeper ends it.
-        if pidfd_send_signal(&self.init, Signal::KILL).is_err() {
-            self.channel.channel.hang_up();
-        }
+        // This fails if the init is gone, or is a container's and another user's. That one ends with its channel.
+        let _ = pidfd_send_signal(&self.init, Signal::KILL);
+        self.channel.channel.hang_up();
     }
 
     /// Like dropping it, but leaves the thread to other work while the kernel takes it apart.
     pub async fn close(self) {
         self.kill();
         for sandbox in [&self].into_iter().chain(self.monitor.as_deref()) {
-            let keeper = pidfd_open(Pid::from_child(&sandbox.keeper.0), PidfdFlags::empty());
-            if let Ok(keeper) = keeper.map_err(io::Error::from).and_then(sys::watch) {
-                let _ = keeper.readable().await;
-            }
+            sandbox.keeper.ended().await;
         }
     }
 
@@ -195,8 +210,9 @@ impl Sandbox {
     }
 
     fn order(&self, order: &Order) {
-        // An init that cannot be reached has ended, which the next read reports.
-        let _ = self.channel.channel.send(order, &[]);
+        // An init that cannot be reached has ended, which the next read reports. A guest that takes no orders
+        // must not hold up the limits.
+        let _ = self.channel.channel.offer(order);
     }
 }
 
@@ -209,6 +225,6 @@ impl Drop for Sandbox {
 fn broadcast_to_all(signal: Signal) {
     for init in STARTED.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade) {
         // An init that cannot be reached has ended.
-        let _ = init.send(&Order::Broadcast(signal.as_raw()), &[]);
+        let _ = init.offer(&Order::Broadcast(signal.as_raw()));
     }
 }

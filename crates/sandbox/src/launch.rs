@@ -7,13 +7,18 @@ use std::process::{Child, Command, Stdio};
 
 use proxenos_proto::reason::Because;
 use proxenos_proto::{Reason, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::channel::{AsyncChannel, Channel, Handover, Launch, Prepare, Report, lost};
 use crate::docker::Request;
 use crate::limits::{Cgroup, Limiter, Meter};
 use crate::machine::Booting;
 use crate::terminal::Terminal;
-use crate::{Account, Container, Limits, Monitor, Sandbox, Sockets, Spec, init};
+use crate::{Account, Container, Limits, Monitor, Sandbox, Sockets, Spec, init, sys};
+
+const REMOVAL_TIME: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
 
 /// An init that waits to be launched. It has made nothing yet, and ends when this is dropped.
 pub struct Spare(Launched);
@@ -36,7 +41,11 @@ pub struct Preparing {
 }
 
 /// The process that starts the init, and ends right after it.
-pub(crate) struct Keeper(pub Child);
+pub(crate) struct Keeper {
+    process: Child,
+    /// Whether it waits for a Docker engine. If that takes long, it is left to finish by itself.
+    may_hang: bool,
+}
 
 impl Spare {
     /// Loads the executable, which is the slowest part of a launch.
@@ -46,7 +55,7 @@ impl Spare {
             let mut command = Command::new("/proc/self/exe");
             command.arg0(init::NAME).env_clear().process_group(0);
             let child = command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-            Ok(Launched { channel, keeper: Keeper(child) })
+            Ok(Launched { channel, keeper: Keeper { process: child, may_hang: false } })
         };
         launch().map(Spare).because(Reason::SandboxFailed, "cannot start the sandbox's init")
     }
@@ -56,8 +65,9 @@ impl Spare {
         self.launch_as(&Launch::Native(None))
     }
 
-    fn launch_as(self, launch: &Launch) -> Result<Launched> {
+    fn launch_as(mut self, launch: &Launch) -> Result<Launched> {
         self.0.channel.send(launch, &[]).because(Reason::SandboxFailed, "cannot start the sandbox's init")?;
+        self.0.keeper.may_hang = matches!(launch, Launch::Container(_));
         Ok(self.0)
     }
 }
@@ -156,8 +166,26 @@ impl Preparing {
     }
 }
 
+impl Keeper {
+    /// Leaves the thread to other work, where dropping it would not.
+    pub async fn ended(&self) {
+        if let Some(keeper) = self.pidfd().filter(|_| !self.may_hang).and_then(|fd| sys::watch(fd).ok()) {
+            let _ = keeper.readable().await;
+        }
+    }
+
+    fn pidfd(&self) -> Option<OwnedFd> {
+        pidfd_open(Pid::from_child(&self.process), PidfdFlags::empty()).ok()
+    }
+}
+
 impl Drop for Keeper {
     fn drop(&mut self) {
-        let _ = self.0.wait();
+        let is_late = |keeper: OwnedFd| {
+            retry_on_intr(|| poll(&mut [PollFd::new(&keeper, PollFlags::IN)], Some(&REMOVAL_TIME))) == Ok(0)
+        };
+        if !(self.may_hang && self.pidfd().is_some_and(is_late)) {
+            let _ = self.process.wait();
+        }
     }
 }

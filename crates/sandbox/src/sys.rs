@@ -145,6 +145,11 @@ pub fn allow_terminal_stops() {
     }
 }
 
+pub(crate) fn ignore(signal: Signal) {
+    // SAFETY: an ignored signal runs no code.
+    unsafe { libc::signal(signal.as_raw(), libc::SIG_IGN) };
+}
+
 /// Undoes an inherited "ignore `SIGCHLD`", under which the kernel discards exit statuses.
 pub(crate) fn keep_exit_statuses() {
     // SAFETY: the default action runs no code in this process.

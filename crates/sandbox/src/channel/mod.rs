@@ -128,8 +128,7 @@ impl Channel {
     }
 
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let body = serde_json::to_vec(message)?;
-        let frame = [&body.len().to_ne_bytes()[..], &body].concat();
+        let frame = frame(message)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
@@ -141,15 +140,21 @@ impl Channel {
         (&self.0).write_all(&frame[sent..])
     }
 
+    /// Sends a short message, unless the other side has long stopped reading. It never waits.
+    pub fn offer(&self, message: &impl Serialize) -> io::Result<()> {
+        rustix::net::send(&self.0, &frame(message)?, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)?;
+        Ok(())
+    }
+
     /// Waits for a message. `UnexpectedEof` means that the other side is gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
         self.receive_with(RecvFlags::empty())
     }
 
-    /// The other side reads the end, whoever else holds a copy of this one.
+    /// Both sides read the end, whoever else holds a copy of either.
     pub fn hang_up(&self) {
-        // It fails only if that side is gone already.
-        let _ = self.0.shutdown(std::net::Shutdown::Write);
+        // It fails only if the other side is gone already.
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
     }
 
     fn receive_with<T: DeserializeOwned>(&self, flags: RecvFlags) -> io::Result<(T, Vec<OwnedFd>)> {
@@ -175,6 +180,11 @@ impl Channel {
         (&self.0).read_exact(&mut body)?;
         Ok((serde_json::from_slice(&body)?, descriptors))
     }
+}
+
+fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let body = serde_json::to_vec(message)?;
+    Ok([&body.len().to_ne_bytes()[..], &body].concat())
 }
 
 impl From<OwnedFd> for Channel {

@@ -1,6 +1,7 @@
 //! The process that makes a container and removes it. It outlives a supervisor that is killed.
 
 use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use hyper::Method;
@@ -8,6 +9,7 @@ use hyper::body::Incoming;
 use proxenos_net::Engine;
 use proxenos_net::body::read_bounded;
 use proxenos_proto::{Reason, Result};
+use rustix::process::Signal;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -34,17 +36,19 @@ struct Ended {
 }
 
 pub(crate) fn keep(channel: &Channel, request: &Request) -> Result<()> {
+    // It ends when the supervisor does, and has the container to remove first.
+    sys::ignore(Signal::TERM);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.step("start the keeper")?.block_on(async {
         let engine = Engine { socket: request.container.engine.clone() };
-        let (staged, description) = Staged::new(request)?;
+        let (staged, description) =
+            Staged::new(request, volumes_of(&engine, &request.container.image).await?)?;
         let (container, warnings) = Made::create(&engine, &description).await?;
         // Asked for before it can happen: an engine that is just removing a container never answers.
         let mut removal = match container.call(Method::POST, "/wait?condition=removed").await {
             Ok(removal) => tokio::spawn(read::<Ended>(removal)),
             Err(error) => tokio::spawn(std::future::ready(Err(error))),
         };
-        let mut is_started = false;
         let run = async {
             // The engine drops a limit that the kernel cannot keep, and says so only here.
             if let Some(warning) = warnings.iter().find(|warning| warning.contains("discarded")) {
@@ -52,16 +56,16 @@ pub(crate) fn keep(channel: &Channel, request: &Request) -> Result<()> {
             }
             drop(container.call(Method::POST, "/start").await?);
             staged.greet(channel).await?;
-            is_started = true;
             container.attend(channel, request.limits.scratch_bytes).await
         };
         let outcome = tokio::select! {
             biased;
             outcome = run => outcome,
-            ended = &mut removal => ended.step("wait for the container").flatten().and_then(|ended| {
-                let why = format!("the container ended at once, with code {}", ended.status_code);
-                if is_started { Ok(()) } else { Err(Reason::SandboxFailed.error(why)) }
-            }),
+            // A supervisor that has heard the program end listens no more.
+            ended = &mut removal => Err(Reason::SandboxFailed.error(match ended {
+                Ok(Ok(Ended { status_code })) => format!("the container was ended, with code {status_code}"),
+                _ => "the Docker engine has gone away".into(),
+            })),
         };
         let _ = container.call(Method::DELETE, "?force=true&v=true").await;
         if !removal.is_finished() {
@@ -123,6 +127,14 @@ impl<'a> Made<'a> {
     async fn call(&self, method: Method, rest: &str) -> Result<Incoming> {
         call(self.engine, method, &format!("/containers/{}{rest}", self.id), String::new()).await
     }
+}
+
+/// Where the engine will mount storage of its own, because the image says so.
+async fn volumes_of(engine: &Engine, image: &str) -> Result<Vec<PathBuf>> {
+    let about: Value =
+        read(call(engine, Method::GET, &format!("/images/{image}/json"), String::new()).await?).await?;
+    let volumes = about["Config"]["Volumes"].as_object().into_iter().flat_map(|volumes| volumes.keys());
+    Ok(volumes.map(|path| Path::new("/").join(path)).collect())
 }
 
 /// Returns the body of a success.

@@ -9,12 +9,13 @@ pub(crate) mod keeper;
 mod loader;
 mod staged;
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use proxenos_proto::{Reason, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{Account, Limits, Mount};
+use crate::{Account, Limits, Mount, Source};
 
 /// The file name of the executable inside.
 pub(crate) const INIT: &str = "proxenos-container";
@@ -37,6 +38,19 @@ pub struct Container {
     pub staging: PathBuf,
 }
 
+/// Refuses a volume that would hide some of the host's files, or have the engine make directories among them.
+pub(crate) fn check_volume(volume: &Path, mounts: &[Mount]) -> Result<()> {
+    let is_host = |mount: &&Mount| matches!(mount.source, Source::Host { .. });
+    let is_plain = !volume.components().any(|part| part == Component::ParentDir);
+    if mounts.iter().filter(is_host).any(|mount| !is_plain || volume.starts_with(&mount.at)) {
+        let message = format!("the image has a volume at {}, within a path of the host", volume.display());
+        return Err(Reason::PathRefused
+            .error(message)
+            .hint("Use the native backend, which needs no volumes."));
+    }
+    Ok(())
+}
+
 /// What the keeper is told: all of a spec that the engine may know.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
@@ -54,4 +68,6 @@ pub(crate) struct Greeting {
     pub account: Option<Account>,
     /// The device and inode that each path must lead to. The engine mounts by name, and follows links.
     pub expected: Vec<(PathBuf, (u64, u64))>,
+    /// The image's volumes that no mount has replaced.
+    pub volumes: Vec<PathBuf>,
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::net::UnixListener;
 
 use super::binds::{Bind, Binds};
-use super::{Greeting, PATIENCE, Request, SOCKET, config, loader};
+use super::{Greeting, PATIENCE, Request, SOCKET, check_volume, config, loader};
 use crate::Source;
 use crate::channel::Channel;
 use crate::init::Step;
@@ -26,7 +26,7 @@ struct Directory(PathBuf);
 
 impl Staged {
     /// Also returns the container's description.
-    pub fn new(request: &Request) -> Result<(Staged, Value)> {
+    pub fn new(request: &Request, mut volumes: Vec<PathBuf>) -> Result<(Staged, Value)> {
         let mut name = [0; 16];
         getrandom::fill(&mut name).step("name the init's directory")?;
         // An image that knew the name could put its own files there.
@@ -37,6 +37,8 @@ impl Staged {
         let directory = Directory(made.step(format_args!("make {}", directory.display()))?);
 
         let mut binds = Binds::plan(&request.mounts, &directory.0)?;
+        volumes.retain(|volume| !binds.0.contains_key(volume));
+        volumes.iter().try_for_each(|volume| check_volume(volume, &request.mounts))?;
         let command =
             loader::add(&mut binds, &inside, &directory.0).step("gather this program's libraries")?;
         binds.0.insert(inside.join(SOCKET), Bind::Own(directory.0.join(SOCKET)));
@@ -45,7 +47,7 @@ impl Staged {
 
         let is_sharing = request.mounts.iter().any(|mount| matches!(mount.source, Source::Host { .. }));
         let account = (!is_sharing).then_some(request.container.account);
-        let greeting = Greeting { account, expected: binds.expected() };
+        let greeting = Greeting { account, expected: binds.expected(), volumes };
         let staged =
             Staged { listener: listener.step("listen for the container")?, greeting, _directory: directory };
         Ok((staged, config::describe(request, &binds, &command)))

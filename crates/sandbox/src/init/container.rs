@@ -15,7 +15,7 @@ use super::mounts::{self, open};
 use super::program::Program;
 use super::{Step, Streams, confine, network, shield};
 use crate::channel::{Channel, Handover, Prepare};
-use crate::docker::{Greeting, SOCKET};
+use crate::docker::{Greeting, SOCKET, check_volume};
 use crate::limits::has_killed;
 use crate::{Account, Source, Spec};
 
@@ -54,6 +54,14 @@ pub(super) fn run(channel: &Channel, Setting { account, is_stranger, greeting }:
             return Err(Reason::PathRefused
                 .error(message)
                 .hint("The image or the host may have a link on that path."));
+        }
+    }
+    for volume in &greeting.volumes {
+        // The image's links may lead it elsewhere.
+        let volume = volume.canonicalize().step(format_args!("find the volume {}", volume.display()))?;
+        check_volume(&volume, &spec.mounts)?;
+        if is_stranger {
+            let _ = open(CWD, &volume).and_then(|volume| give(volume, account));
         }
     }
     let (sockets, socket_requests) = network::capture(&spec.captured)?;

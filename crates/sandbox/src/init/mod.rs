@@ -44,7 +44,7 @@ pub fn become_init_if_asked() {
     } else if name.ends_with(docker::INIT) && std::process::id() == 1 {
         let Ok((channel, setting)) = container::connect(&name) else { std::process::exit(1) };
         report(&channel, container::run(&channel, setting));
-    } else if name.as_os_str() == guest::NAME && std::process::id() == 1 {
+    } else if name.as_os_str() == proxenos_vm::GUEST_PROGRAM && std::process::id() == 1 {
         guest::run();
     } else {
         return;

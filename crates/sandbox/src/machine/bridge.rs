@@ -4,14 +4,14 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use proxenos_proto::{Reason, Result};
 use rustix::fs::Mode;
 
 use super::files;
-use super::link::{Link, Notes, Side, Stream, locked};
+use super::link::{Link, Notes, Reader, Side, Stream, locked};
 use super::notes::{FLUSH_TIME, FromGuest, FromHost, Modes, Plan, Size, Wire};
 use super::pump::{self, Pending};
 use crate::channel::{Channel, Handover, Order, Report};
@@ -19,7 +19,9 @@ use crate::init::{Step, Streams, network};
 use crate::{Account, GATE_ADDRESS, Spec};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(10);
-/// What a guest may say that it has passed.
+/// Why a guest may say that it cannot start the program.
+const FAILURES: [Reason; 3] = [Reason::ProgramNotFound, Reason::PathRefused, Reason::SandboxFailed];
+/// What it may say that it has passed.
 const LIMITS: [Reason; 3] = [Reason::MemoryLimit, Reason::ProcessLimit, Reason::FilesTooLarge];
 
 /// A sandbox that is built and confined, and has no program.
@@ -36,6 +38,12 @@ struct Errands {
     /// Stands in for the raw sockets that watch a kernel's refusals.
     refusals: UnixDatagram,
     leaving: Pending,
+}
+
+/// The program's output on its way to the user.
+struct Outputs {
+    pending: Pending,
+    failure: Arc<OnceLock<io::Error>>,
 }
 
 impl Bridge {
@@ -63,17 +71,22 @@ impl Bridge {
 
         notes.next::<FromGuest>().step("hear from the guest")?;
         publish(&spec.published, &link).step("listen on a published port")?;
-        let outputs = Pending::new();
+        let outputs = Outputs { pending: Pending::new(), failure: Arc::default() };
         *locked(&input) = Some(describe(spec, streams, &link, &outputs).step("brief the guest")?);
 
         let (refusals, watcher) = UnixDatagram::pair().step("open a socket for refusals")?;
         [&refusals, &watcher].iter().try_for_each(|end| end.set_nonblocking(true)).step("unblock it")?;
         handover.sockets.tcp_refusals = watcher.into();
         let errands = Errands { refusals, leaving: Pending::new() };
-        let end = errands.serve(&mut notes, channel, handover).step("follow the guest")?;
+        let end = errands.serve(&mut notes, channel, handover).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => "it has ended".into(),
+            _ => error.to_string(),
+        });
+        let end = end.step("follow the virtual machine")?;
 
-        outputs.wait(Duration::MAX);
+        let written = outputs.finish();
         errands.leaving.wait(FLUSH_TIME);
+        written.step("write the program's output")?;
         channel.send(&end, &[]).step("report the end")
     }
 }
@@ -82,8 +95,9 @@ impl Bridge {
 type StartInput = Box<dyn FnOnce() + Send>;
 
 /// Opens the lasting streams, and sends the plan.
-fn describe(spec: Spec, streams: Streams, link: &Link, outputs: &Pending) -> io::Result<StartInput> {
+fn describe(spec: Spec, streams: Streams, link: &Link, outputs: &Outputs) -> io::Result<StartInput> {
     let open = |wire| link.open(&FromHost::Wire(wire));
+    tell_time(link)?;
     pump::packets(files::serve()?, open(Wire::Files)?);
 
     let identity = |stream: &OwnedFd| rustix::fs::fstat(stream).map(|found| (found.st_dev, found.st_ino));
@@ -107,15 +121,14 @@ fn describe(spec: Spec, streams: Streams, link: &Link, outputs: &Pending) -> io:
             inputs.push((end.clone(), writer));
         }
         if wire != Wire::Input {
-            outputs.spawn(move || pump::receive(end, reader));
+            outputs.add(end, reader);
         }
     }
 
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     // The guest's kernel applies it, and it must not be applied twice.
     let umask = rustix::process::umask(Mode::empty()).bits();
-    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    link.send(&FromHost::Plan(Box::new(Plan { spec, account: Account { uid, gid }, stdio, umask, time })))?;
+    link.send(&FromHost::Plan(Box::new(Plan { spec, account: Account { uid, gid }, stdio, umask })))?;
     Ok(Box::new(|| inputs.into_iter().for_each(|(end, writer)| pump::spawn(|| pump::send(end, writer)))))
 }
 
@@ -137,8 +150,15 @@ fn pass_orders(
             }
             locked(input).take().into_iter().for_each(|start| start());
         }
+        if let Order::Broadcast(_) = order {
+            tell_time(link)?;
+        }
         link.send(&FromHost::Order(order))?;
     }
+}
+
+fn tell_time(link: &Link) -> io::Result<()> {
+    link.send(&FromHost::Time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))
 }
 
 /// Listens where the program's servers would, and leads each visitor on to them.
@@ -161,6 +181,22 @@ fn publish(ports: &[u16], link: &Link) -> io::Result<()> {
     Ok(())
 }
 
+impl Outputs {
+    fn add(&self, sink: Arc<OwnedFd>, reader: Reader) {
+        let failure = self.failure.clone();
+        self.pending.spawn(move || match pump::receive(sink, reader) {
+            // The program learns of a reader that has left as it would anywhere. Of a full disk it cannot.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => _ = failure.set(error),
+            _ => {}
+        });
+    }
+
+    fn finish(self) -> io::Result<()> {
+        self.pending.wait(Duration::MAX);
+        self.failure.get().map_or(Ok(()), |error| Err(io::Error::other(error.to_string())))
+    }
+}
+
 impl Errands {
     /// Returns the guest's last report.
     fn serve(&self, notes: &mut Notes, channel: &Channel, handover: Handover) -> io::Result<Report> {
@@ -172,6 +208,9 @@ impl Errands {
                         handover.take().ok_or(io::ErrorKind::InvalidData)?.send(channel, false)?;
                     }
                     Report::Exited(code) => return Ok(Report::Exited(code & 0xff)),
+                    Report::Failed { reason, message, .. } if !FAILURES.contains(&reason) => {
+                        return Err(io::Error::other(message));
+                    }
                     Report::Interrupted | Report::Failed { .. } => return Ok(report),
                     Report::Exceeded(limit) if !LIMITS.contains(&limit) => {}
                     _ => channel.send(&report, &[])?,

@@ -19,12 +19,14 @@ pub const FLUSH_TIME: Duration = Duration::from_secs(1);
 const KEYS: [Key; 8] =
     [Key::VINTR, Key::VQUIT, Key::VERASE, Key::VKILL, Key::VEOF, Key::VSUSP, Key::VWERASE, Key::VLNEXT];
 
-/// The host's notes. [`Wire`]s come first, and then the plan.
+/// The host's notes. The time and the [`Wire`]s come first, and then the plan.
 #[derive(Serialize, Deserialize)]
 pub enum FromHost {
     /// With its stream.
     Wire(Wire),
     Plan(Box<Plan>),
+    /// Since 1970. The guest has no clock that knows, and its own stands still while it is suspended.
+    Time(Duration),
     Order(Order),
     Modes(Modes),
     Size(Size),
@@ -63,8 +65,6 @@ pub struct Plan {
     /// Where each standard stream leads.
     pub stdio: [Wire; 3],
     pub umask: u32,
-    /// Since 1970. The guest has no clock that knows.
-    pub time: Duration,
 }
 
 /// A terminal's modes and special keys.

@@ -51,9 +51,12 @@ pub fn send(source: impl AsFd, mut writer: Writer) {
     writer.finish();
 }
 
-/// Writes all that arrives to `sink`.
-pub fn receive(sink: impl AsFd, mut reader: Reader) {
-    while reader.next().is_ok_and(|bytes| bytes.is_some_and(|bytes| write_all(&sink, &bytes).is_ok())) {}
+/// Writes all that arrives to `sink`. An error is the sink's.
+pub fn receive(sink: impl AsFd, mut reader: Reader) -> io::Result<()> {
+    while let Ok(Some(bytes)) = reader.next() {
+        write_all(&sink, &bytes)?;
+    }
+    Ok(())
 }
 
 /// Carries whole messages both ways.

@@ -17,14 +17,14 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use fuser::{
-    AccessFlags, BsdFileFlags, Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
-    Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr,
-    ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite,
-    Request, Session, SessionACL, TimeOrNow, WriteFlags,
+    AccessFlags, BsdFileFlags, Config, Errno, FileAttr, FileHandle, FileType, Filesystem, Generation,
+    INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate,
+    ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite, Request, Session,
+    SessionACL, TimeOrNow, WriteFlags,
 };
 use rustix::fs::{Access, CWD, FileType as Kind, Mode, OFlags, RawDir, SeekFrom};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
-use tree::{Change, Result, Tree};
+use tree::{Change, Opened, Result, Tree};
 
 use super::link::{MAX_FILE_BYTES, locked};
 use super::pump;
@@ -72,8 +72,8 @@ impl Files {
         Ok(call(&self.tree().nodes.path(number)?)?)
     }
 
-    fn with<T>(&self, handle: FileHandle, call: impl FnOnce(&fs::File) -> io::Result<T>) -> Result<T> {
-        Ok(call(self.tree().file(handle)?)?)
+    fn with<T>(&self, opened: Opened, call: impl FnOnce(&fs::File) -> io::Result<T>) -> Result<T> {
+        Ok(call(self.tree().file(opened)?)?)
     }
 }
 
@@ -162,33 +162,33 @@ impl Filesystem for Files {
         reply: ReplyCreate,
     ) {
         let made = self.tree().create((parent, name), OFlags::from_bits_retain(flags.cast_unsigned()), mode);
-        answer!(reply, made, |(found, handle)| reply.created(&FRESH, &found, Generation(0), handle, FopenFlags::empty()));
+        answer!(reply, made, |(found, (handle, flags))| reply.created(&FRESH, &found, Generation(0), handle, flags));
     }
 
     fn read(
-        &self, _: &Request, _: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags,
+        &self, _: &Request, number: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
         let mut bytes = vec![0; MAX_FILE_BYTES.min(size as usize)];
-        answer!(reply, self.with(handle, |file| file.read_at(&mut bytes, offset)), |length| reply.data(&bytes[..length]));
+        answer!(reply, self.with((number, handle), |file| file.read_at(&mut bytes, offset)), |length| reply.data(&bytes[..length]));
     }
 
     fn write(
-        &self, _: &Request, _: INodeNo, handle: FileHandle, offset: u64, bytes: &[u8], _: WriteFlags, _: OpenFlags,
+        &self, _: &Request, number: INodeNo, handle: FileHandle, offset: u64, bytes: &[u8], _: WriteFlags, _: OpenFlags,
         _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        answer!(reply, self.with(handle, |file| file.write_at(bytes, offset)), |length| reply.written(length as u32));
+        answer!(reply, self.with((number, handle), |file| file.write_at(bytes, offset)), |length| reply.written(length as u32));
     }
 
-    fn fsync(&self, _: &Request, _: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
-        done(self.with(handle, fs::File::sync_all), reply);
+    fn fsync(&self, _: &Request, number: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
+        done(self.with((number, handle), fs::File::sync_all), reply);
     }
 
     fn release(
-        &self, _: &Request, _: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        &self, _: &Request, number: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        self.tree().close(handle);
+        self.tree().close((number, handle));
         reply.ok();
     }
 
@@ -196,8 +196,8 @@ impl Filesystem for Files {
         self.open(request, number, OpenFlags(libc::O_DIRECTORY), false, reply);
     }
 
-    fn readdir(&self, _: &Request, _: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectory) {
-        answer!(reply, self.with(handle, |directory| list(directory, offset, &mut reply)), |()| reply.ok());
+    fn readdir(&self, _: &Request, number: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectory) {
+        answer!(reply, self.with((number, handle), |directory| list(directory, offset, &mut reply)), |()| reply.ok());
     }
 
     fn fsyncdir(&self, request: &Request, number: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {

@@ -30,6 +30,7 @@ struct Node {
     /// How often the guest was told of it and has not forgotten.
     mentions: u64,
     version: Option<Version>,
+    was_replaced: bool,
 }
 
 /// Changes whenever a file's content does: its inode, and the time of its last change.
@@ -62,7 +63,7 @@ impl Nodes {
             self.made += 1;
             INodeNo(INodeNo::ROOT.0 + self.made)
         });
-        let node = Node { names: Vec::new(), kind, mentions: 0, version: None };
+        let node = Node { names: Vec::new(), kind, mentions: 0, version: None, was_replaced: false };
         self.by_number.entry(number).or_insert(node).mentions += 1;
         self.add(number, parent, name);
         Ok(number)
@@ -75,6 +76,22 @@ impl Nodes {
             node.names.iter().for_each(|name| _ = self.by_name.remove(name));
             self.by_number.remove(&number);
         }
+    }
+
+    pub fn at(&self, parent: INodeNo, name: &OsStr) -> Option<INodeNo> {
+        self.by_name.get(&(parent, name.to_owned())).copied()
+    }
+
+    /// Takes away the name that [`Nodes::path`] gives, since another file has it now.
+    pub fn replace(&mut self, number: INodeNo) {
+        if let Some(node) = self.by_number.get_mut(&number) {
+            node.was_replaced = true;
+            node.names.pop().and_then(|name| self.by_name.remove(&name));
+        }
+    }
+
+    pub fn was_replaced(&self, number: INodeNo) -> bool {
+        self.by_number.get(&number).is_some_and(|node| node.was_replaced)
     }
 
     /// Takes a name away, and returns who had it.

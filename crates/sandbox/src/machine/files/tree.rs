@@ -1,6 +1,6 @@
 //! Each request for a file, as system calls on this process's own root.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
@@ -18,10 +18,13 @@ const NOBODY: u32 = 65534;
 
 pub type Result<T> = std::result::Result<T, Errno>;
 
+/// A file, and one opening of it.
+pub type Opened = (INodeNo, FileHandle);
+
 #[derive(Default)]
 pub struct Tree {
     pub nodes: Nodes,
-    open: HashMap<FileHandle, (INodeNo, File)>,
+    open: BTreeMap<Opened, File>,
     opened: u64,
 }
 
@@ -48,11 +51,13 @@ impl Tree {
     ) -> Result<FileAttr> {
         let path = self.nodes.path(name.0)?.join(name.1);
         make(&path)?;
+        self.nodes.at(name.0, name.1).into_iter().for_each(|number| self.notice_replacement(number));
         let found = attributes(INodeNo(0), &path.symlink_metadata()?)?;
         Ok(FileAttr { ino: self.nodes.mention(name, found.kind, known)?, ..found })
     }
 
-    pub fn attributes(&self, number: INodeNo, handle: Option<FileHandle>) -> Result<FileAttr> {
+    pub fn attributes(&mut self, number: INodeNo, handle: Option<FileHandle>) -> Result<FileAttr> {
+        self.notice_replacement(number);
         let found = match self.find(number, handle)? {
             Found::At(path) => path.symlink_metadata(),
             Found::Open(file) => file.metadata(),
@@ -60,7 +65,13 @@ impl Tree {
         attributes(number, &found?)
     }
 
-    pub fn change(&self, number: INodeNo, handle: Option<FileHandle>, change: Change) -> Result<FileAttr> {
+    pub fn change(
+        &mut self,
+        number: INodeNo,
+        handle: Option<FileHandle>,
+        change: Change,
+    ) -> Result<FileAttr> {
+        self.notice_replacement(number);
         let found = self.find(number, handle)?;
         if let Some(mode) = change.mode.map(Permissions::from_mode) {
             match &found {
@@ -114,12 +125,15 @@ impl Tree {
     }
 
     pub fn open(&mut self, number: INodeNo, flags: OFlags) -> Result<(FileHandle, FopenFlags)> {
+        self.notice_replacement(number);
         let file = match self.find(number, None)? {
             Found::At(path) => open(&path, flags, 0)?,
+            // On this, the guest's kernel looks the name up again.
+            Found::Open(_) if self.nodes.was_replaced(number) => return Err(Errno::ESTALE),
             // Opened anew through `/proc/self/fd`, as shells do for here-documents.
             Found::Open(file) => file.try_clone()?,
         };
-        self.keep(number, file)
+        self.keep(number, file, flags)
     }
 
     pub fn create(
@@ -127,47 +141,61 @@ impl Tree {
         name: (INodeNo, &OsStr),
         flags: OFlags,
         mode: u32,
-    ) -> Result<(FileAttr, FileHandle)> {
+    ) -> Result<(FileAttr, (FileHandle, FopenFlags))> {
         let file = open(&self.nodes.path(name.0)?.join(name.1), flags | OFlags::CREATE, mode)?;
         let made = self.entry(name, None, |_| Ok(()))?;
-        Ok((made, self.keep(made.ino, file)?.0))
+        Ok((made, self.keep(made.ino, file, flags)?))
     }
 
-    pub fn file(&self, handle: FileHandle) -> Result<&File> {
-        self.open.get(&handle).map(|(_, file)| file).ok_or(Errno::EBADF)
+    pub fn file(&self, opened: Opened) -> Result<&File> {
+        self.open.get(&opened).ok_or(Errno::EBADF)
     }
 
-    pub fn close(&mut self, handle: FileHandle) {
-        self.open.remove(&handle);
+    pub fn close(&mut self, opened: Opened) {
+        self.open.remove(&opened);
     }
 
-    fn keep(&mut self, number: INodeNo, file: File) -> Result<(FileHandle, FopenFlags)> {
-        let found = file.metadata()?;
-        let is_unchanged = found.is_file()
-            && self.nodes.is_unchanged(number, (found.ino(), found.ctime(), found.ctime_nsec()));
+    fn keep(&mut self, number: INodeNo, file: File, flags: OFlags) -> Result<(FileHandle, FopenFlags)> {
+        let (found, mut caching) = (file.metadata()?, FopenFlags::empty());
+        let version = (found.ino(), found.ctime(), found.ctime_nsec());
+        caching
+            .set(FopenFlags::FOPEN_KEEP_CACHE, found.is_file() && self.nodes.is_unchanged(number, version));
+        // Only the host knows where an append lands, so the guest must not cache it.
+        caching.set(FopenFlags::FOPEN_DIRECT_IO, flags.contains(OFlags::APPEND));
         self.opened += 1;
-        self.open.insert(FileHandle(self.opened), (number, file));
-        Ok((
-            FileHandle(self.opened),
-            if is_unchanged { FopenFlags::FOPEN_KEEP_CACHE } else { FopenFlags::empty() },
-        ))
+        self.open.insert((number, FileHandle(self.opened)), file);
+        Ok((FileHandle(self.opened), caching))
+    }
+
+    /// A file that is open stays what it is when the host puts another in its place.
+    fn notice_replacement(&mut self, number: INodeNo) {
+        let (Some(file), Ok(path)) = (self.any_open(number), self.nodes.path(number)) else { return };
+        let identity = |found: io::Result<Metadata>| found.map(|found| (found.dev(), found.ino())).ok();
+        if identity(file.metadata()) != identity(path.symlink_metadata()) {
+            self.nodes.replace(number);
+        }
     }
 
     fn find(&self, number: INodeNo, handle: Option<FileHandle>) -> Result<Found<'_>> {
-        if let Some(handle) = handle {
-            return self.file(handle).map(Found::Open);
+        match handle {
+            Some(handle) => self.file((number, handle)).map(Found::Open),
+            None => self
+                .nodes
+                .path(number)
+                .map(Found::At)
+                .or_else(|error| self.any_open(number).map(Found::Open).ok_or(error)),
         }
-        self.nodes.path(number).map(Found::At).or_else(|error| {
-            let open = self.open.values().find(|(of, _)| *of == number);
-            open.map(|(_, file)| Found::Open(file)).ok_or(error)
-        })
+    }
+
+    fn any_open(&self, number: INodeNo) -> Option<&File> {
+        self.open.range((number, FileHandle(0))..=(number, FileHandle(u64::MAX))).next().map(|(_, file)| file)
     }
 }
 
 /// Only files and directories. The guest's kernel serves FIFOs and sockets itself, and has its own devices.
 fn open(path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
-    // The guest says where each write goes, so `O_APPEND` is not among them.
-    let kept = OFlags::ACCMODE | OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC | OFlags::DIRECTORY;
+    let kept =
+        OFlags::ACCMODE | OFlags::APPEND | OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC | OFlags::DIRECTORY;
     let flags = flags & kept | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::from_raw_mode(mode))?);
     let found = file.metadata()?;

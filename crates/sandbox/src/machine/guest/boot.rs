@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use proxenos_proto::Result;
+use proxenos_vm::{GUEST_MODULES, LINK_VARIABLE, VSOCK_PORT};
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Resource, Rlimit};
 
@@ -16,8 +17,6 @@ use crate::sys;
 
 /// Where the host's files appear.
 pub const HOST: &str = "/host";
-/// The port that the host asks Firecracker for.
-const VSOCK_PORT: u32 = 1;
 const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 /// Returns the link to the host.
@@ -36,11 +35,11 @@ pub fn boot() -> Result<OwnedFd> {
     fs::write("/proc/sys/vm/overcommit_memory", "1").step("allow large mappings")?;
     let descriptors = Rlimit { current: Some(MAX_DESCRIPTORS), maximum: Some(MAX_DESCRIPTORS) };
     rustix::process::setrlimit(Resource::Nofile, descriptors).step("raise the limit on descriptors")?;
-    for path in entries("/modules").step("list the modules")? {
+    for path in entries(GUEST_MODULES).step("list the modules")? {
         let loaded = File::open(&path).and_then(|module| Ok(rustix::system::finit_module(module, c"", 0)?));
         loaded.step(format_args!("load {}", path.display()))?;
     }
-    match std::env::var("PROXENOS_LINK").as_deref() {
+    match std::env::var(LINK_VARIABLE).as_deref() {
         Ok("vsock") => sys::accept_vsock(VSOCK_PORT),
         _ => serial_port(),
     }

@@ -24,8 +24,6 @@ use crate::init::Step;
 use crate::limits::{Cgroup, Meter};
 use crate::{Launched, Mount, Root, Source, Spec};
 
-/// The `argv[0]` that the kernel gives it.
-pub(crate) const NAME: &str = "/proxenos-guest";
 /// These must be the guest's own, whatever the host has there.
 const OWN: [(&str, Source); 2] = [("/dev/shm", Source::Scratch), ("/sys/devices/system/cpu", Source::System)];
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -52,10 +50,11 @@ fn serve() -> Result<()> {
     let mut wires = HashMap::new();
     let plan = loop {
         match notes.next().step("hear from the host")? {
-            (FromHost::Wire(wire), Some(stream)) => wires.insert(wire, stream),
+            (FromHost::Time(time), _) => set_clock(time).step("set the clock")?,
+            (FromHost::Wire(wire), Some(stream)) => _ = wires.insert(wire, stream),
             (FromHost::Plan(plan), _) => break *plan,
             _ => return Err(Reason::SandboxFailed.error("the host sent a note out of turn")),
-        };
+        }
     };
     let (inside, (alive, host_gone)) = (Arc::new(OnceLock::new()), mpsc::channel::<()>());
     pump::spawn({
@@ -74,13 +73,11 @@ fn serve() -> Result<()> {
 
 /// Returns the init's last report, once all that the program wrote is on its way.
 fn supervise(
-    Plan { spec, account, stdio, umask, time }: Plan,
+    Plan { spec, account, stdio, umask }: Plan,
     mut wires: HashMap<Wire, Stream>,
     link: &Link,
     inside: &OnceLock<Inside>,
 ) -> Result<Report> {
-    let time = Timespec::try_from(time).step("read the time")?;
-    rustix::time::clock_settime(ClockId::Realtime, time).step("set the clock")?;
     let (files, terminal) = (wires.remove(&Wire::Files), wires.remove(&Wire::Terminal));
     pump::packets(boot::mount_host().step("mount the host's files")?, files.ok_or(Reason::SandboxFailed)?);
     rustix::process::umask(Mode::from_raw_mode(umask));
@@ -110,7 +107,7 @@ fn supervise(
     let master = master.map(Arc::new);
     if let Some((master, Stream { reader, writer })) = master.clone().zip(terminal) {
         let keyboard = master.clone();
-        pump::spawn(|| pump::receive(keyboard, reader));
+        pump::spawn(|| _ = pump::receive(keyboard, reader));
         outputs.spawn(|| pump::send(master, writer));
     }
     let socket_requests = Mutex::new(requests.into());
@@ -127,7 +124,7 @@ fn open_pipes(wires: HashMap<Wire, Stream>, outputs: &Pending) -> io::Result<Has
     let open = |(wire, Stream { reader, writer })| {
         let (source, sink) = io::pipe()?;
         if wire == Wire::Input {
-            pump::spawn(|| pump::receive(sink, reader));
+            pump::spawn(|| _ = pump::receive(sink, reader));
             return Ok((wire, source.into()));
         }
         outputs.spawn(|| pump::send(source, writer));
@@ -170,6 +167,7 @@ fn obey(mut notes: Notes, inside: &Arc<OnceLock<Inside>>) -> io::Result<()> {
         // These fail only once the program has ended.
         let _ = match (note, stream, terminal) {
             (FromHost::Order(order), ..) => init.send(&order, &[]),
+            (FromHost::Time(time), ..) => set_clock(time),
             (FromHost::Modes(modes), _, Some(terminal)) => modes.give(terminal),
             (FromHost::Size(size), _, Some(terminal)) => size.give(terminal),
             (FromHost::Visit(port), Some(stream), _) => {
@@ -180,6 +178,10 @@ fn obey(mut notes: Notes, inside: &Arc<OnceLock<Inside>>) -> io::Result<()> {
             _ => continue,
         };
     }
+}
+
+fn set_clock(time: Duration) -> io::Result<()> {
+    Ok(rustix::time::clock_settime(ClockId::Realtime, Timespec::try_from(time).map_err(io::Error::other)?)?)
 }
 
 impl Inside {
