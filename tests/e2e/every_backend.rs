@@ -3,6 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::approvals::question;
 use crate::harness::site::Site;
 use crate::harness::{Server, assert_has, assert_lacks, comes_true, free_port};
 use crate::models::{KEY, Provider};
@@ -28,6 +29,7 @@ suite!(
         a_glibc_image_and_one_of_a_single_static_program_run,
         streams_credentials_and_exit_codes_pass_as_they_are,
         only_allowed_hosts_are_reached_and_both_ways_are_recorded,
+        a_new_host_waits_for_its_answer_and_a_preset_has_its_settings,
         the_model_and_tool_gates_answer_and_keep_their_secrets,
         files_go_in_and_out_as_the_policy_says,
         files_behave_as_files_and_bulk_passes_whole,
@@ -106,6 +108,15 @@ fn only_allowed_hosts_are_reached_and_both_ways_are_recorded(site: &Site) {
         ["a.test 81 ", "b.test "].iter().all(|start| blocked.iter().any(|it| it.starts_with(start))),
         "{blocked:?}"
     );
+}
+
+fn a_new_host_waits_for_its_answer_and_a_preset_has_its_settings(site: &Site) {
+    let (world, server) = (site.world, Server::hello());
+    let flags = format!("--ask --preset codex {}", server.route("a.test:80"));
+    let run =
+        site.inside(&flags, "wget -qO- http://a.test/; head -n 1 /etc/codex/managed_config.toml").start();
+    world.proxenos(&format!("approve {}", question(world))).ok();
+    assert_eq!(run.exits(0).stdout, "hello\nsandbox_mode = \"danger-full-access\"\n");
 }
 
 fn the_model_and_tool_gates_answer_and_keep_their_secrets(site: &Site) {

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::harness::{Cmd, Running, World, assert_has, assert_lacks, have, require, scenario};
+use serde_json::json;
+
+use crate::harness::{Cmd, Running, World, assert_has, assert_lacks, comes_true, have, require, scenario};
 
 /// Where the agents' packages keep their programs, below `node_modules`.
 const PROGRAMS: [&str; 3] = [
@@ -94,6 +96,22 @@ fn opencode_works_through_the_gates() {
     let settings = r#"{"$schema":"https://opencode.ai/config.json","model":"anthropic/claude-haiku-4-5"}"#;
     desk.works(("opencode", "anthropic"), (".config/opencode/opencode.json", settings), "opencode run hello");
     assert!(desk.world.recorded("model_call_start", &["model"]).contains(&"claude-haiku-4-5".into()));
+}
+
+#[test]
+fn on_a_terminal_the_very_first_start_reaches_the_gate() {
+    let Some(desk) = Desk::new().filter(|_| have(&["setsid"])) else { return };
+    let world = &desk.world;
+    world.inside("", "true").ok();
+    let trusted =
+        json!({ "projects": { world.project.to_str().unwrap(): { "hasTrustDialogAccepted": true } } });
+    world.write("../state/homes/claude/.claude.json", trusted.to_string());
+    for (agent, provider) in [("claude", "anthropic"), ("codex", "openai")] {
+        let run = desk.run(agent, provider, &format!("-- {agent} hello")).env("TERM", "xterm-256color");
+        let _running = run.start_on_terminal();
+        let has_called = || world.proxenos("audit").ok().contains(&format!("provider={provider}"));
+        assert!(comes_true(has_called), "{agent} called no model");
+    }
 }
 
 #[test]

@@ -16,6 +16,8 @@ use crate::gates;
 const CALL_TIME: Duration = Duration::from_secs(300);
 /// JavaScript's timers count milliseconds in 31 bits.
 const MAX_PATIENCE: Duration = Duration::from_secs(24 * 86_400);
+/// For an agent that will not start without one.
+const NO_KEY: &str = "the-gate-adds-the-key";
 const CLAUDE_PLUGIN: &str = "/etc/claude-code/proxenos";
 
 #[derive(Default)]
@@ -60,18 +62,24 @@ fn claude(inside: &Inside) -> Settings {
     let timeout = inside.patience.as_millis();
     let servers = inside.each_server(|url| json!({ "type": "http", "url": url, "timeout": timeout }));
     let plugin = json!({ "name": "proxenos", "mcpServers": servers });
-    Settings {
-        files: vec![
-            file("/etc/claude-code/managed-settings.json", json!({ "sandbox": { "enabled": false } })),
-            file(&format!("{CLAUDE_PLUGIN}/.claude-plugin/plugin.json"), plugin),
-        ],
-        variables: vec![
-            ("CLAUDE_CODE_PLUGIN_DIRS", CLAUDE_PLUGIN),
-            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-            // Without it, root may not skip the permission prompts.
-            ("IS_SANDBOX", "1"),
-        ],
+    let mut managed = json!({ "sandbox": { "enabled": false } });
+    let mut variables = vec![
+        ("CLAUDE_CODE_PLUGIN_DIRS", CLAUDE_PLUGIN),
+        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+        // Without it, root may not skip the permission prompts.
+        ("IS_SANDBOX", "1"),
+    ];
+    if inside.models.contains_key(&Provider::Anthropic) {
+        // This skips the first-time set-up, which gives up unless it reaches Anthropic's own hosts. It also skips
+        // the question without which a key in a variable is not used, so the key comes by a helper.
+        variables.push(("IS_DEMO", "1"));
+        managed["apiKeyHelper"] = format!("echo {NO_KEY}").into();
     }
+    let files = vec![
+        file("/etc/claude-code/managed-settings.json", managed),
+        file(&format!("{CLAUDE_PLUGIN}/.claude-plugin/plugin.json"), plugin),
+    ];
+    Settings { files, variables }
 }
 
 /// Ids and the gates' URLs have no character that TOML would need escaped.
@@ -80,6 +88,8 @@ fn codex(inside: &Inside) -> Settings {
         r#"sandbox_mode = "danger-full-access""#.into(),
         "check_for_update_on_startup = false".into(),
         "analytics.enabled = false".into(),
+        // Its background server could not outlive the run, and needs more of its installation than `PATH` shows.
+        "features.daemon_auto_start = false".into(),
     ];
     if let Some(url) = inside.models.get(&Provider::OpenAi) {
         lines.push(r#"model_provider = "proxenos""#.into());
@@ -109,7 +119,7 @@ fn opencode(inside: &Inside) -> Settings {
             Provider::Anthropic => ("anthropic", "/v1"),
             Provider::Gemini => ("google", "/v1beta"),
         };
-        (name.to_owned(), json!({ "options": { "baseURL": format!("{url}{version}") } }))
+        (name.to_owned(), json!({ "options": { "baseURL": format!("{url}{version}"), "apiKey": NO_KEY } }))
     });
     let config = json!({
         // It would try to add this itself.
