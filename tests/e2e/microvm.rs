@@ -104,7 +104,7 @@ fn a_monitor_that_fails_ends_the_run_and_says_why() {
         let hanging = site.inside("", "true").env("PATH", path).start();
         assert!(comes_true(|| descendant(hanging.id(), "sleep").is_some()));
         hanging.signal(Signal::TERM);
-        hanging.fails(125, "stopped");
+        hanging.fails(125, "stopped_by_user");
         assert_eq!((site.remains().as_str(), world.runs().len()), ("", 2));
     });
 }
