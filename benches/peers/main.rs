@@ -8,6 +8,7 @@ mod audit;
 mod dockerd;
 mod hub;
 mod images;
+mod inspection;
 mod journal;
 mod load;
 mod models;
@@ -25,10 +26,11 @@ use std::process::{Command, ExitCode};
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Result);
 
-const GROUPS: [Group; 9] = [
+const GROUPS: [Group; 10] = [
     ("startup", startup::measure),
     ("images", images::measure),
     ("tunnel", tunnel::measure),
+    ("inspection", inspection::measure),
     ("models", models::measure),
     ("tasks", tasks::measure),
     ("stored", tasks::measure_stored),

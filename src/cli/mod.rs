@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use proxenos_policy::{
-    HostRule, Isolation, Preset, Provider, Publish, Redirect, Reference, SandboxKind, VariableName,
+    CredentialFor, HostRule, Isolation, Preset, Provider, Publish, Redirect, Reference, SandboxKind,
+    VariableName,
 };
 use proxenos_proto::host::Host;
 use proxenos_proto::identity::{AgentId, Did};
@@ -174,6 +175,9 @@ pub struct Run {
     /// Pass one of your variables in
     #[arg(long, value_name = "NAME", value_parser = variable_name, help_heading = "Files and variables")]
     pub env: Vec<Result<VariableName, String>>,
+    /// Allow HOST, and send it one of your variables as Authorization, while the program sees a placeholder
+    #[arg(long, value_name = "NAME@HOST", value_parser = credential, help_heading = "Files and variables")]
+    pub credential: Vec<Result<CredentialFor, String>>,
 
     /// Let the program call this API, while its key stays outside: openai, anthropic or gemini
     #[arg(long, value_name = "PROVIDER", help_heading = "Models and money")]
@@ -390,4 +394,9 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 /// The error is kept for later, because clap would quote the value, and `NAME=secret` is a likely one.
 fn variable_name(text: &str) -> Result<Result<VariableName, String>, std::convert::Infallible> {
     Ok(text.parse().map_err(|invalid| format!("--env: {invalid}")))
+}
+
+/// The same, for `$NAME@HOST`.
+fn credential(text: &str) -> Result<Result<CredentialFor, String>, std::convert::Infallible> {
+    Ok(text.parse().map_err(|invalid| format!("--credential: {invalid}")))
 }

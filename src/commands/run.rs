@@ -99,11 +99,8 @@ fn flags(arguments: Run) -> Result<Flags> {
         read: paths(arguments.read)?,
         write: paths(arguments.write)?,
         deny: paths(arguments.deny)?,
-        env: arguments
-            .env
-            .into_iter()
-            .map(|name| name.map_err(|why| Reason::Usage.error(why)))
-            .collect::<Result<_>>()?,
+        env: well_formed(arguments.env)?,
+        credentials: well_formed(arguments.credential)?,
         image: arguments.image.map(image::from_here).transpose()?,
         backend: arguments.backend,
         accept_isolation: arguments.accept_isolation,
@@ -120,6 +117,10 @@ fn flags(arguments: Run) -> Result<Flags> {
         home,
         timeout,
     })
+}
+
+fn well_formed<T>(values: Vec<Result<T, String>>) -> Result<Vec<T>> {
+    values.into_iter().map(|value| value.map_err(|why| Reason::Usage.error(why))).collect()
 }
 
 /// The API that the user's own SDK would call, since that is what their key is for.

@@ -35,7 +35,14 @@ fn advice(Refused { attempt, cause, server, .. }: &Refused) -> String {
             ("--allow", host, *port)
         }
         (Attempt::Network { host, port, .. }, Reason::InternalAddress) => ("--allow-internal", host, *port),
-        (_, Reason::ModelNotAllowed | Reason::ToolNotAllowed) => return cause.hint.to_string(),
+        (
+            _,
+            Reason::ModelNotAllowed
+            | Reason::ToolNotAllowed
+            | Reason::RequestNotAllowed
+            | Reason::CredentialInClear
+            | Reason::InspectionRejected,
+        ) => return cause.hint.to_string(),
         _ => return cause.message.clone(),
     };
     // The program chose the text, and the user may paste it into a shell.

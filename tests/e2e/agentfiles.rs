@@ -74,21 +74,10 @@ fn a_constle_file_runs_without_the_working_directory() {
 #[test]
 fn a_field_that_nothing_enforces_is_refused_by_name() {
     let world = World::new();
-    let cases = [
-        (
-            "credentials[].hosts",
-            "mcp: { servers: [{ id: a, command: [cat], credentials: [{ name: PATH, hosts: [a.test] }] }] }",
-        ),
-        (
-            "network.rules",
-            "mcp: { servers: [{ id: a, command: [cat], sandbox: { network: { rules: [{ host: a.test }] } } }] }",
-        ),
-    ];
-    for (field, body) in cases {
-        world.policy(body);
-        assert_has(&assert_refused(&world, "policy.yaml", "not_enforceable"), field);
-        assert_has(&world.proxenos("validate policy.yaml").exits(0).stderr, field);
-    }
+    let field = "compliance.geo_restrictions";
+    world.policy("compliance: { geo_restrictions: { denied_regions: [x] } }");
+    assert_has(&assert_refused(&world, "policy.yaml", "not_enforceable"), field);
+    assert_has(&world.proxenos("validate policy.yaml").exits(0).stderr, field);
     world.policy("sandbox: { isolation: kernel }");
     assert_refused(&world, "policy.yaml", "isolation_too_weak");
 }

@@ -4,8 +4,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::approvals::question;
+use crate::harness::https::Https;
 use crate::harness::site::Site;
-use crate::harness::{Server, assert_has, assert_lacks, comes_true, free_port};
+use crate::harness::{Server, assert_has, assert_lacks, comes_true, free_port, have};
 use crate::models::{KEY, Provider};
 use crate::tools::puppet;
 
@@ -30,6 +31,7 @@ suite!(
         streams_credentials_and_exit_codes_pass_as_they_are,
         only_allowed_hosts_are_reached_and_both_ways_are_recorded,
         a_new_host_waits_for_its_answer_and_a_preset_has_its_settings,
+        an_image_with_no_authorities_trusts_the_runs_and_the_hosts,
         the_model_and_tool_gates_answer_and_keep_their_secrets,
         files_go_in_and_out_as_the_policy_says,
         files_behave_as_files_and_bulk_passes_whole,
@@ -117,6 +119,20 @@ fn a_new_host_waits_for_its_answer_and_a_preset_has_its_settings(site: &Site) {
         site.inside(&flags, "wget -qO- http://a.test/; head -n 1 /etc/codex/managed_config.toml").start();
     world.proxenos(&format!("approve {}", question(world))).ok();
     assert_eq!(run.exits(0).stdout, "hello\nsandbox_mode = \"danger-full-access\"\n");
+}
+
+fn an_image_with_no_authorities_trusts_the_runs_and_the_hosts(site: &Site) {
+    if !have(&Https::TOOLS) {
+        return;
+    }
+    let (world, server) = (site.world, Https::start(site.world));
+    world.glibc_layer("curl");
+    world.image("curl", json!({}), &["busybox", "glibc"]);
+    let script = r#"curl -sS -H "Authorization: Bearer $TOKEN" https://api.test/ https://open.test/
+        echo $TOKEN $(od -An -tx1 -N4 /.trust/bundle.jks)"#;
+    let flags = format!("{} --credential TOKEN@api.test", server.at("api.test open.test"));
+    let run = site.run(&format!("--image oci:../images/curl {flags} -- sh -ec")).arg(script);
+    assert_eq!(server.equip(run).ok(), "genuine\nfalse\nproxenos-TOKEN-placeholder fe ed fe ed");
 }
 
 fn the_model_and_tool_gates_answer_and_keep_their_secrets(site: &Site) {

@@ -42,6 +42,7 @@ mod hub_operation;
 mod identities;
 mod images;
 mod images_engine;
+mod inspection;
 mod isolation;
 mod journal;
 mod keys;

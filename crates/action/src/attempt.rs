@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::PeerAttempt;
 
-/// No longer name of a model or tool is allowed, or recorded in full.
+/// No longer name of a model or tool is allowed, and no longer name or path is recorded in full.
 pub(crate) const MAX_NAME_BYTES: usize = 256;
 
 /// What a program tried.
@@ -24,6 +24,17 @@ pub enum Attempt {
         port: Option<u16>,
         /// How it tried.
         protocol: Protocol,
+    },
+    /// To send a request to an inspected host.
+    Request {
+        /// The name or address.
+        host: String,
+        /// The port.
+        port: u16,
+        /// The method.
+        method: String,
+        /// The path, without its query.
+        path: String,
     },
     /// To call a model API.
     Model {
@@ -88,6 +99,8 @@ impl fmt::Display for Attempt {
                 write!(f, "{host}:{port}/udp")
             }
             Attempt::Network { host, port: Some(port), .. } => write!(f, "{host}:{port}"),
+            Attempt::Request { host, port: 443, method, path } => write!(f, "{method} {host}{path}"),
+            Attempt::Request { host, port, method, path } => write!(f, "{method} {host}:{port}{path}"),
             Attempt::Model { provider, model: None } => provider.fmt(f),
             Attempt::Model { provider, model: Some(model) } => write!(f, "{provider}/{model}"),
             Attempt::Tool { server, tool: None } => f.write_str(server),

@@ -5,8 +5,8 @@ use std::ops::Not;
 use std::path::{Path, PathBuf};
 
 use proxenos_policy::{
-    Credential, Filesystem, HostRule, Model, Pattern, Policy, Preset, Prices, Provider, Publish, Redirect,
-    Sandbox,
+    Credential, Filesystem, Header, HostRule, Model, Pattern, Policy, Preset, Prices, Provider, Publish,
+    Redirect, RequestRule, Sandbox,
 };
 use proxenos_proto::host::Target;
 use proxenos_proto::name::Name;
@@ -42,6 +42,9 @@ pub struct Given {
     /// Its published ports.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub publish: Vec<Publish>,
+    /// Its rules for requests.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub request_rules: Vec<RequestRule>,
     /// Where its variables come from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<Variable>,
@@ -77,6 +80,9 @@ pub struct Variable {
     /// If any, only these hosts get the value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<HostRule>,
+    /// The header in which they get it, unless that is the usual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header: Option<Header>,
 }
 
 /// A [`Model`].
@@ -100,7 +106,12 @@ impl Given {
     /// What `policy` gives a run in `directory`.
     pub fn of(policy: &Policy, directory: &Path, agentfile: Option<&Path>) -> Given {
         let (sandbox, usual) = (&policy.sandbox, Sandbox::default());
-        let variable = |Credential { name, secret_ref, hosts, .. }| Variable { name, secret_ref, hosts };
+        let variable = |Credential { name, secret_ref, hosts, header }| Variable {
+            name,
+            secret_ref,
+            hosts,
+            header: Some(header).filter(|header| *header != Header::default()),
+        };
         Given {
             directory: directory.into(),
             agentfile: agentfile.map(|path| path.display().to_string()),
@@ -112,6 +123,7 @@ impl Given {
             allow_internal: sandbox.network.allow_internal.clone(),
             connect_to: sandbox.network.connect_to.clone(),
             publish: sandbox.network.publish.clone(),
+            request_rules: sandbox.network.requests.clone(),
             variables: policy.credentials.iter().cloned().map(variable).collect(),
             model_apis: policy.models.iter().map(model_api).collect(),
             disk_mb: Some(sandbox.disk_mb).filter(|mb| *mb != usual.disk_mb),

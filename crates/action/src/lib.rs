@@ -27,7 +27,7 @@ use consent::Asker;
 pub use consent::Consent;
 pub use given::{Given, ModelApi, Paths, Variable};
 pub use lifecycle::{Ending, STOP, Start, record_abandoned_runs, record_abandoned_runs_of};
-pub use network::{Connect, Inbound, Lookup};
+pub use network::{Connect, HttpRequest, Inbound, Lookup};
 pub use payments::{Payer, settle_payment};
 pub use peers::{Direction, Leg, MessageId, PeerAttempt, PeerReceive, PeerSend};
 use proxenos_approval::{Question, Queue, Rules};

@@ -8,6 +8,7 @@ use proxenos_proto::{Reason, Result};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use crate::attempt::{MAX_NAME_BYTES, clip};
 use crate::{Action, Actions, Attempt, Consent, Protocol};
 
 /// Asking the host's resolver for a name. The question leaves the machine, and can carry data.
@@ -26,6 +27,22 @@ pub struct Connect {
     pub path: Path,
     /// A person's word, if the policy leaves the host to one.
     pub consent: Option<Consent>,
+}
+
+/// Sending one request to an inspected host.
+pub struct HttpRequest {
+    /// What the program dialled.
+    pub target: Target,
+    /// Whether it travels encrypted.
+    pub is_tls: bool,
+    /// Its method.
+    pub method: String,
+    /// The methods that it asks the server to assume instead.
+    pub overrides: Vec<String>,
+    /// Its path as it was sent, without the query.
+    pub path: String,
+    /// The credentials whose values it is to carry.
+    pub credentials: Vec<String>,
 }
 
 /// Passing a connection from the host to a published port.
@@ -80,6 +97,25 @@ impl Action for Connect {
     }
 }
 
+impl Action for HttpRequest {
+    fn attempt(&self) -> Attempt {
+        Attempt::Request {
+            host: self.target.host.to_string(),
+            port: self.target.port,
+            method: clip(&self.method, MAX_NAME_BYTES).into(),
+            path: clip(&self.path, MAX_NAME_BYTES).into(),
+        }
+    }
+
+    fn decide(&self, policy: &Policy) -> Result<(), Reason> {
+        route(policy, &self.target)?;
+        for method in self.overrides.iter().chain([&self.method]) {
+            policy.sandbox.network.decide_request(&self.target, method, &self.path)?;
+        }
+        self.credentials.iter().try_for_each(|name| policy.may_reveal(name, &self.target, self.is_tls))
+    }
+}
+
 impl Action for Inbound {
     fn attempt(&self) -> Attempt {
         Attempt::network(&Target { host: Host::localhost(), port: self.0.inside }, Protocol::Tcp)
@@ -113,6 +149,12 @@ impl Event for Connect {
     }
 }
 
+impl Event for HttpRequest {
+    fn name(&self) -> &'static str {
+        "request_allowed"
+    }
+}
+
 impl Event for Inbound {
     fn name(&self) -> &'static str {
         "network_inbound"
@@ -141,6 +183,19 @@ impl Serialize for Connect {
             details.serialize_entry("approved", &consent.scope)?;
         }
         details.end()
+    }
+}
+
+impl Serialize for HttpRequest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Details<'a> {
+            #[serde(flatten)]
+            request: Attempt,
+            #[serde(skip_serializing_if = "<[_]>::is_empty")]
+            credentials: &'a [String],
+        }
+        Details { request: self.attempt(), credentials: &self.credentials }.serialize(serializer)
     }
 }
 

@@ -83,6 +83,7 @@ impl Event for RefusalRecord {
             (_, Reason::UpstreamUnreachable | Reason::ProxyFailed) => "network_failed",
             (_, Reason::BudgetExhausted | Reason::BudgetBusy) => "spending_limit_reached",
             (Attempt::Network { .. }, _) => "network_blocked",
+            (Attempt::Request { .. }, _) => "request_blocked",
             (Attempt::Peer(_), _) => "a2a_call_rejected",
             (Attempt::Model { .. }, _) => "model_call_blocked",
             (Attempt::Tool { tool: Some(_), .. }, _) => "mcp_tool_blocked",

@@ -210,7 +210,12 @@ impl Cache {
 impl Image {
     /// Whether `path`, with links followed as they would be inside, is known to lead to something.
     pub fn has(&self, path: &Path) -> bool {
-        self.root.unpacked().is_some_and(|root| crate::config::open_inside(root, path, OFlags::PATH).is_ok())
+        self.open(path, OFlags::PATH).is_some()
+    }
+
+    /// Opens what it leads to, unless the image is in an engine.
+    pub fn open(&self, path: &Path, flags: OFlags) -> Option<File> {
+        crate::config::open_inside(self.root.unpacked()?, path, flags).ok()
     }
 }
 

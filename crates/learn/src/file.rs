@@ -73,11 +73,12 @@ fn shortened(path: &Path, origin: &Origin) -> PathBuf {
     }
 }
 
-fn credential(Variable { name, secret_ref, hosts }: &Variable) -> Node {
+fn credential(Variable { name, secret_ref, hosts, header }: &Variable) -> Node {
     Node::map([
         ("name", Node::text(name)),
         ("secret_ref", Node::optional(Some(secret_ref).filter(|source| *source != name))),
         ("hosts", Node::row_if_any(hosts)),
+        ("header", Node::optional(header.as_ref())),
     ])
 }
 

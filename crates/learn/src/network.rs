@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proxenos_policy::{Egress, HostRule};
+use proxenos_policy::{Egress, HostRule, RequestRule};
 use proxenos_proto::host::{Host, Target};
 
 use crate::trace::Trace;
@@ -24,6 +24,15 @@ pub fn section(trace: &Trace) -> Node {
         ("allow_internal", rules(trace, internal)),
         ("connect_to", Node::map(redirects.map(|redirect| (&redirect.from, Node::text(&redirect.to))))),
         ("publish", Node::row_if_any(&trace.published)),
+        ("rules", Node::List(given.request_rules.iter().map(request_rule).collect())),
+    ])
+}
+
+fn request_rule(RequestRule { host, methods, paths }: &RequestRule) -> Node {
+    Node::map([
+        ("host", Node::text(host)),
+        ("methods", Node::row_if_any(methods)),
+        ("paths", Node::row_if_any(paths)),
     ])
 }
 

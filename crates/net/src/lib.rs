@@ -17,7 +17,7 @@ mod redact;
 mod socks;
 pub mod sse;
 mod tap;
-mod tls;
+pub mod tls;
 mod upstream;
 
 pub use address::is_internal;

@@ -8,8 +8,6 @@ use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 use memchr::memmem::Finder;
 
-/// Anything shorter is a placeholder such as `EMPTY`, and turns up in honest text.
-const MIN_SECRET_BYTES: usize = 8;
 const MASK: u8 = b'*';
 /// How common JSON encoders, and URLs, write the signs of a base64 key.
 const ENCODINGS: [&[(&str, &str)]; 5] = [
@@ -30,14 +28,22 @@ pub struct Redactor {
 }
 
 impl Redactor {
+    /// Anything shorter is a placeholder such as `EMPTY`, and turns up in honest text.
+    pub const MIN_SECRET_BYTES: usize = 8;
+
     /// With no secret, it changes nothing.
     pub fn new(secret: Option<&str>) -> Redactor {
-        let secret = secret.filter(|secret| secret.len() >= MIN_SECRET_BYTES);
+        Redactor::of_all(secret)
+    }
+
+    /// The same for several.
+    pub fn of_all<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Redactor {
+        let secrets = secrets.into_iter().filter(|secret| secret.len() >= Redactor::MIN_SECRET_BYTES);
         let encoded = |secret: &str| {
             ENCODINGS
                 .map(|signs| signs.iter().fold(secret.to_owned(), |text, (from, to)| text.replace(from, to)))
         };
-        let spellings: BTreeSet<_> = secret.into_iter().flat_map(encoded).collect();
+        let spellings: BTreeSet<_> = secrets.flat_map(encoded).collect();
         Redactor {
             spellings: spellings.iter().map(|text| Finder::new(text).into_owned()).collect(),
             held: Vec::new(),

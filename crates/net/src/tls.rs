@@ -17,17 +17,20 @@ use tokio_rustls::client::TlsStream;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A TLS stream that may end without `close_notify`, as many servers' do. HTTP's own framing shows a cut.
-pub(crate) struct Stream<S>(TlsStream<S>);
+pub struct Stream<S>(TlsStream<S>);
 
-pub(crate) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+/// Opens TLS to a server whose certificate must be valid for `host`, offering `protocols` by ALPN.
+pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
     host: &Host,
+    protocols: &[&[u8]],
 ) -> io::Result<Stream<S>> {
     let name = match host {
         Host::Name(name) => ServerName::try_from(name.to_string()).map_err(io::Error::other)?,
         Host::Ip(address) => (*address).into(),
     };
-    match tokio::time::timeout(HANDSHAKE_TIMEOUT, connector().await?.connect(name, stream)).await? {
+    let connector = connector().await?.with_alpn(protocols.iter().map(|name| name.to_vec()).collect());
+    match tokio::time::timeout(HANDSHAKE_TIMEOUT, connector.connect(name, stream)).await? {
         // What `openssl req -x509` makes by default. The error has no variant of its own.
         Err(error) if error.to_string().contains("CaUsedAsEndEntity") => Err(io::Error::other(
             "its certificate is an authority's; make one with `basicConstraints=CA:FALSE`",
@@ -57,6 +60,13 @@ async fn connector() -> io::Result<&'static TlsConnector> {
             .into())
     };
     CONNECTOR.get_or_try_init(load).await
+}
+
+impl<S> Stream<S> {
+    /// The protocol that the server chose, if it chose one.
+    pub fn protocol(&self) -> Option<&[u8]> {
+        self.0.get_ref().1.alpn_protocol()
+    }
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Stream<S> {

@@ -183,7 +183,7 @@ impl Server {
         let (stream, tap) = Tap::on(stream);
         let opened = async {
             if self.is_tls {
-                speak_http(tls::connect(stream, &self.named.host).await?).await
+                speak_http(tls::connect(stream, &self.named.host, &[]).await?).await
             } else {
                 speak_http(stream).await
             }

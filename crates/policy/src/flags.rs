@@ -8,7 +8,7 @@ use proxenos_proto::name::Name;
 use proxenos_proto::{Reason, Result};
 
 use crate::address::{HostRule, Publish, Redirect};
-use crate::credential::{Credential, VariableName};
+use crate::credential::{Credential, CredentialFor, VariableName};
 use crate::gates::{Model, Transport};
 use crate::image::Reference;
 use crate::network::Egress;
@@ -49,6 +49,8 @@ pub struct Flags {
     pub home: Option<Name>,
     /// Variables to pass in. One that the file already declares stays as declared.
     pub env: Vec<VariableName>,
+    /// Variables that only these hosts get, however else they are declared. Each allows its host.
+    pub credentials: Vec<CredentialFor>,
     /// A time limit. The lower of this and the file's holds.
     pub timeout: Option<Duration>,
     /// A memory limit in MiB. The lower of this and the file's holds.
@@ -116,13 +118,17 @@ impl Policy {
             network.publish.push(publish);
         }
 
-        for name in flags.env.iter().map(VariableName::as_str) {
-            if !self.credentials.iter().any(|credential| credential.name == name) {
-                self.credentials.push(Credential {
-                    name: name.into(),
-                    secret_ref: name.into(),
-                    hosts: Vec::new(),
-                });
+        for name in flags.env.iter().chain(flags.credentials.iter().map(|flag| &flag.name)) {
+            if !self.credentials.iter().any(|credential| credential.name == name.as_str()) {
+                self.credentials.push(Credential::plain(name));
+            }
+        }
+        for CredentialFor { name, host } in flags.credentials {
+            if !network.reaches(&host) {
+                network.allowed_hosts.push(host.clone());
+            }
+            for credential in self.credentials.iter_mut().filter(|known| known.name == name.as_str()) {
+                add_new(&mut credential.hosts, vec![host.clone()]);
             }
         }
         flags.preset.into_iter().for_each(|preset| self.apply(preset));
@@ -150,15 +156,18 @@ impl Policy {
 impl Flags {
     fn check(&self, egress: Egress) -> Result<()> {
         let refuse = |message: String, hint: &'static str| Err(Reason::Usage.error(message).hint(hint));
-        if let (Egress::None, Some(rule)) = (egress, self.allow.iter().chain(&self.allow_internal).next()) {
+        let of_credentials = self.credentials.iter().map(|flag| &flag.host);
+        let mut hosts = self.allow.iter().chain(&self.allow_internal).chain(of_credentials);
+        if let (Egress::None, Some(rule)) = (egress, hosts.next()) {
             return Err(
                 Reason::EgressNone.error(format!("cannot allow {rule}: the Agentfile has `egress: none`"))
             );
         }
-        if let Some(name) = self.env.iter().find(|name| name.is_reserved(Dialect::Proxenos)) {
+        let mut names = self.env.iter().chain(self.credentials.iter().map(|flag| &flag.name));
+        if let Some(name) = names.find(|name| name.is_reserved(Dialect::Proxenos)) {
             return refuse(
                 format!("`{name}` is reserved for the sandbox's own use"),
-                "Leave out that `--env`.",
+                "Leave out that `--env` or `--credential`.",
             );
         }
         // A bracket further up is more likely part of the working directory's real name.

@@ -9,10 +9,12 @@ mod file;
 mod flags;
 mod gates;
 mod image;
+mod inspection;
 mod network;
 mod policy;
 mod preset;
 mod problem;
+mod request;
 mod sandbox;
 mod skill;
 mod yaml;
@@ -21,7 +23,7 @@ use std::path::PathBuf;
 
 pub use a2a::{A2a, Listen, Peer};
 pub use address::{HostRule, Publish, Redirect};
-pub use credential::{Credential, VariableName};
+pub use credential::{Credential, CredentialFor, Header, VariableName};
 pub use flags::Flags;
 pub use gates::{
     GateRule, HumanGates, McpServer, Meter, Model, OnTimeout, Pattern, Prices, Pricing, Provider, Spending,
@@ -33,6 +35,7 @@ pub use policy::{Dialect, Identity, Policy};
 pub use preset::Preset;
 pub use problem::{Problem, Problems};
 pub use proxenos_proto::url::Url;
+pub use request::{Method, PathPattern, RequestRule};
 pub use sandbox::{Filesystem, Isolation, Sandbox, SandboxKind};
 pub use skill::{Address, Backend, Chat, Delegation, Endpoint, InboundPolicy, Quota, Skill};
 

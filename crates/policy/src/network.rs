@@ -5,6 +5,7 @@ use proxenos_proto::host::{Domain, Host, Target};
 use proxenos_proto::words;
 
 use crate::address::{HostRule, Publish, Redirect, WEB_PORTS, canonical};
+use crate::request::{self, RequestRule};
 
 /// A sandbox's network policy. The default allows nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -23,6 +24,8 @@ pub struct Network {
     pub publish: Vec<Publish>,
     /// Whether a person may allow other hosts, on ports 80 and 443. Only a flag sets it.
     pub ask: bool,
+    /// The only requests that their hosts may be sent. These grant nothing.
+    pub requests: Vec<RequestRule>,
 }
 
 words! {
@@ -70,6 +73,25 @@ impl Network {
         };
         let internal = self.redirect(target).is_some() || self.names_as_internal(target);
         Ok(Route { dial: self.dialled_for(target), internal, needs_consent })
+    }
+
+    /// Decides a request on a connection to `target`. `path` is as it was sent, without its query.
+    pub fn decide_request(&self, target: &Target, method: &str, path: &str) -> Result<(), Reason> {
+        request::decide(self.requests_for(target), method, path)
+    }
+
+    /// The rules for requests to `target`.
+    pub fn requests_for(&self, target: &Target) -> impl Iterator<Item = &RequestRule> {
+        self.requests.iter().filter(|rule| rule.host.allows(target))
+    }
+
+    /// Whether anything that `named` stands for is allowed.
+    pub(crate) fn reaches(&self, named: &HostRule) -> bool {
+        let hosts =
+            self.rules().map(|rule| &rule.host).filter(|host| named.covers(host)).chain([&named.host]);
+        let mut targets =
+            hosts.flat_map(|host| named.ports().map(|port| Target { host: host.clone(), port }));
+        targets.any(|target| self.allows(&target).is_ok())
     }
 
     /// What to dial for `target`, after `connect_to`. `localhost` is given as `127.0.0.1`.

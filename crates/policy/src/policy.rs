@@ -91,12 +91,7 @@ pub struct Identity {
 impl Policy {
     /// The dotted names of declared fields that nothing enforces yet. A run must refuse to start on any.
     pub fn unenforced(&self) -> Vec<&'static str> {
-        let has_hosts = self.credentials.iter().any(|credential| !credential.hosts.is_empty());
-        has_hosts
-            .then_some("credentials[].hosts")
-            .into_iter()
-            .chain(self.shape_only.iter().copied())
-            .collect()
+        self.shape_only.clone()
     }
 
     /// The images of a run of it, with the backend of each: its own, and its servers'.
@@ -150,6 +145,7 @@ impl Policy {
         let mut warnings: Vec<_> = idle
             .map(|redirect| format!("`connect_to` has no effect on {}, which is not allowed", redirect.from))
             .collect();
+        warnings.extend(self.inspection_warnings());
         if self.dialect == Dialect::Constle && self.spending.is_capped() && network.rules().next().is_some() {
             warnings
                 .push("what the agent spends at its allowed hosts does not count towards `spending`".into());

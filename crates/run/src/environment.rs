@@ -47,7 +47,11 @@ pub(crate) fn build(
     }
     variables.push(("HOME", layout.home.clone().into()));
     for credential in &policy.credentials {
-        variables.push((&credential.name, caller.required(&credential.secret_ref)?.into()));
+        let value = match credential.placeholder() {
+            Some(placeholder) => placeholder.into(),
+            None => caller.required(&credential.secret_ref)?.into(),
+        };
+        variables.push((&credential.name, value));
     }
     Ok(variables.into_iter().map(|(name, value)| (name.into(), value)).collect())
 }

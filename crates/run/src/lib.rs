@@ -16,6 +16,7 @@ mod prompt;
 mod servers;
 pub mod skill;
 mod supervise;
+mod trust;
 mod watch;
 
 pub use backend::EMULATE;

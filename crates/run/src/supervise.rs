@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use proxenos_action::{Actions, Ending, Permit, Refused, Setting, Start};
 use proxenos_gate::egress::{EgressGate, Published};
+use proxenos_inspect::Inspector;
 use proxenos_net::Dialer;
 use proxenos_policy::Policy;
 use proxenos_proto::name::RunId;
@@ -21,7 +22,7 @@ use crate::gates::{self, Gates, NodeSocket};
 use crate::guard::Guard;
 use crate::servers::Servers;
 use crate::watch::{Inbox, Message, Operator, Watch};
-use crate::{Caller, Plan};
+use crate::{Caller, Plan, trust};
 
 pub(crate) const EXIT_LIMIT: i32 = 124;
 const EXIT_NOT_STARTED: i32 = 125;
@@ -37,6 +38,7 @@ pub struct Prepared {
     published: Vec<Published>,
     node: Option<NodeSocket>,
     backend: Backend,
+    inspector: Option<Inspector>,
 }
 
 /// What a sandbox gets besides what its policy gives it.
@@ -89,10 +91,23 @@ impl Prepared {
         spec.mounts.extend(mounts);
         spec.environment.extend(variables.into_iter().map(|(name, value)| (name, value.into())));
         spec.limits.removed_files = removed_files;
+        let inspector = Inspector::new(&policy, |name| gates::secret(name, &caller))?;
+        if let Some(inspector) = &inspector {
+            trust::install(&mut spec, inspector.authority(), plan.image(), &caller);
+        }
         let sandbox = backend.prepare(spec, plan.image(), &caller, stdio, early)?;
         let published =
             policy.sandbox.network.publish.iter().copied().map(Published::bind).collect::<Result<_>>()?;
-        Ok(Prepared { policy, caller: Arc::new(caller), plan, sandbox, published, node: None, backend })
+        Ok(Prepared {
+            policy,
+            caller: Arc::new(caller),
+            plan,
+            sandbox,
+            published,
+            node: None,
+            backend,
+            inspector,
+        })
     }
 
     /// Gives it the way to its identity's node, which a policy that hires needs.
@@ -103,7 +118,7 @@ impl Prepared {
 
     /// Records the run and sees it through. An error means that it was neither recorded nor started.
     pub async fn run(self, store: Store, identity: Identity, mut operator: Operator) -> Result<Outcome> {
-        let Prepared { policy, caller, plan, sandbox, published, node, backend } = self;
+        let Prepared { policy, caller, plan, sandbox, published, node, backend, inspector } = self;
         store.warm_up(&identity);
         let liveness = store.claim_run()?;
         let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
@@ -146,8 +161,15 @@ impl Prepared {
         let watched = async {
             let fronts = sockets.captured.split_off(sockets.captured.len() - plan.fronts.len());
             gates.open(&actions, &caller, &dialer, &servers, (run, node), fronts)?;
-            let egress = EgressGate::start(actions.clone(), dialer.clone(), plan.capture, sockets, published)
-                .because(Reason::SandboxFailed, "cannot start the egress gate")?;
+            let egress = EgressGate::start(
+                actions.clone(),
+                dialer.clone(),
+                plan.capture,
+                inspector,
+                sockets,
+                published,
+            )
+            .because(Reason::SandboxFailed, "cannot start the egress gate")?;
             start_program(permit, &mut sandbox, &guard).await?;
             let watch = Watch::new(&sandbox, &guard, policy.time_limit.map(|limit| began + limit));
             let end = watch.until_exit(&mut inbox, actions.questions()).await;

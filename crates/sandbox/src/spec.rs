@@ -84,6 +84,8 @@ pub enum Source {
     Directory,
     /// A read-only file with this content.
     File(String),
+    /// The same, for content that is not text.
+    Binary(Vec<u8>),
     /// A symbolic link.
     Link(PathBuf),
     /// Covers what is there, so that it cannot be opened, linked, moved or removed.

@@ -61,12 +61,7 @@ impl Report {
         report.list("identity", &policy.identity.name);
         report.list("command", (!policy.sandbox.command.is_empty()).then(|| json!(policy.sandbox.command)));
         report.describe_network(policy);
-        let credentials =
-            policy.credentials.iter().map(|credential| match credential.name == credential.secret_ref {
-                true => credential.name.clone(),
-                false => format!("{} (from {})", credential.name, credential.secret_ref),
-            });
-        report.list("variables", credentials);
+        report.list("variables", policy.credentials.iter().map(variable));
         report.describe_gates(policy);
         report.describe_host(context, file);
         report.list("home", policy.sandbox.home.iter().map(|name| format!("{name}, kept between runs")));
@@ -90,6 +85,7 @@ impl Report {
             hosts.push("no host".into());
         }
         self.list("network", hosts);
+        self.list("requests", &network.requests);
         self.list("internal", &network.allow_internal);
         self.list(
             "connect to",
@@ -210,6 +206,15 @@ impl Report {
     }
 }
 
+fn variable(Credential { name, secret_ref, hosts, header }: &Credential) -> String {
+    let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+    let source = (name != secret_ref).then(|| format!("from {secret_ref}"));
+    let kept = (!hosts.is_empty())
+        .then(|| format!("a placeholder; {} gets the value in `{header}`", hosts.join(" or ")));
+    let notes: Vec<_> = source.into_iter().chain(kept).collect();
+    if notes.is_empty() { name.clone() } else { format!("{name} ({})", notes.join("; ")) }
+}
+
 /// What the sandbox of a server or a skill is given.
 fn grants(sandbox: &Sandbox, credentials: &[Credential]) -> Value {
     let lossy = |paths: &[PathBuf]| paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
@@ -220,7 +225,8 @@ fn grants(sandbox: &Sandbox, credentials: &[Credential]) -> Value {
         "read": lossy(&sandbox.filesystem.read),
         "egress": sandbox.network.egress,
         "hosts": sandbox.network.rules().map(ToString::to_string).collect::<Vec<_>>(),
-        "variables": credentials.iter().map(|credential| &credential.secret_ref).collect::<Vec<_>>(),
+        "requests": sandbox.network.requests,
+        "variables": credentials.iter().map(variable).collect::<Vec<_>>(),
     })
 }
 

@@ -4,6 +4,7 @@ pub mod a2a;
 pub mod agent;
 pub mod clock;
 mod dockerd;
+pub mod https;
 pub mod images;
 pub mod meddler;
 pub mod network;

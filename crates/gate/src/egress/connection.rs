@@ -24,6 +24,9 @@ pub(super) async fn serve(gate: Arc<Gate>, mut client: TcpStream) {
         gate.refuse(&target, reason).await;
         return tunnel::reset(&client);
     }
+    if gate.actions.policy().inspects(&target) {
+        return http::serve_inspected(gate, client, target).await;
+    }
     // Many names share one server, so what the server reads as the name must be the name that was allowed.
     let opening = match (&target.host, target.port) {
         (host, _) if host.is_loopback() => Vec::new(),

@@ -16,6 +16,7 @@ use std::{io, net};
 pub use capture::Capture;
 use connection::Paths;
 use proxenos_action::Actions;
+use proxenos_inspect::Inspector;
 use proxenos_net::Dialer;
 use proxenos_sandbox::Sockets;
 pub use publish::Published;
@@ -40,6 +41,8 @@ pub struct EgressGate {
 struct Gate {
     actions: Arc<Actions>,
     capture: Mutex<Capture>,
+    /// Present if the policy inspects any host.
+    inspector: Option<Arc<Inspector>>,
     paths: Paths,
     pipes: Pipes,
     slots: Arc<Semaphore>,
@@ -52,6 +55,7 @@ impl EgressGate {
         actions: Arc<Actions>,
         dialer: Arc<Dialer>,
         capture: Capture,
+        inspector: Option<Inspector>,
         sockets: Sockets,
         published: Vec<Published>,
     ) -> io::Result<EgressGate> {
@@ -59,6 +63,7 @@ impl EgressGate {
         let gate = Arc::new(Gate {
             actions,
             capture: Mutex::new(capture),
+            inspector: inspector.map(Arc::new),
             paths: Paths::new(dialer),
             pipes: Pipes::default(),
             slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),

@@ -66,7 +66,6 @@ impl Check<'_> {
         if command.is_empty() {
             self.fail(command.place, "`run` names no program", "Write it like [python3, skill.py].");
         }
-        let has_rules = skill.sandbox.as_ref().is_some_and(|sandbox| sandbox.network.rules.0);
         let mut sandbox = self.child_sandbox("the skill already has `run`", command, skill.sandbox.take());
         sandbox.memory_mb.get_or_insert(MEMORY_MB);
         Policy {
@@ -80,7 +79,6 @@ impl Check<'_> {
             spending: skill.spending.take().map(|caps| self.spending(caps.value)).unwrap_or_default(),
             time_limit: Some(self.time_limit(skill)),
             is_skill: true,
-            shape_only: has_rules.then_some("sandbox.network.rules").into_iter().collect(),
             ..Policy::default()
         }
     }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use proxenos_proto::key::DidKey;
 
 use crate::file::scalar::Integer;
-use crate::file::shape::At;
+use crate::file::shape::{At, Listed};
 use crate::file::{self, Agentfile};
 use crate::policy::MAX_SECONDS;
 use crate::problem::{MAX_PROBLEMS, Place, Problem};
@@ -89,7 +89,7 @@ impl Check<'_> {
     fn credentials(&mut self, credentials: Vec<file::Credential>) -> Vec<Credential> {
         let names = credentials.iter().map(|credential| &credential.name);
         self.unique("credential", names.map(|name| (name.place, name.as_str().to_ascii_uppercase())));
-        let check = |file::Credential { name, secret_ref, hosts }| {
+        let check = |file::Credential { name, secret_ref, hosts, header }| {
             if name.is_reserved(self.dialect) {
                 let message = format!("`{}` is reserved for the sandbox's own use", name.value);
                 self.fail(
@@ -99,9 +99,23 @@ impl Check<'_> {
                 );
             }
             let secret_ref = secret_ref.as_ref().unwrap_or(&name).to_string();
-            Credential { name: name.to_string(), secret_ref, hosts }
+            let hosts = self.narrowing(name.place, "hosts", hosts);
+            if let Some(header) = header.as_ref().filter(|_| hosts.is_empty()) {
+                let message = format!("`{}` has a `header`, but no `hosts`", name.value);
+                self.fail(header.place, message, "List the hosts that get its value.");
+            }
+            let header = header.map(|header| header.value).unwrap_or_default();
+            Credential { name: name.to_string(), secret_ref, hosts, header }
         };
         credentials.into_iter().map(check).collect()
+    }
+
+    /// A list whose absence means no limit. An empty one looks like the opposite, so it is an error.
+    fn narrowing<T>(&mut self, place: Place, key: &str, Listed(list): Listed<T>) -> Vec<T> {
+        if list.as_ref().is_some_and(Vec::is_empty) {
+            self.fail(place, format!("`{key}` is empty"), "List some, or leave the key out for no limit.");
+        }
+        list.unwrap_or_default()
     }
 
     /// Names the declared fields that the policy has no place for.
@@ -111,13 +125,8 @@ impl Check<'_> {
                 "`audit_log_level: {level}` has no effect: the journal always records the same"
             ));
         }
-        let mut servers = file.mcp.servers.iter().filter_map(|server| server.sandbox.as_ref());
-        let fields = [
-            ("sandbox.network.rules", file.sandbox.network.rules.0),
-            ("mcp.servers[].sandbox.network.rules", servers.any(|sandbox| sandbox.network.rules.0)),
-            ("compliance.geo_restrictions", file.compliance.geo_restrictions.0 && !self.is_constle()),
-        ];
-        fields.into_iter().filter_map(|(field, is_declared)| is_declared.then_some(field)).collect()
+        let has_regions = file.compliance.geo_restrictions.0 && !self.is_constle();
+        has_regions.then_some("compliance.geo_restrictions").into_iter().collect()
     }
 
     /// A number up to `max`. Zero asks for the default, as in Constle.

@@ -12,7 +12,7 @@ use crate::file::shape::At;
 use crate::file::{self, Capability, EgressWord};
 use crate::image::Reference;
 use crate::sandbox::{MAX_MB, is_glob};
-use crate::{Egress, Filesystem, Isolation, Network, Redirect, Sandbox};
+use crate::{Egress, Filesystem, Isolation, Network, Redirect, RequestRule, Sandbox};
 
 const CONSTLE_MEMORY_MB: u64 = 512;
 /// Linux's `PID_MAX_LIMIT`, above which `pids.max` cannot be set.
@@ -150,6 +150,15 @@ impl Check<'_> {
                 .collect(),
             publish: values(file.publish),
             ask: false,
+            requests: file.rules.into_iter().map(|rule| self.request_rule(rule)).collect(),
+        }
+    }
+
+    fn request_rule(&mut self, file::RequestRule { host, methods, paths }: file::RequestRule) -> RequestRule {
+        RequestRule {
+            methods: self.narrowing(host.place, "methods", methods),
+            paths: self.narrowing(host.place, "paths", paths),
+            host: host.value,
         }
     }
 

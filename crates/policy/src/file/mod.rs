@@ -19,7 +19,7 @@ use self::section::sections;
 use self::shape::{At, Declared, Listed, Map, Reader, Shape};
 use crate::problem::{Place, Problem};
 use crate::yaml::{Node, Value};
-use crate::{Dialect, Egress, HostRule, Isolation, Publish, VariableName};
+use crate::{Dialect, Egress, Header, HostRule, Isolation, Method, PathPattern, Publish, VariableName};
 
 /// Reads the dialect, and then the file in that dialect.
 pub(crate) fn read(root: &Node) -> Result<(Dialect, At<Agentfile>), Vec<Problem>> {
@@ -140,18 +140,18 @@ sections! {
         connect_to in Proxenos: Map<Target, Target>,
         /// Ports inside to offer on the host's loopback: PORT or HOST_PORT:PORT.
         publish in Proxenos: Vec<At<Publish>>,
-        /// Limits on a host's requests. Not enforced yet, so `run` refuses.
-        rules in Proxenos: Declared<Vec<RequestRule>>,
+        /// The only requests that these hosts may be sent. They turn on inspection, and allow no host.
+        rules in Proxenos: Vec<RequestRule>,
     }
 
     /// The requests that one host may be sent.
-    struct RequestRule {} dropping {
-        /// The host.
-        host: HostRule,
-        /// HTTP methods.
-        methods: Vec<String>,
-        /// Path patterns.
-        paths: Vec<String>,
+    struct RequestRule {
+        /// HOST, .HOST or *.HOST, on ports 80 and 443 unless :PORT follows.
+        host: At<HostRule>,
+        /// HTTP methods. GET covers HEAD. Default: any.
+        methods: Listed<Method>,
+        /// Paths, with `*` for text within a segment and `**` for any segments. Default: any.
+        paths: Listed<PathPattern>,
     }
 
     /// A variable inside, filled from one on the host.
@@ -160,8 +160,10 @@ sections! {
         name: At<VariableName>,
         /// The variable on the host. Default: the same name.
         secret_ref: Option<VariableName>,
-        /// The only hosts that get the value. Not enforced yet, so `run` refuses.
-        hosts in Proxenos: Vec<HostRule>,
+        /// The only hosts that get the value. The program then sees a placeholder.
+        hosts in Proxenos: Listed<HostRule>,
+        /// The header in which those hosts get it. Default: Authorization.
+        header in Proxenos: Option<At<Header>>,
     }
 
     /// Limits on a run.

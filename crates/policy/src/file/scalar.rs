@@ -17,8 +17,8 @@ use super::{Capability, Kind};
 use crate::address::WEB_PORTS;
 use crate::yaml::{Node, Value};
 use crate::{
-    Address, Dialect, HostRule, InboundPolicy, Isolation, Listen, OnTimeout, Provider, Publish, Url,
-    VariableName,
+    Address, Dialect, Header, HostRule, InboundPolicy, Isolation, Listen, Method, OnTimeout, PathPattern,
+    Provider, Publish, Url, VariableName,
 };
 
 /// A whole number. Its range depends on the field and the dialect, so it is checked later.
@@ -54,6 +54,9 @@ scalars! {
     Period: ["string", "integer"], "Write it like 90s, 15m, 2h or 7d.";
     DidKey: "string", "Copy the whole key from its owner.";
     VariableName: "string", "Write the variable's name, such as GITHUB_TOKEN, with no `$`.";
+    Header: "string", "Write the name alone, such as X-Api-Key.";
+    Method: "string", "Write it like GET. Leave `methods` out to allow any.";
+    PathPattern: "string", "Write it like /repos/acme/** or /v1/*/status.";
     Target: "string", "Write HOST:PORT, such as 127.0.0.1:8443.";
     Listen: "string", "Write HOST:PORT, or :PORT for every address.";
     Publish: ["integer", "string"], "Write PORT or HOST_PORT:PORT.";

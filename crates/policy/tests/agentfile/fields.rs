@@ -98,13 +98,8 @@ fn bad_values_name_their_cause() {
 
 #[test]
 fn what_is_declared_but_not_built_is_named() {
-    for (body, field) in [
-        ("sandbox: { network: { rules: [{ host: a.test, methods: [GET] }] } }", "sandbox.network.rules"),
-        ("credentials: [{ name: A, hosts: [a.test] }]", "credentials[].hosts"),
-        ("compliance: { geo_restrictions: { denied_regions: [x] } }", "compliance.geo_restrictions"),
-    ] {
-        assert_eq!(valid(ours(body)).unenforced(), [field]);
-    }
+    let regions = "compliance: { geo_restrictions: { denied_regions: [x] } }";
+    assert_eq!(valid(ours(regions)).unenforced(), ["compliance.geo_restrictions"]);
     let empty = "models: []\nmcp: { servers: [] }\nspending: {}\na2a: {}\ndelegation: { to: [] }\ninbound: {}\n\
                  skills: []\nhuman_gates: { enabled: off, require_approval_for: [a] }";
     assert!(valid(ours(empty)).unenforced().is_empty());

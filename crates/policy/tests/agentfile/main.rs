@@ -5,6 +5,7 @@ mod constle;
 mod docs;
 mod fields;
 mod flags;
+mod inspection;
 mod network;
 mod skills;
 mod syntax;

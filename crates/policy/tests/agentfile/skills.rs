@@ -123,7 +123,7 @@ fn what_no_node_serves_is_named() {
          - { id: d, device: { modbus: '127.0.0.1:502', register: 1 } }\n\
          - { id: e, run: [x], price_usd: 0.01, sandbox: { image: alpine, network: { rules: [{ host: a.test }] } } }",
     ));
-    assert_eq!(policy.unserved().join(" "), "skills[d].device skills[e].sandbox.network.rules");
+    assert_eq!(policy.unserved().join(" "), "skills[d].device");
     assert!(policy.unenforced().is_empty());
     let Backend::Service(service) = &policy.skills[0].backend else { panic!("not a service") };
     assert_eq!(service.address, Address::Unix { socket: "/run/a.sock".into(), path: "/v1/ask".into() });

@@ -1,5 +1,6 @@
 //! What keeps a policy's gates from holding, or makes them weaker than they look.
 
+use proxenos_net::Redactor;
 use proxenos_policy::{Dialect, HumanGates, InboundPolicy, McpServer, Policy};
 use proxenos_proto::{Error, Reason};
 
@@ -16,6 +17,17 @@ pub(crate) fn obstacles(policy: &Policy, caller: &Caller) -> Vec<Error> {
             let error = Reason::GateBypass
                 .error(format!("{name} is a gate's secret, and is also passed in to the program"));
             obstacles.push(error.hint("Remove it from `credentials` or `--env`: the gate adds it."));
+        }
+    }
+    for kept in policy.kept_outside() {
+        let name = &kept.secret_ref;
+        // That it is unset is said elsewhere.
+        obstacles.extend(caller.variable(name).and_then(|_| secret(name, caller).err()));
+        if policy.credentials.iter().any(|other| other.secret_ref == *name && other.hosts.is_empty()) {
+            let error = Reason::GateBypass.error(format!(
+                "{name} is kept outside for its `hosts`, and is also passed in to the program"
+            ));
+            obstacles.push(error.hint("Remove the credential that has no `hosts`, or that `--env`."));
         }
     }
     if policy.spending.is_capped() {
@@ -51,6 +63,11 @@ pub(crate) fn warnings(policy: &Policy, caller: &Caller) -> Vec<String> {
     let mut warnings: Vec<_> =
         unset.map(|name| format!("{name} is unset, so that webhook hears of no approval")).collect();
     warnings.extend(secrets_given_to_servers(policy).filter(|_| !policy.spending.is_capped()));
+    let is_short =
+        |name: &&String| secret(name, caller).is_ok_and(|value| value.len() < Redactor::MIN_SECRET_BYTES);
+    let short = policy.kept_outside().map(|credential| &credential.secret_ref).filter(is_short);
+    warnings
+        .extend(short.map(|name| format!("{name} is too short to be taken out of responses that echo it")));
     let is_for_tools =
         |gates: &HumanGates| !gates.rules.is_empty() || policy.inbound != InboundPolicy::Approve;
     if policy.human_gates.as_ref().is_some_and(is_for_tools) && policy.mcp_servers.is_empty() {

@@ -41,6 +41,7 @@ impl Binds {
                 }
                 Source::Host { path, writable } => (path.clone(), *writable),
                 Source::File(content) => (write(fresh, content.as_bytes(), 0o644).step(&attempt)?, false),
+                Source::Binary(content) => (write(fresh, content, 0o644).step(&attempt)?, false),
                 Source::Hidden => {
                     (binds.shown_at(at).and_then(|(path, _)| cover(&path, fresh)).step(&attempt)?, false)
                 }

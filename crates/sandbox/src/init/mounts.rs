@@ -68,18 +68,8 @@ impl Tree {
             }
             Source::Directory => make_directory(&self.root, at).map(drop),
             Source::Link(target) => make_link(&self.root, at, target),
-            Source::File(content) => {
-                let (parent, name) = parent_of(&self.root, at)?;
-                if rustix::fs::fstat(&parent)?.st_dev == rustix::fs::fstat(&self.root)?.st_dev {
-                    // An image has its own, which may be a link.
-                    let _ = rustix::fs::unlinkat(&parent, name, AtFlags::empty());
-                    return File::from(create(&parent, name, Kind::File, 0o644)?)
-                        .write_all(content.as_bytes());
-                }
-                let mut file = File::from(create(&self.stage, fresh, Kind::File, 0o644)?);
-                file.write_all(content.as_bytes())?;
-                move_onto(&copy_of(&file, READ_ONLY)?, &open(&parent, name)?)
-            }
+            Source::File(text) => self.add_file(at, text.as_bytes(), fresh),
+            Source::Binary(content) => self.add_file(at, content, fresh),
             Source::Hidden => {
                 let hidden = open(&self.root, relative(at))?;
                 move_onto(&copy_of(create(&self.stage, fresh, kind_of(&hidden)?, 0)?, READ_ONLY)?, &hidden)
@@ -89,6 +79,18 @@ impl Tree {
                 move_onto(&copy_of(&pinned, if *read_only { READ_ONLY } else { NO_DEVICES })?, &pinned)
             }
         }
+    }
+
+    fn add_file(&self, at: &Path, content: &[u8], fresh: &Path) -> io::Result<()> {
+        let (parent, name) = parent_of(&self.root, at)?;
+        if rustix::fs::fstat(&parent)?.st_dev == rustix::fs::fstat(&self.root)?.st_dev {
+            // An image has its own, which may be a link.
+            let _ = rustix::fs::unlinkat(&parent, name, AtFlags::empty());
+            return File::from(create(&parent, name, Kind::File, 0o644)?).write_all(content);
+        }
+        let mut file = File::from(create(&self.stage, fresh, Kind::File, 0o644)?);
+        file.write_all(content)?;
+        move_onto(&copy_of(&file, READ_ONLY)?, &open(&parent, name)?)
     }
 
     fn bind_system(&self, path: &Path, attributes: MountAttrFlags) -> io::Result<()> {
