@@ -15,6 +15,7 @@ mod models;
 mod network;
 mod provider;
 mod report;
+mod review;
 mod rig;
 mod startup;
 mod tasks;
@@ -28,6 +29,7 @@ type Group = (&'static str, fn() -> Result);
 
 const GROUPS: [Group; 10] = [
     ("startup", startup::measure),
+    ("review", review::measure),
     ("images", images::measure),
     ("tunnel", tunnel::measure),
     ("inspection", inspection::measure),

@@ -1,6 +1,7 @@
 //! The command line's grammar.
 
 pub mod backup;
+pub mod changes;
 pub mod config;
 pub mod credit;
 pub mod federation;
@@ -62,6 +63,8 @@ pub enum Command {
         /// The start of its id, or `last`
         run: String,
     },
+    #[command(flatten)]
+    Changes(changes::Changes),
     /// Show what was spent this month, by run, model and tool
     Spend,
     /// List the calls and hosts that wait for a person, with their arguments
@@ -159,6 +162,9 @@ pub struct Run {
     /// Make a server inside reachable on the host's loopback
     #[arg(long, value_name = "[HOST_PORT:]PORT", help_heading = "Network")]
     pub publish: Vec<Publish>,
+    /// Let the program sign with the keys of your ssh-agent; each signature is recorded
+    #[arg(long, help_heading = "Network")]
+    pub ssh_agent: bool,
 
     /// Share a path, read-only
     #[arg(long, value_name = "PATH", help_heading = "Files and variables")]
@@ -169,6 +175,9 @@ pub struct Run {
     /// Hide a path, even inside a shared one
     #[arg(long, value_name = "PATH", help_heading = "Files and variables")]
     pub deny: Vec<PathBuf>,
+    /// Hold what the program writes, until you `apply` or `discard` it
+    #[arg(long, help_heading = "Files and variables")]
+    pub review: bool,
     /// Use a private home that persists between runs
     #[arg(long, value_name = "NAME", help_heading = "Files and variables")]
     pub home: Option<Name>,

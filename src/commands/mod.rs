@@ -7,6 +7,8 @@ mod audit;
 #[cfg(target_os = "linux")]
 mod backup;
 #[cfg(target_os = "linux")]
+mod changes;
+#[cfg(target_os = "linux")]
 mod config;
 mod federation;
 mod hosts;
@@ -34,6 +36,8 @@ mod vm;
 mod wire;
 
 #[cfg(target_os = "linux")]
+pub use self::changes::settle_abandoned;
+#[cfg(target_os = "linux")]
 pub use self::validate::confirm::confirm;
 use crate::cli::Command;
 use crate::context::Context;
@@ -52,6 +56,8 @@ impl Command {
             Command::Schema => init::schema()?,
             Command::Ps { all } => runs::list(context, all)?,
             Command::Stop { run } => runs::stop(context, &run)?,
+            #[cfg(target_os = "linux")]
+            Command::Changes(command) => changes::execute(context, command)?,
             Command::Spend => spend::spend(context)?,
             #[cfg(target_os = "linux")]
             Command::Approvals { id } => approvals::list(context, id.as_deref())?,

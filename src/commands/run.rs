@@ -11,7 +11,7 @@ use proxenos_run::{Operator, Plan, Prepared};
 use proxenos_sandbox::without_terminal_stops;
 use rustix::process::Signal;
 
-use super::{image, network, signals, summary};
+use super::{changes, image, network, signals, summary};
 use crate::agentfile::{self, Agentfile};
 use crate::cli::Run;
 use crate::context::{Context, absolute};
@@ -39,6 +39,10 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     }
     let _images = image::fetch(context, policy.images())?;
 
+    // An interrupted run's commits must be back before this one sees the repository.
+    if proxenos_stage::has_abandoned(&context.state) {
+        context.store()?;
+    }
     raise_descriptor_limit();
     let policy = Arc::new(policy);
     let outcome = block_on(async {
@@ -67,6 +71,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     // Nothing is left to watch, so the terminal may stop this process as it does any other.
     proxenos_sandbox::allow_terminal_stops();
     let outcome = outcome?;
+    outcome.settled.iter().for_each(|settled| changes::tell(outcome.run, settled));
     if !quiet {
         summary::print(&outcome);
     }
@@ -102,6 +107,8 @@ fn flags(arguments: Run) -> Result<Flags> {
         env: well_formed(arguments.env)?,
         credentials: well_formed(arguments.credential)?,
         image: arguments.image.map(image::from_here).transpose()?,
+        review: arguments.review,
+        ssh_agent: arguments.ssh_agent,
         backend: arguments.backend,
         accept_isolation: arguments.accept_isolation,
         memory_mb: memory,

@@ -51,6 +51,8 @@ impl Context {
         if let Err(error) = proxenos_action::record_abandoned_runs(&store) {
             output::warn(&format!("an interrupted run could not be recorded: {error}"));
         }
+        #[cfg(target_os = "linux")]
+        crate::commands::settle_abandoned(&store);
         Ok(self.store.get_or_init(|| store))
     }
 

@@ -34,6 +34,7 @@ suite!(
         an_image_with_no_authorities_trusts_the_runs_and_the_hosts,
         the_model_and_tool_gates_answer_and_keep_their_secrets,
         files_go_in_and_out_as_the_policy_says,
+        writes_wait_for_review_or_the_run_is_refused,
         files_behave_as_files_and_bulk_passes_whole,
         memory_and_time_are_limited,
         the_terminal_has_its_size_and_its_keys,
@@ -208,6 +209,19 @@ fn files_behave_as_files_and_bulk_passes_whole(site: &Site) {
         world.host("stat -c '%a %Y' made; stat -c %h hard; ls").ok().replace('\n', " "),
         "750 86400 2 bulk echoed hard log made moved swapped"
     );
+}
+
+fn writes_wait_for_review_or_the_run_is_refused(site: &Site) {
+    let world = site.world;
+    ["kept", "gone", ".git/HEAD"].iter().for_each(|file| world.write(file, "old\n"));
+    let run = site.inside("--review", "echo new >>kept; rm gone; mkdir .git/hooks; touch .git/hooks/x");
+    if site.backend == "docker" {
+        return assert_has(&run.fails(125, "not_enforceable"), "--review");
+    }
+    run.ok();
+    assert_eq!(world.host("cat kept gone").ok(), "old\nold");
+    world.proxenos("apply last").ok();
+    assert_eq!(world.host("cat kept; ls . .git").ok(), "old\nnew\n.:\nkept\n\n.git:\nHEAD");
 }
 
 fn memory_and_time_are_limited(site: &Site) {

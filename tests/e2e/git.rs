@@ -2,18 +2,26 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{World, assert_lacks, scenario};
+use crate::harness::{World, assert_has, assert_lacks, scenario};
 
 const COMMIT: &str = "echo more >>file; git commit -qam inside";
 const AUTHOR: &str = "git log -1 --format='%s by %an <%ae>'";
 
-fn with_repository(test: impl Fn(&World)) {
+pub fn with_repository(test: impl Fn(&World)) {
     scenario(&["git"], |world| {
         let settings =
             "[user]\nname = Ada \\\"L\\\" King\nemail = ada@example.test\n[github]\ntoken = s3cret\n";
         world.write("../home/.gitconfig", settings);
         world.write("file", "first\n");
         world.host("git init -q; mkdir -p .git/hooks; git add .; git commit -qm first").ok();
+        test(world);
+    });
+}
+
+/// One that looks as if it could not be staged, so that its settings are pinned instead.
+fn with_pinned_repository(test: impl Fn(&World)) {
+    with_repository(|world| {
+        world.host("mkdir .git/reftable").ok();
         test(world);
     });
 }
@@ -28,7 +36,7 @@ fn a_commit_bears_the_users_name_and_their_other_settings_stay_out() {
 
 #[test]
 fn a_commit_works_in_a_linked_work_tree() {
-    with_repository(|world| {
+    with_pinned_repository(|world| {
         world.host("git worktree add -q ../linked").ok();
         world.inside("", COMMIT).dir("../linked").ok();
         assert_eq!(world.host(AUTHOR).dir("../linked").ok(), "inside by Ada \"L\" King <ada@example.test>");
@@ -41,7 +49,7 @@ fn a_commit_works_in_a_linked_work_tree() {
 
 #[test]
 fn hooks_and_config_cannot_be_written_and_the_directory_cannot_be_swapped() {
-    with_repository(|world| {
+    with_pinned_repository(|world| {
         let changes = [
             "touch .git/hooks/pre-commit",
             "git config core.fsmonitor true",
@@ -53,13 +61,15 @@ fn hooks_and_config_cannot_be_written_and_the_directory_cannot_be_swapped() {
         for change in changes {
             world.inside("", &format!("({change}) || exit 9")).exits(9);
         }
+        world.policy("");
+        assert_has(&world.proxenos("validate policy.yaml").exits(0).stderr, ".git cannot be staged");
         world.host(&changes.join("; ")).ok();
     });
 }
 
 #[test]
 fn a_commondir_that_the_program_plants_does_not_outlive_the_run() {
-    with_repository(|world| {
+    with_pinned_repository(|world| {
         let plant = "cp -R .git other; echo ../other >.git/commondir";
         world.inside("", plant).fails(124, "protection_lost");
         let common = "git rev-parse --git-common-dir";
@@ -86,7 +96,7 @@ fn the_status_is_clean_inside_outside_and_after_a_kill() {
 
 #[test]
 fn closing_the_directory_does_not_save_a_planted_commondir() {
-    with_repository(|world| {
+    with_pinned_repository(|world| {
         for mode in ["555", "000"] {
             world
                 .inside("", &format!("echo ../other >.git/commondir; chmod {mode} .git"))
@@ -100,7 +110,7 @@ fn closing_the_directory_does_not_save_a_planted_commondir() {
 
 #[test]
 fn the_settings_of_submodules_cannot_be_written_or_made() {
-    with_repository(|world| {
+    with_pinned_repository(|world| {
         world.inside("", "mkdir -p .git/modules/sub").fails(124, "protection_lost");
         assert!(!world.exists(".git/modules"));
         world

@@ -52,6 +52,11 @@ pub enum Attempt {
         #[serde(skip_serializing_if = "Option::is_none")]
         tool: Option<String>,
     },
+    /// To use the user's ssh-agent.
+    SshAgent {
+        /// The number of the message, in the agent's protocol.
+        request: u8,
+    },
     /// To call a declared peer, or to be called.
     Peer(Box<PeerAttempt>),
 }
@@ -105,6 +110,7 @@ impl fmt::Display for Attempt {
             Attempt::Model { provider, model: Some(model) } => write!(f, "{provider}/{model}"),
             Attempt::Tool { server, tool: None } => f.write_str(server),
             Attempt::Tool { server, tool: Some(tool) } => write!(f, "{server}/{tool}"),
+            Attempt::SshAgent { request } => write!(f, "ssh-agent (request {request})"),
             Attempt::Peer(attempt) => attempt.fmt(f),
         }
     }

@@ -15,6 +15,7 @@ mod payments;
 mod peers;
 mod refusals;
 mod session;
+mod ssh;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -39,6 +40,7 @@ use refusals::Refusals;
 pub use refusals::Refused;
 use session::Session;
 pub use session::{Notice, Setting};
+pub use ssh::{ListKeys, Sign};
 
 /// Something that a run wants to do. As an [`Event`] it is the record that it was allowed.
 pub trait Action: Event + Send + Sync + 'static {

@@ -84,6 +84,7 @@ impl Event for RefusalRecord {
             (_, Reason::BudgetExhausted | Reason::BudgetBusy) => "spending_limit_reached",
             (Attempt::Network { .. }, _) => "network_blocked",
             (Attempt::Request { .. }, _) => "request_blocked",
+            (Attempt::SshAgent { .. }, _) => "ssh_request_blocked",
             (Attempt::Peer(_), _) => "a2a_call_rejected",
             (Attempt::Model { .. }, _) => "model_call_blocked",
             (Attempt::Tool { tool: Some(_), .. }, _) => "mcp_tool_blocked",

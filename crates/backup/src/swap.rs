@@ -16,7 +16,7 @@ use crate::archive::DATABASE;
 /// Old states are kept inside the home, since only that is hidden from every sandbox.
 const REPLACED: &str = "replaced";
 /// What no backup holds, and so stays as it is.
-const CARRIED_OVER: [&str; 5] = ["hub", "homes", "images", "vm", REPLACED];
+const CARRIED_OVER: [&str; 7] = ["hub", "homes", "stages", "changes", "images", "vm", REPLACED];
 
 /// `HOME.suffix`. Only a neighbour can be sure to share the home's file system.
 pub fn beside(home: &Path, suffix: &str) -> PathBuf {

@@ -45,6 +45,10 @@ pub struct Flags {
     pub write: Vec<PathBuf>,
     /// More hidden paths, absolute.
     pub deny: Vec<PathBuf>,
+    /// Holds what is written for review.
+    pub review: bool,
+    /// Lets it use the user's ssh-agent.
+    pub ssh_agent: bool,
     /// Replaces the file's named home.
     pub home: Option<Name>,
     /// Variables to pass in. One that the file already declares stays as declared.
@@ -85,6 +89,8 @@ impl Policy {
                 accept(sandbox);
             }
         }
+        sandbox.review |= flags.review;
+        sandbox.ssh_agent |= flags.ssh_agent;
         sandbox.home = flags.home.or(sandbox.home.take());
         sandbox.memory_mb = sandbox.memory_mb.into_iter().chain(flags.memory_mb).min();
         self.time_limit = self.time_limit.into_iter().chain(flags.timeout).min();

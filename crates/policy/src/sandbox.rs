@@ -32,6 +32,10 @@ pub struct Sandbox {
     pub disk_mb: u64,
     /// The limit on processes and threads.
     pub max_processes: u32,
+    /// Whether what it writes to the host's files waits until the operator applies it.
+    pub review: bool,
+    /// Whether it may have the user's ssh-agent list its keys and sign.
+    pub ssh_agent: bool,
     /// The host's files that are shared.
     pub filesystem: Filesystem,
     /// Where it may connect.
@@ -119,6 +123,8 @@ impl Default for Sandbox {
             memory_mb: None,
             disk_mb: 2048,
             max_processes: 4096,
+            review: false,
+            ssh_agent: false,
             filesystem: Filesystem::default(),
             network: Network::default(),
         }

@@ -158,6 +158,7 @@ fn monitor(host: &Host, limits: &Limits, caller: &Caller) -> Result<Monitor> {
         root: Root::Empty,
         mounts,
         captured: Vec::new(),
+        alias: None,
         published: Vec::new(),
         limits,
     };

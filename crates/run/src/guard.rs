@@ -49,6 +49,11 @@ impl Guard {
         exists
     }
 
+    /// All that is watched, whether it exists or not.
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.watches.iter().map(|watch| &watch.path)
+    }
+
     /// The first path that is no longer what it was.
     pub fn breach(&self) -> Option<Error> {
         let watch = self.watches.iter().find(|watch| !watch.holds())?;

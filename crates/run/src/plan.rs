@@ -10,7 +10,7 @@ use proxenos_gate::egress::Capture;
 use proxenos_image::Image;
 use proxenos_policy::Policy;
 use proxenos_proto::{Because, Error, Reason, Result};
-use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Root, Source, Spec};
+use proxenos_sandbox::{Alias, Enforcement, Landlock, Launched, Limits, Mount, Root, Source, Spec};
 
 use crate::backend::{self, Backend};
 use crate::layout::{Access, Layout};
@@ -65,6 +65,8 @@ impl Plan {
         obstacles.extend(
             policy.credentials.iter().filter_map(|credential| caller.required(&credential.secret_ref).err()),
         );
+        obstacles
+            .extend(policy.sandbox.ssh_agent.then(|| caller.required(gates::ssh::VARIABLE).err()).flatten());
         obstacles.extend(gates::obstacles(policy, caller));
         obstacles
     }
@@ -123,6 +125,8 @@ impl Plan {
             root: backend::root_of(self.image()),
             mounts: [self.layout.mounts(), preset.files].concat(),
             captured: [&self.captured[..], &self.fronts].concat(),
+            alias: (self.fronts.first().filter(|_| policy.sandbox.ssh_agent))
+                .map(|&address| Alias { path: gates::ssh::SOCKET.into(), address }),
             published: BTreeSet::from_iter(policy.sandbox.network.publish.iter().map(|ports| ports.inside))
                 .into_iter()
                 .collect(),
@@ -154,6 +158,8 @@ impl Plan {
             write,
             read,
             deny,
+            review: policy.sandbox.review,
+            ssh_agent: policy.sandbox.ssh_agent,
             models: policy.models.iter().map(|model| model.provider).collect(),
             servers: policy.mcp_servers.iter().map(|server| server.id.clone()).collect(),
             peers: policy.a2a.peers.iter().map(|peer| peer.name.clone()).collect(),
@@ -181,6 +187,7 @@ pub async fn probe(policy: &Policy) -> Result<Enforcement> {
             source: Source::Host { path: program, writable: false },
         }],
         captured: Vec::new(),
+        alias: None,
         published: Vec::new(),
         limits: limits(policy),
     };

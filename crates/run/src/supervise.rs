@@ -12,7 +12,8 @@ use proxenos_net::Dialer;
 use proxenos_policy::Policy;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Error, Reason, Result};
-use proxenos_sandbox::{Launched, Method, Mount, Preparing, Sandbox};
+use proxenos_sandbox::{Launched, Method, Mount, Preparing, Sandbox, Source};
+use proxenos_stage::{Settled, Stage};
 use proxenos_store::{Identity, Store};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, timeout};
@@ -35,6 +36,7 @@ pub struct Prepared {
     caller: Arc<Caller>,
     plan: Plan,
     sandbox: Preparing,
+    stage: Option<Stage>,
     published: Vec<Published>,
     node: Option<NodeSocket>,
     backend: Backend,
@@ -65,6 +67,8 @@ pub struct Outcome {
     pub errors: Vec<Error>,
     /// What it and its servers were refused.
     pub refused: Vec<Refused>,
+    /// What became of its staged writes, if it had a stage.
+    pub settled: Option<Settled>,
 }
 
 impl Prepared {
@@ -88,6 +92,14 @@ impl Prepared {
         let early = is_plain.then(|| launched.map_or_else(Launched::new, Ok)).transpose()?;
         let plan = Plan::new(&policy, &caller)?;
         let mut spec = plan.spec(&policy, &caller)?;
+        let stage =
+            plan.layout.manifest().map(|manifest| Stage::create(&caller.state, manifest)).transpose()?;
+        for (root, upper, work) in stage.iter().flat_map(Stage::overlays) {
+            let shared = Source::Host { path: root.into(), writable: true };
+            let mounts = spec.mounts.iter_mut().filter(|mount| mount.source == shared);
+            mounts
+                .for_each(|mount| mount.source = Source::Staged { upper: upper.clone(), work: work.clone() });
+        }
         spec.mounts.extend(mounts);
         spec.environment.extend(variables.into_iter().map(|(name, value)| (name, value.into())));
         spec.limits.removed_files = removed_files;
@@ -103,6 +115,7 @@ impl Prepared {
             caller: Arc::new(caller),
             plan,
             sandbox,
+            stage,
             published,
             node: None,
             backend,
@@ -118,7 +131,7 @@ impl Prepared {
 
     /// Records the run and sees it through. An error means that it was neither recorded nor started.
     pub async fn run(self, store: Store, identity: Identity, mut operator: Operator) -> Result<Outcome> {
-        let Prepared { policy, caller, plan, sandbox, published, node, backend, inspector } = self;
+        let Prepared { policy, caller, plan, sandbox, mut stage, published, node, backend, inspector } = self;
         store.warm_up(&identity);
         let liveness = store.claim_run()?;
         let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
@@ -155,7 +168,7 @@ impl Prepared {
         let (actions, permit) =
             Actions::begin(setting, gates::webhooks(&policy, &caller, &dialer)?, start).await?;
         let (actions, began, guard) = (Arc::new(actions), Instant::now(), plan.layout.guard);
-        let servers = Servers::new(store, identity, run, caller.clone(), actions.clone());
+        let servers = Servers::new(store.clone(), identity, run, caller.clone(), actions.clone());
 
         let mut gates = Gates::default();
         let watched = async {
@@ -170,6 +183,7 @@ impl Prepared {
                 published,
             )
             .because(Reason::SandboxFailed, "cannot start the egress gate")?;
+            stage.as_mut().map_or(Ok(()), |stage| stage.assign(run))?;
             start_program(permit, &mut sandbox, &guard).await?;
             let watch = Watch::new(&sandbox, &guard, policy.time_limit.map(|limit| began + limit));
             let end = watch.until_exit(&mut inbox, actions.questions()).await;
@@ -200,7 +214,13 @@ impl Prepared {
             actions.end(Ending { exit_code: Some(exit_code), reason, duration: Some(began.elapsed()) });
         // The kernel takes the sandbox apart while the disk syncs.
         close(&mut sandbox).await;
-        let faults: Vec<_> = disarmed.into_iter().chain(recorded.await.err()).collect();
+        let (settled, unsettled) = match stage {
+            Some(stage) => {
+                settle(stage, store).await.map_or_else(|error| (None, Some(error)), |it| (Some(it), None))
+            }
+            None => (None, None),
+        };
+        let faults: Vec<_> = disarmed.into_iter().chain(unsettled).chain(recorded.await.err()).collect();
         // A run whose end is not in the journal does not count as a success.
         let exit_code = if exit_code == 0 && !faults.is_empty() { 1 } else { exit_code };
         Ok(Outcome {
@@ -209,6 +229,7 @@ impl Prepared {
             has_started,
             errors: cause.into_iter().chain(faults).collect(),
             refused,
+            settled,
         })
     }
 }
@@ -218,6 +239,11 @@ async fn start_program(_: Permit<Start>, sandbox: &mut Sandbox, guard: &Guard) -
         Some(breach) => Err(breach),
         None => sandbox.start().await,
     }
+}
+
+async fn settle(stage: Stage, store: Store) -> Result<Settled> {
+    let settled = tokio::task::spawn_blocking(move || stage.settle(&store)).await;
+    settled.because(Reason::StageFailed, "cannot settle the run's stage")?
 }
 
 async fn close(sandbox: &mut Option<Sandbox>) {

@@ -27,7 +27,7 @@ pub use limits::{Enforcement, Method};
 pub use machine::{Monitor, Vsock};
 pub use rustix::process::Signal;
 pub use sockets::{Inside, Sockets};
-pub use spec::{Account, GATE_ADDRESS, HOSTNAME, Limits, Mount, Root, Source, Spec};
+pub use spec::{Account, Alias, GATE_ADDRESS, HOSTNAME, Limits, Mount, Root, Source, Spec};
 pub use support::{Landlock, landlock};
 pub use sys::{
     allow_terminal_stops, close_inherited_on_exec, closed, cycles_khz, interrupt_came_from_terminal,

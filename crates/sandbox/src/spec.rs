@@ -27,10 +27,21 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
     /// The TCP addresses inside whose connections go to the supervisor.
     pub captured: Vec<SocketAddr>,
+    /// A second name for one of them.
+    pub alias: Option<Alias>,
     /// The ports inside that the supervisor connects to.
     pub published: Vec<u16>,
     /// What the program may use up.
     pub limits: Limits,
+}
+
+/// A Unix socket inside, whose connections go on to a captured address.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Alias {
+    /// Where it is made.
+    pub path: PathBuf,
+    /// Where it leads.
+    pub address: SocketAddr,
 }
 
 /// The bottom of a sandbox's files. No part of a path here may be a link.
@@ -73,6 +84,13 @@ pub enum Source {
         path: PathBuf,
         /// Whether writes reach the host.
         writable: bool,
+    },
+    /// The host's directory at the same path, under an overlay. No part of a path may be a link.
+    Staged {
+        /// The host's directory that gets the writes.
+        upper: PathBuf,
+        /// An empty one beside it, for the kernel.
+        work: PathBuf,
     },
     /// What the host has at the same path, read-only. Links are followed, so only root may control it.
     System,

@@ -118,6 +118,7 @@ impl Report {
             policy.a2a.listen.iter().map(|listen| format!("{listen}, for signed calls from those peers")),
         );
         self.list("secrets", policy.gate_secrets().map(|name| format!("{name} (stays outside)")));
+        self.list("ssh agent", policy.sandbox.ssh_agent.then_some("lists its keys and signs, on the record"));
         self.list("caps", caps(policy.spending));
         self.list(
             "approvals",
@@ -148,6 +149,7 @@ impl Report {
                 let access = plan.access();
                 let lists = [
                     ("write", &access.write),
+                    ("staged", &access.staged),
                     ("protected", &access.protected),
                     ("read", &access.read),
                     ("toolchains", &access.toolchains),
@@ -156,6 +158,9 @@ impl Report {
                 for (label, paths) in lists {
                     self.list(label, paths.iter().map(|path| path.display()));
                 }
+                self.warnings.extend(access.pinned.iter().map(|(path, why)| {
+                    format!("{} cannot be staged, so git's settings are read-only: {why}", path.display())
+                }));
                 self.warnings.extend(plan.warnings());
             }
         }

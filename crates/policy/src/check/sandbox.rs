@@ -30,6 +30,7 @@ impl Check<'_> {
             command: self.command(file.command),
             image: file.image.and_then(|image| self.image(&image)),
             home: file.home,
+            ssh_agent: file.ssh_agent.unwrap_or_default(),
             isolation: self.isolation(file.isolation, capabilities),
             memory_mb: memory_mb.or(self.is_constle().then_some(CONSTLE_MEMORY_MB)),
             disk_mb: disk_mb.unwrap_or(default.disk_mb),
@@ -66,6 +67,9 @@ impl Check<'_> {
     ) -> Sandbox {
         if let Some(file) = file.as_ref().filter(|file| !file.command.is_empty()) {
             self.fail(file.command.place, conflict, "Remove this `command`.");
+        }
+        if let Some(file) = file.as_ref().filter(|file| file.ssh_agent == Some(true)) {
+            self.fail(file.place, "only the agent itself can use your ssh-agent", "Remove this `ssh_agent`.");
         }
         let mut sandbox = file.map_or_else(Sandbox::default, |file| self.sandbox(file.value, &[]));
         sandbox.command = self.command(command);

@@ -104,6 +104,8 @@ sections! {
         image: Option<At<String>>,
         /// The name of a private home that persists between runs.
         home in Proxenos: Option<Name>,
+        /// Lets the program list the keys of your ssh-agent, and sign with them. Each signature is recorded.
+        ssh_agent in Proxenos: Option<bool>,
         /// The weakest isolation that will do.
         isolation: Option<At<Isolation>>,
         /// The memory limit in MiB. Default: none, or 512 in a Constle file.

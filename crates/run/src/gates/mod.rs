@@ -3,6 +3,7 @@
 mod checks;
 mod delegation;
 mod peers;
+pub(crate) mod ssh;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -35,7 +36,7 @@ pub(crate) struct Gates {
     fronts: JoinSet<()>,
 }
 
-/// An address for the peers, each model API, each server and the node. Some clients take plain HTTP only at
+/// An address for the ssh-agent, the peers, each model API, each server and the node. Some clients take plain HTTP only at
 /// 127.0.0.1.
 pub(crate) fn addresses(policy: &Policy, captured: &[SocketAddr]) -> Vec<SocketAddr> {
     let is_taken = |port: &u16| {
@@ -44,7 +45,8 @@ pub(crate) fn addresses(policy: &Policy, captured: &[SocketAddr]) -> Vec<SocketA
     };
     let free = (FIRST_PORT..=u16::MAX).filter(|port| !is_taken(port));
     let node = usize::from(!policy.hires().is_empty());
-    free.take(peers::fronts(policy) + policy.models.len() + policy.mcp_servers.len() + node)
+    let ssh = usize::from(policy.sandbox.ssh_agent);
+    free.take(ssh + peers::fronts(policy) + policy.models.len() + policy.mcp_servers.len() + node)
         .map(|port| (Ipv4Addr::LOCALHOST, port).into())
         .collect()
 }
@@ -52,7 +54,12 @@ pub(crate) fn addresses(policy: &Policy, captured: &[SocketAddr]) -> Vec<SocketA
 /// The variables that lead clients to the gates at `addresses`.
 pub(crate) fn variables(policy: &Policy, addresses: &[SocketAddr]) -> Vec<(String, String)> {
     let mut addresses = addresses.iter().copied();
-    let mut variables = Vec::from_iter(peers::variable(policy, &mut addresses));
+    let ssh = policy
+        .sandbox
+        .ssh_agent
+        .then(|| addresses.next())
+        .map(|_| (ssh::VARIABLE.into(), ssh::SOCKET.into()));
+    let mut variables = Vec::from_iter(ssh.into_iter().chain(peers::variable(policy, &mut addresses)));
     for (model, address) in policy.models.iter().zip(&mut addresses) {
         variables.extend(
             proxenos_model::variables(model.provider, address)
@@ -88,6 +95,10 @@ impl Gates {
         const ATTEMPT: &str = "cannot start a gate";
         let (policy, mut listeners) = (actions.policy(), listeners.into_iter());
         let upstream = |url| upstream(url, &policy.sandbox.network, dialer);
+        if let Some(listener) = policy.sandbox.ssh_agent.then(|| listeners.next()).flatten() {
+            let gate = ssh::serve(listener, actions.clone(), caller.required(ssh::VARIABLE)?.into());
+            self.fronts.spawn(gate.because(Reason::SandboxFailed, ATTEMPT)?);
+        }
         self.open_peers(actions, dialer, &mut listeners)?;
         for (model, listener) in policy.models.iter().zip(&mut listeners) {
             let gate = Arc::new(ModelGate::new(

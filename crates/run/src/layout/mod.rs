@@ -7,6 +7,7 @@ mod image;
 mod protect;
 mod resolve;
 mod shares;
+mod staging;
 mod system;
 mod toolchains;
 
@@ -39,6 +40,10 @@ pub struct Access {
     pub protected: Vec<PathBuf>,
     /// What is hidden inside all of those.
     pub deny: Vec<PathBuf>,
+    /// The writable directories whose changes reach the host later, if at all.
+    pub staged: Vec<PathBuf>,
+    /// The git directories that cannot be staged, and why. Their settings are read-only instead.
+    pub pinned: Vec<(PathBuf, &'static str)>,
 }
 
 /// A sandbox's root.
@@ -53,6 +58,7 @@ pub(crate) struct Layout {
     pub directory: Option<PathBuf>,
     pub warnings: Vec<String>,
     mounts: Vec<Mount>,
+    staged: proxenos_stage::Manifest,
     /// The user's home, if it lies within a system directory, where it is covered up.
     covered_home: Option<PathBuf>,
     /// What this or another sandbox of the same run can write.
@@ -80,7 +86,7 @@ impl Layout {
         make_private(&caller.state)?;
 
         layout.share_listed(&policy.sandbox.filesystem, caller, &home.real)?;
-        let git_directories = layout.share_git_directories()?;
+        let mut git_directories = layout.share_git_directories()?;
         if !has_image {
             if is_personal {
                 layout.share_toolchains(caller, &home.real, policy.sandbox.command.first())?;
@@ -90,9 +96,8 @@ impl Layout {
             layout.directory.get_or_insert("/".into());
         }
         layout.deny(&policy.sandbox.filesystem.deny, caller)?;
-        for directory in git_directories {
-            layout.protect_git(&directory)?;
-        }
+        layout.protect_submodules(&mut git_directories)?;
+        layout.stage(policy, caller, &git_directories)?;
         if let Some(agentfile) = &caller.agentfile {
             layout.keep_read_only(agentfile)?;
         }

@@ -39,6 +39,9 @@ impl Binds {
                     binds.0.insert(at.clone(), Bind::Scratch);
                     continue;
                 }
+                Source::Staged { .. } => {
+                    return Err(Reason::NotEnforceable.error(format!("Docker cannot stage {}", at.display())));
+                }
                 Source::Host { path, writable } => (path.clone(), *writable),
                 Source::File(content) => (write(fresh, content.as_bytes(), 0o644).step(&attempt)?, false),
                 Source::Binary(content) => (write(fresh, content, 0o644).step(&attempt)?, false),

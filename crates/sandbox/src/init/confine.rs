@@ -56,10 +56,9 @@ fn restrict_files(spec: &Spec, stdio: &[OwnedFd; 3]) -> Result<(), Box<dyn std::
     let mut rules =
         Ruleset::default().handle_access(AccessFs::from_all(ABI))?.scope(Scope::from_all(ABI))?.create()?;
     rules = rules.add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::from_read(ABI)))?;
-    let writable = spec
-        .mounts
-        .iter()
-        .filter(|mount| matches!(mount.source, Source::Scratch | Source::Host { writable: true, .. }));
+    let writable = spec.mounts.iter().filter(|mount| {
+        matches!(mount.source, Source::Scratch | Source::Staged { .. } | Source::Host { writable: true, .. })
+    });
     let others =
         ["/dev", "/proc"].into_iter().chain((spec.root != Root::Empty).then_some("/")).map(Path::new);
     for path in writable.map(|mount| mount.at.as_path()).chain(others) {

@@ -1,5 +1,6 @@
 //! The sandbox's first process. It builds the sandbox, gives up its powers, and then only reaps.
 
+mod alias;
 mod confine;
 mod container;
 mod mounts;

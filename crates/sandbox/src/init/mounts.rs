@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
@@ -26,6 +26,8 @@ pub(super) struct Tree {
     pub scratch: OwnedFd,
     /// Holds the root, scratch and loose files while they are mounted from. It never becomes visible.
     stage: OwnedFd,
+    /// The host's `/proc/self/fd`, which the stage covers. A guest has none, and needs none.
+    descriptors: rustix::io::Result<OwnedFd>,
     serial: u32,
 }
 
@@ -37,6 +39,7 @@ enum Kind {
 
 impl Tree {
     pub fn new(scratch_bytes: u64, root: &Root) -> io::Result<Tree> {
+        let descriptors = rustix::fs::open("/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let stage = new_filesystem("tmpfs", &[], NO_DEVICES)?;
         move_onto(&stage, &open(CWD, Path::new(STAGE))?)?;
         let (size, inodes) = (scratch_bytes.to_string(), (scratch_bytes / BYTES_PER_INODE).to_string());
@@ -49,7 +52,7 @@ impl Tree {
             Root::Container => return Err(io::ErrorKind::Unsupported.into()),
         };
         move_onto(&root, &create(&stage, Path::new("root"), Kind::Directory, 0o755)?)?;
-        Ok(Tree { root, scratch, stage, serial: 0 })
+        Ok(Tree { root, scratch, stage, descriptors, serial: 0 })
     }
 
     pub fn add(&mut self, at: &Path, source: &Source) -> io::Result<()> {
@@ -59,6 +62,7 @@ impl Tree {
         match source {
             Source::Host { path, writable: true } => self.bind_host(at, path, NO_DEVICES),
             Source::Host { path, writable: false } => self.bind_host(at, path, NO_DEVICES | READ_ONLY),
+            Source::Staged { upper, work } => self.attach(at, &self.staged(at, upper, work)?),
             Source::System => self.bind_system(at, NO_DEVICES | READ_ONLY),
             // Read-only keeps the host's node as it is. The device itself still takes writes.
             Source::Device => self.bind_system(at, READ_ONLY),
@@ -91,6 +95,26 @@ impl Tree {
         let mut file = File::from(create(&self.stage, fresh, Kind::File, 0o644)?);
         file.write_all(content)?;
         move_onto(&copy_of(&file, READ_ONLY)?, &open(&parent, name)?)
+    }
+
+    /// The layers are named by their descriptors, which no link can redirect.
+    fn staged(&self, lower: &Path, upper: &Path, work: &Path) -> io::Result<OwnedFd> {
+        let layers = [open(CWD, lower)?, open(CWD, upper)?, open(CWD, work)?];
+        let [lower, upper, work] = layers.each_ref().map(|layer| layer.as_raw_fd().to_string());
+        rustix::process::fchdir(self.descriptors.as_ref().map_err(|error| *error)?)?;
+        // Unless it is volatile, the end of each run waits until the host's whole file system is synced.
+        let options = [
+            ("lowerdir", &*lower),
+            ("upperdir", &upper),
+            ("workdir", &work),
+            ("userxattr", ""),
+            ("volatile", ""),
+        ];
+        new_filesystem("overlay", &options, NO_DEVICES).map_err(|error| {
+            io::Error::other(format!(
+                "the kernel makes no overlay of it, perhaps for a mount inside it: {error}"
+            ))
+        })
     }
 
     fn bind_system(&self, path: &Path, attributes: MountAttrFlags) -> io::Result<()> {

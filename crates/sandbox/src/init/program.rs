@@ -14,14 +14,16 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 
+use super::alias::Listening;
 use super::{Step, Streams, network};
 use crate::channel::{Channel, Order, Report};
 use crate::terminal::Background;
-use crate::{Spec, sys};
+use crate::{Alias, Spec, sys};
 
 pub(super) struct Program {
     command: Command,
     streams: Streams,
+    alias: Option<Alias>,
 }
 
 /// Whether the kernel has killed for the memory limit, where only the init can see that.
@@ -46,7 +48,7 @@ impl Program {
             // It controls the init's session, so that the program's group can be suspended.
             rustix::process::ioctl_tiocsctty(terminal).step("take the terminal")?;
         }
-        Ok(Program { command, streams })
+        Ok(Program { command, streams, alias: spec.alias.clone() })
     }
 
     pub fn stdio(&self) -> &[OwnedFd; 3] {
@@ -56,7 +58,9 @@ impl Program {
     /// Waits for the order to start, then serves the supervisor until the program or the supervisor ends.
     pub fn run(self, channel: &Channel, socket_requests: &Channel, memory: MemoryCheck) -> Result<()> {
         let Ok((Order::Start { in_background }, _)) = channel.receive() else { return Ok(()) };
-        let Program { mut command, streams: Streams { stdio: [input, output, error], terminal } } = self;
+        let Program { mut command, streams: Streams { stdio: [input, output, error], terminal }, alias } =
+            self;
+        let alias = alias.as_ref().map(Listening::at).transpose().step("make a gate's socket")?;
         let mut background = None;
         if let Some(terminal) = &terminal {
             let terminal = terminal.try_clone().step("share the terminal")?;
@@ -80,7 +84,7 @@ impl Program {
             Err(error) => return channel.send(&explain(&path, &error), &[]).step("report the failure"),
         };
         channel.send(&Report::Started, &[]).step("report the start")?;
-        let end = serve(Pid::from_child(&child), background, channel, socket_requests, memory)
+        let end = serve(Pid::from_child(&child), background, channel, socket_requests, alias, memory)
             .step("watch the program")?;
 
         let _ = broadcast(Signal::KILL);
@@ -95,6 +99,7 @@ fn serve(
     mut background: Option<Background>,
     channel: &Channel,
     socket_requests: &Channel,
+    alias: Option<Listening>,
     memory: MemoryCheck,
 ) -> io::Result<Report> {
     let children = sys::child_signals()?;
@@ -103,6 +108,9 @@ fn serve(
         PollFd::new(channel, PollFlags::IN),
         PollFd::new(socket_requests, PollFlags::IN),
     ];
+    // Before the last, which is dropped when the supervisor closes it.
+    let requests = 2 + usize::from(alias.is_some());
+    watched.splice(2..2, alias.iter().map(|alias| PollFd::new(alias, PollFlags::IN)));
     let mut is_suspended = false;
     loop {
         while let Some((pid, status)) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
@@ -138,7 +146,11 @@ fn serve(
             }
             obey(order, program, &mut background);
         }
-        if is_ready(2) && network::hand_out_socket(socket_requests).is_err() {
+        if let Some(alias) = alias.as_ref().filter(|_| is_ready(2)) {
+            // The client finds its connection closed.
+            let _ = alias.accept();
+        }
+        if is_ready(requests) && network::hand_out_socket(socket_requests).is_err() {
             watched.pop();
         }
     }
