@@ -71,8 +71,8 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     // Nothing is left to watch, so the terminal may stop this process as it does any other.
     proxenos_sandbox::allow_terminal_stops();
     let outcome = outcome?;
-    outcome.settled.iter().for_each(|settled| changes::tell(outcome.run, settled));
     if !quiet {
+        outcome.settled.iter().for_each(|settled| changes::tell(outcome.run, settled));
         summary::print(&outcome);
     }
     for error in outcome.errors.into_iter().filter(|error| error.reason != Reason::Stopped) {

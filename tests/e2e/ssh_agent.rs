@@ -1,75 +1,84 @@
 //! A real `git push` over SSH, with a key that only the host's ssh-agent holds.
 
-use crate::git::with_repository;
 use crate::harness::site::Site;
-use crate::harness::{Running, World, assert_has, comes_true, free_port, have};
+use crate::harness::{Cmd, Running, World, assert_has, comes_true, free_port, have, scenario};
 
-const SSH: &str = "export GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no -o BatchMode=yes'";
+const NEW_KEY: &str = "ssh-keygen -q -t ed25519 -N '' -f";
 
-fn start_agent(world: &World) -> Running {
-    world.host("ssh-keygen -q -t ed25519 -N '' -f ../key").ok();
+/// An agent that holds `../key`, and that key's fingerprint.
+fn start_agent(world: &World) -> (Running, String) {
+    // `ssh-keygen` works only for a user whom the system knows.
+    let maker = World::new();
+    let fingerprint = maker.host(&format!("{NEW_KEY} key; ssh-keygen -lf key.pub | cut -d' ' -f2")).ok();
+    ["key", "key.pub"].iter().for_each(|name| world.write(&format!("../{name}"), maker.read(name)));
     let mut agent = world.command("ssh-agent").arg("-Da").arg(world.root.join("agent")).start();
     agent.expect("Agent pid");
-    world.host("SSH_AUTH_SOCK=../agent ssh-add -q ../key").ok();
-    agent
+    with_agent(world, world.host("ssh-add -q - <../key")).ok();
+    (agent, fingerprint)
+}
+
+fn with_agent(world: &World, command: Cmd) -> Cmd {
+    command.env("SSH_AUTH_SOCK", world.root.join("agent"))
+}
+
+fn start_server(world: &World, port: u16) -> Running {
+    let root = world.root.display();
+    world.host(&format!("{NEW_KEY} ../host-key")).ok();
+    let settings = format!(
+        "ListenAddress 127.0.0.1:{port}\nHostKey {root}/host-key\nAuthorizedKeysFile {root}/key.pub
+        StrictModes no\nPidFile none\nPasswordAuthentication no\n"
+    );
+    world.write("../sshd_config", settings);
+    // As root it wants an empty directory in /run, which it gets in a mount namespace of its own.
+    let serve = "exec /usr/sbin/sshd -De -f ../sshd_config";
+    let server = match world.is_root() {
+        true => {
+            world.host(&format!("mount -t tmpfs none /run; mkdir /run/sshd; {serve}")).under("unshare -m")
+        }
+        false => world.host(serve),
+    };
+    let server = server.start();
+    assert!(comes_true(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()));
+    server
 }
 
 #[test]
 fn a_push_is_signed_by_the_hosts_agent_and_recorded() {
-    if !have(&["sshd", "ssh", "ssh-agent"]) {
+    if !have(&["git", "sshd", "ssh", "ssh-agent"]) {
         return;
     }
-    with_repository(|world| {
-        // The server serves only the account that runs it, which must be one that the system knows.
-        let user = world.host("id -un 2>/dev/null || true").ok();
-        let (_agent, root) = (start_agent(world), world.root.display());
-        let inside = |flags: &str, script: &str| {
-            world.inside(flags, script).env("SSH_AUTH_SOCK", world.root.join("agent"))
-        };
-        let listed = world.host("ssh-keygen -lf ../key.pub | cut -d' ' -f2").ok();
+    let (world, port) = (World::new(), free_port());
+    let ((_agent, key), _server) = (start_agent(&world), start_server(&world, port));
+    let user = world.host("git init -q --bare ../remote; git init -qb work; id -un").ok();
+    let flags = format!("--ssh-agent --allow git.test:22 --connect-to git.test:22:127.0.0.1:{port}");
+    let push = format!(
+        "export GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no -o BatchMode=yes'
+        git -c user.name=A -c user.email=a@a.test commit -q --allow-empty -m first
+        git remote add origin {user}@git.test:{}/remote; git push -qu origin work",
+        world.root.display()
+    );
+    with_agent(&world, world.inside(&flags, &push)).ok();
+    assert_eq!(world.recorded("ssh_signature", &["key", "user"]), [format!("{key} {user}")]);
+    let pushed = "git -C ../remote log --format=%s work; git rev-parse --abbrev-ref @{upstream}";
+    assert_eq!(world.host(pushed).ok(), "first\norigin/work");
+    world.proxenos("init --from-run last").ok();
+    assert_has(&world.read("agent.yaml"), "ssh_agent: true");
+}
 
-        inside("", "ssh-add -l").exits(2);
+#[test]
+fn only_on_request_and_only_to_list_and_sign() {
+    scenario(&["ssh-agent"], |world| {
+        let (_agent, key) = start_agent(world);
+        with_agent(world, world.inside("", "ssh-add -l")).exits(2);
         world.inside("--ssh-agent", "true").fails(125, "credential_missing");
-        let script =
-            "ssh-keygen -q -t ed25519 -N '' -f ~/own; if ssh-add -D || ssh-add ~/own; then exit 9; fi
-            ssh-add -L >~/key.pub; ssh-keygen -q -Y sign -n git -f ~/key.pub <file >/dev/null; ssh-add -l";
+        let script = format!(
+            "{NEW_KEY} ~/own; if ssh-add -D || ssh-add ~/own; then exit 9; fi; ssh-add -L >~/key.pub
+            echo text | ssh-keygen -q -Y sign -n git -f ~/key.pub >/dev/null; ssh-add -l | cut -d' ' -f2"
+        );
         world.policy("sandbox: { ssh_agent: true }");
-        assert_has(&inside("policy.yaml", script).ok(), &listed);
-        assert_eq!(world.recorded("ssh_signature", &["key", "namespace"]), [format!("{listed} git")]);
-        assert_has(
-            &world.recorded("ssh_request_blocked", &["request", "reason"])[0],
-            "19 ssh_request_refused",
-        );
-        if user.parse::<u32>().is_ok() {
-            return;
-        }
-
-        let port = free_port();
-        world.host("ssh-keygen -q -t ed25519 -N '' -f ../host-key; git init -q --bare ../remote").ok();
-        let settings = format!(
-            "ListenAddress 127.0.0.1:{port}\nHostKey {root}/host-key\nAuthorizedKeysFile {root}/key.pub
-            StrictModes no\nPidFile none\nPasswordAuthentication no\n"
-        );
-        world.write("../sshd_config", settings);
-        // As root it wants an empty directory in /run, which it gets in a mount namespace of its own.
-        let server = "exec /usr/sbin/sshd -De -f ../sshd_config";
-        let _server = match world.is_root() {
-            true => world
-                .host(&format!("mount -t tmpfs none /run; mkdir /run/sshd; {server}"))
-                .under("unshare -m"),
-            false => world.host(server),
-        }
-        .start();
-        assert!(comes_true(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()));
-
-        let flags = format!("--ssh-agent --allow git.test:22 --connect-to git.test:22:127.0.0.1:{port}");
-        let push = format!(
-            "{SSH}; git branch -m work; git remote add origin {user}@git.test:{root}/remote; git push -qu origin work"
-        );
-        inside(&flags, &push).ok();
-        assert_eq!(world.recorded("ssh_signature", &["key", "user"]), [format!("{listed} {user}")]);
-        let pushed = "git -C ../remote log --format=%s work; git rev-parse --abbrev-ref @{upstream}";
-        assert_eq!(world.host(pushed).ok(), "first\norigin/work");
+        assert_eq!(with_agent(world, world.inside("policy.yaml", &script)).ok(), key);
+        assert_eq!(world.recorded("ssh_signature", &["key", "namespace"]), [format!("{key} git")]);
+        assert_eq!(world.recorded("ssh_request_blocked", &["request"]), ["19", "9", "17"]);
     });
 }
 
@@ -83,7 +92,7 @@ fn the_agent_answers_on_the_other_backends() {
         world.glibc_layer("ssh-add");
         world.image("ssh", serde_json::json!({}), &["glibc"]);
         let run = site.run("--ssh-agent --image oci:../images/ssh -- ssh-add -L");
-        assert_eq!(run.env("SSH_AUTH_SOCK", world.root.join("agent")).ok(), world.read("../key.pub").trim());
+        assert_eq!(with_agent(world, run).ok(), world.read("../key.pub").trim());
     };
     Site::docker(case);
     Site::microvm(case);

@@ -24,6 +24,12 @@ pub struct Given {
     /// Whether a person was asked about other hosts.
     #[serde(skip_serializing_if = "Not::not")]
     pub ask: bool,
+    /// Whether what it wrote was held for review.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub review: bool,
+    /// Whether it could use the user's ssh-agent.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub ssh_agent: bool,
     /// The coding agent that it was set up for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<Preset>,
@@ -116,6 +122,8 @@ impl Given {
             directory: directory.into(),
             agentfile: agentfile.map(|path| path.display().to_string()),
             ask: sandbox.network.ask,
+            review: sandbox.review,
+            ssh_agent: sandbox.ssh_agent,
             preset: policy.preset,
             home: sandbox.home.clone(),
             filesystem: (sandbox.filesystem != usual.filesystem)

@@ -65,12 +65,6 @@ pub struct Start {
     pub read: Vec<PathBuf>,
     /// The paths that are hidden from it.
     pub deny: Vec<PathBuf>,
-    /// Whether what it writes waits for review.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub review: bool,
-    /// Whether it can use the user's ssh-agent.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub ssh_agent: bool,
     /// The model APIs that it can call.
     pub models: Vec<proxenos_policy::Provider>,
     /// The MCP servers that it can call.

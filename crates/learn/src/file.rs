@@ -54,6 +54,7 @@ fn sandbox(trace: &Trace, origin: &Origin, command: &[String]) -> Node {
         ("image", Node::optional(image.map(|image| image.resolved(|path| shortened(path, origin))))),
         ("isolation", Node::optional(Some(isolation).filter(|level| *level == Isolation::Kernel))),
         ("home", Node::optional(given.home.as_ref())),
+        ("ssh_agent", if given.ssh_agent { Node::Inline("true".into()) } else { Node::NOTHING }),
         ("memory_mb", Node::optional(start.memory_mb)),
         ("disk_mb", Node::optional(given.disk_mb)),
         ("max_processes", Node::optional(given.max_processes)),

@@ -158,8 +158,6 @@ impl Plan {
             write,
             read,
             deny,
-            review: policy.sandbox.review,
-            ssh_agent: policy.sandbox.ssh_agent,
             models: policy.models.iter().map(|model| model.provider).collect(),
             servers: policy.mcp_servers.iter().map(|server| server.id.clone()).collect(),
             peers: policy.a2a.peers.iter().map(|peer| peer.name.clone()).collect(),

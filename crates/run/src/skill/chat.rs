@@ -120,8 +120,6 @@ fn start(chat: &Chat, api: &Model) -> Start {
         write: Vec::new(),
         read: Vec::new(),
         deny: Vec::new(),
-        review: false,
-        ssh_agent: false,
         models: vec![api.provider],
         servers: Vec::new(),
         peers: Vec::new(),

@@ -91,10 +91,7 @@ impl Plan {
         let (mut plan, repository) = (Plan::default(), Repository { layer, at: at.into() });
         let directory = layer.root.join(at);
         let tree = directory.parent().filter(|_| directory.ends_with(".git"));
-        for vacant in layer.manifest.vacant.iter().filter(|it| tree.is_some_and(|tree| it.starts_with(tree)))
-        {
-            plan.disarm(layer, vacant);
-        }
+        layer.manifest.vacant.iter().for_each(|vacant| plan.disarm(layer, vacant));
         if layer.upper.below(at).next().is_some() {
             repository.plan(tree, &mut plan)?;
         }
@@ -112,6 +109,10 @@ impl Plan {
     }
 
     fn disarm(&mut self, layer: &Layer, directory: &Path) {
+        // Under review the program has written no repository directly.
+        if !layer.manifest.trees.is_empty() {
+            return;
+        }
         let is_planned =
             |step: &Step| matches!(step, Step::Disarm { directory: planned, .. } if planned == directory);
         let is_direct = nested::follow(Path::new(""), &directory.to_string_lossy()).is_some();

@@ -7,6 +7,8 @@ use super::config::{GitConfig, Key};
 use super::{GitChange, Plan, Repository};
 
 const MAX_BYTES: u64 = 1 << 20;
+/// Each is compared with all the others.
+const MAX_SETTINGS: usize = 10_000;
 
 pub(super) fn plan(repository: &Repository, plan: &mut Plan) -> io::Result<()> {
     let (layer, path) = (repository.layer, repository.path("config"));
@@ -43,7 +45,8 @@ struct Merged {
 
 /// `ours`, with the harmless changes that `theirs` has. Nothing of their text is copied.
 fn merge(our_text: &str, their_text: &str, only_adds: bool) -> Option<Merged> {
-    let (ours, theirs) = (GitConfig::parse(our_text)?, GitConfig::parse(their_text)?);
+    let ours = GitConfig::parse(our_text)?;
+    let theirs = GitConfig::parse(their_text).filter(|theirs| theirs.0.len() <= MAX_SETTINGS)?;
     let keys: BTreeSet<_> = ours.0.iter().chain(&theirs.0).map(|setting| &setting.key).collect();
     let is_changed = |key: &&Key| {
         let (old, new) = (ours.values(key), theirs.values(key));
