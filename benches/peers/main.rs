@@ -27,7 +27,7 @@ use std::process::{Command, ExitCode};
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Result);
 
-const GROUPS: [Group; 10] = [
+const GROUPS: &[Group] = &[
     ("startup", startup::measure),
     ("review", review::measure),
     ("images", images::measure),
