@@ -21,6 +21,15 @@ pub struct Failure {
     keys: Value,
 }
 
+/// As ECMA-48 numbers them.
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Blue = 34,
+}
+
 /// Standard output. If its reader goes away, the process ends quietly.
 pub struct Stdout;
 
@@ -60,6 +69,13 @@ impl Write for Stdout {
 pub fn line(text: impl Display) -> Result<()> {
     let line = format!("{}\n", Escaped(&text.to_string()));
     Stdout.write_all(line.as_bytes()).because(Reason::FileUnwritable, "cannot write to standard output")
+}
+
+/// The same, after a word of ours that a terminal shows in `colour`.
+pub fn marked(word: &str, colour: Colour, text: impl Display) -> Result<()> {
+    let word = painted(word, colour, &io::stdout());
+    Stdout.write_all(word.as_bytes()).because(Reason::FileUnwritable, "cannot write to standard output")?;
+    line(text)
 }
 
 /// Prints `value` as one line of JSON.
@@ -108,7 +124,7 @@ pub fn note(text: impl Display) {
 }
 
 pub fn warn(text: &str) {
-    labelled("warning", "33", text);
+    labelled("warning", Colour::Yellow, text);
 }
 
 pub fn report(failure: &Failure, as_json: bool) {
@@ -123,16 +139,18 @@ pub fn report(failure: &Failure, as_json: bool) {
     } else if let Some(problems) = problems {
         to_stderr(problems.render());
     } else {
-        labelled("error", "31", &format!("{error} [{}]", error.reason));
+        labelled("error", Colour::Red, &format!("{error} [{}]", error.reason));
         note(format_args!("  {}", error.hint));
     }
 }
 
-fn labelled(label: &str, colour: &str, text: &str) {
-    let is_plain =
-        !io::stderr().is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    let label = if is_plain { label.into() } else { format!("\x1b[1;{colour}m{label}\x1b[0m") };
-    to_stderr(format_args!("proxenos: {label}: {}", Escaped(text)));
+fn labelled(label: &str, colour: Colour, text: &str) {
+    to_stderr(format_args!("proxenos: {}: {}", painted(label, colour, &io::stderr()), Escaped(text)));
+}
+
+fn painted(label: &str, colour: Colour, stream: &impl IsTerminal) -> String {
+    let is_plain = !stream.is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    if is_plain { label.into() } else { format!("\x1b[1;{}m{label}\x1b[0m", colour as u8) }
 }
 
 fn to_stderr(escaped: impl Display) {

@@ -111,6 +111,12 @@ pub enum Command {
         /// claude, codex, cursor, gemini or opencode
         agent: proxenos_wiring::Agent,
     },
+    /// Say what is wrong with this installation, and how to mend it
+    Doctor {
+        /// Only print the AppArmor profile that Ubuntu 24.04 needs
+        #[arg(long)]
+        apparmor_profile: bool,
+    },
     /// Manage the cache of images
     #[command(subcommand)]
     Image(Image),

@@ -10,6 +10,8 @@ mod backup;
 mod changes;
 #[cfg(target_os = "linux")]
 mod config;
+#[cfg(target_os = "linux")]
+mod doctor;
 mod federation;
 mod hosts;
 mod hub;
@@ -51,6 +53,8 @@ impl Command {
             Command::Run(arguments) => return run::run(context, *arguments),
             #[cfg(target_os = "linux")]
             Command::Network(command) => return network::execute(context, command),
+            #[cfg(target_os = "linux")]
+            Command::Doctor { apparmor_profile } => return Ok(doctor::doctor(context, apparmor_profile)?),
             Command::Init(arguments) => init::init(context, &arguments)?,
             Command::Validate(arguments) => validate::validate(context, &arguments)?,
             Command::Schema => init::schema()?,

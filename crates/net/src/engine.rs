@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -11,6 +12,7 @@ use hyper::{Method, Request, Response, header};
 use hyper_util::rt::TokioIo;
 use proxenos_proto::{Because, Reason, Result};
 use tokio::net::UnixStream;
+use tokio::time::timeout;
 
 const USUAL_SOCKET: &str = "/var/run/docker.sock";
 
@@ -42,6 +44,16 @@ impl Engine {
                 "Start one, or name its socket in DOCKER_HOST as unix://PATH. The native backend needs none.",
             )
         })
+    }
+
+    /// Fails unless it says that it is well, within `patience`.
+    pub async fn ping(&self, patience: Duration) -> Result<()> {
+        let unwell = |cause: String| {
+            Reason::SandboxUnavailable.error(format!("the Docker engine at {} {cause}", self.socket.display()))
+        };
+        let answer = timeout(patience, self.call(Method::GET, "/_ping", Bytes::new())).await;
+        let status = answer.map_err(|_| unwell("does not answer".into()))??.status();
+        if status.is_success() { Ok(()) } else { Err(unwell(format!("answers {status}"))) }
     }
 
     /// Makes one call of the engine's API, on a connection of its own.

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use proxenos_net::{Dialer, Member};
 use proxenos_proto::Result;
 use proxenos_proto::bytes::Secret;
@@ -11,6 +12,7 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;
 use proxenos_store::{Durability, Identity, Pending, Store, Tx, Vault};
 
+use crate::tables::tasks;
 use crate::{Files, way};
 
 /// An identity, with its keys and its part of the store. Clones are cheap.
@@ -50,6 +52,17 @@ impl Agent {
     /// What tokens and digests are derived from. A planned rotation keeps it, and a recovery replaces it.
     pub fn local_secret(&self) -> Result<Secret> {
         self.vault.local()
+    }
+
+    /// For each task with something that no hub or peer has taken, when it last changed.
+    pub fn unsent(&self) -> Result<Vec<Timestamp>> {
+        let active = self.store.read(|sql| tasks::active(sql, self))?;
+        Ok(active.iter().filter(|it| it.task.is_unsent()).map(|it| it.task.updated).collect())
+    }
+
+    /// Whether the Agentfile that `up` was given has skills.
+    pub fn offers_skills(&self) -> Result<bool> {
+        self.setup()?.map_or(Ok(false), |setup| Ok(!setup.policy()?.skills.is_empty()))
     }
 
     pub(crate) fn history(&self) -> Result<History> {

@@ -71,7 +71,7 @@ pub use session::{Filter, Followed, Listed, Session};
 pub use succession::{Kit, Recovery};
 pub use tables::hubs::{Hub, of as hubs_of};
 pub use view::{Decider, Dossier, FileView, Outline, TaskView};
-pub use witness::Twin;
+pub use witness::{Opinion, Twin};
 pub use work::check_skill;
 
 /// No mutex here guards anything that a panic could leave half changed.

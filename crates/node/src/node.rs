@@ -185,7 +185,7 @@ impl Node {
             direct: all.iter().filter(is_direct).map(|link| link.status(&service)).collect(),
             listen: all.iter().find_map(|link| link.listener_status(&service)),
             open_tasks: count(|task| !task.facts.state.is_final()),
-            outbox: count(|task| !task.is_at_rest() && task.delivery() == crate::Delivery::Pending),
+            outbox: count(Task::is_unsent),
         }
     }
 

@@ -48,7 +48,7 @@ impl Setup {
         Hash::of(&[&self.bytes])
     }
 
-    fn policy(&self) -> Result<Policy> {
+    pub(crate) fn policy(&self) -> Result<Policy> {
         let name = self.path.as_ref().unwrap_or(&self.directory).display().to_string();
         let origin = Origin { name, dir: self.directory.clone(), home: self.home.clone() };
         Ok(proxenos_policy::parse(&self.bytes, &origin)?)

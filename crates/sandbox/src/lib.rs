@@ -28,7 +28,7 @@ pub use machine::{Monitor, Vsock};
 pub use rustix::process::Signal;
 pub use sockets::{Inside, Sockets};
 pub use spec::{Account, Alias, GATE_ADDRESS, HOSTNAME, Limits, Mount, Root, Source, Spec};
-pub use support::{Landlock, landlock};
+pub use support::{Landlock, apparmor_profile, landlock};
 pub use sys::{
     allow_terminal_stops, close_inherited_on_exec, closed, cycles_khz, interrupt_came_from_terminal,
     is_ignored, libraries, note_interrupts, watch, with_default_action, without_terminal_stops,

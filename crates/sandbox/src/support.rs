@@ -26,6 +26,14 @@ pub fn landlock() -> Landlock {
     }
 }
 
+/// The AppArmor profile that lets `executable` make user namespaces, as Ubuntu 24.04 requires.
+pub fn apparmor_profile(executable: &Path) -> String {
+    // AppArmor reads the path as a pattern.
+    let literal = |c: char| [r#"\"*?[]{}^,"#.contains(c).then_some('\\'), Some(c)];
+    let path: String = executable.to_string_lossy().chars().flat_map(literal).flatten().collect();
+    format!("abi <abi/4.0>, profile proxenos \"{path}\" flags=(unconfined) {{ userns, }}")
+}
+
 /// Adds the cause and its fix to the kernel's bare refusal of a namespace.
 pub(crate) fn explain_unavailable(failure: &str) -> Error {
     let setting =
@@ -44,12 +52,9 @@ fn explain(failure: &str, setting: impl Fn(&str) -> Option<String>, executable: 
         }
     }
     if is("kernel.apparmor_restrict_unprivileged_userns", "1") {
-        let profile = format!(
-            "abi <abi/4.0>, profile proxenos \"{}\" flags=(unconfined) {{ userns, }}",
-            executable.display()
-        );
+        let profile = apparmor_profile(executable);
         return refusal("AppArmor forbids user namespaces to programs that have no profile").hint(format!(
-            "Give Proxenos one: echo '{}' | sudo tee /etc/apparmor.d/proxenos && \
+            "Give Proxenos one: printf '%s\\n' '{}' | sudo tee /etc/apparmor.d/proxenos && \
              sudo apparmor_parser -r /etc/apparmor.d/proxenos",
             profile.replace('\'', r"'\''")
         ));
@@ -67,6 +72,11 @@ mod tests {
     fn hint_with(name: &str, value: &str) -> String {
         let setting = |asked: &str| (asked == name).then(|| format!("{value}\n"));
         explain("EPERM", setting, Path::new("/opt/bin/proxenos")).hint.into()
+    }
+
+    #[test]
+    fn a_path_is_no_pattern_in_the_profile() {
+        assert!(apparmor_profile(Path::new("/a b/[1]*/\"p")).contains(r#" "/a b/\[1\]\*/\"p" "#));
     }
 
     #[test]

@@ -30,6 +30,9 @@ pub enum Agent {
 }
 
 impl Agent {
+    /// Each one.
+    pub const ALL: [Agent; 5] = [Agent::Claude, Agent::Codex, Agent::Cursor, Agent::Gemini, Agent::Opencode];
+
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
         match self {

@@ -5,8 +5,8 @@ use std::path::Path;
 use proxenos_proto::{Error, Reason, Result};
 use serde_json::{Value, json};
 
-use crate::Agent;
 use crate::edit::{Document, Fault, Field};
+use crate::{Agent, Wired};
 
 const NAME: &str = "proxenos";
 
@@ -15,7 +15,7 @@ pub struct Entry<'a> {
     file: &'a Path,
     document: Document,
     keys: [&'static str; 2],
-    exists: bool,
+    wired: Option<Wired>,
 }
 
 impl<'a> Entry<'a> {
@@ -23,18 +23,21 @@ impl<'a> Entry<'a> {
         let keys = [agent.servers(), NAME];
         let document = Document::parse(agent.syntax(), text.into()).map_err(|fault| invalid(file, &fault))?;
         let found = document.get(&keys).map_err(|fault| invalid(file, &fault))?;
-        if let Some((line, server)) = &found
-            && !is_ours(agent, program, server)
-        {
-            return Err(Reason::AlreadyExists
+        let foreign = |line| {
+            Reason::AlreadyExists
                 .error(format!("{}:{line}: the server `{NAME}` is not `proxenos mcp`", file.display()))
-                .hint("Rename or remove that entry yourself."));
-        }
-        Ok(Entry { file, document, keys, exists: found.is_some() })
+                .hint("Rename or remove that entry yourself.")
+        };
+        let wired = found.map(|(line, server)| ours(agent, program, &server).ok_or_else(|| foreign(line)));
+        Ok(Entry { file, document, keys, wired: wired.transpose()? })
     }
 
     pub fn exists(&self) -> bool {
-        self.exists
+        self.wired.is_some()
+    }
+
+    pub fn into_wired(self) -> Option<Wired> {
+        self.wired
     }
 
     /// The text, once the entry has `fields`.
@@ -67,15 +70,17 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// Whether `server` runs `proxenos mcp`: from any place, or under another name but with a pinned home.
-fn is_ours(agent: Agent, program: &Path, server: &Value) -> bool {
+/// What `server` starts, if that is `proxenos mcp`: from any place, or under another name but with a pinned home.
+fn ours(agent: Agent, program: &Path, server: &Value) -> Option<Wired> {
     let words = |key: &str| server[key].as_array().map_or(std::slice::from_ref(&server[key]), Vec::as_slice);
     let mut words = words("command").iter().chain(words("args")).filter_map(Value::as_str);
-    let Some(command) = words.next().map(Path::new) else { return false };
+    let command = Path::new(words.next()?);
     let arguments: Vec<_> = words.collect();
-    let is_pinned = server[agent.environment()]["PROXENOS_HOME"].is_string();
-    ((command == program || command.ends_with(NAME)) && arguments.contains(&"mcp"))
-        || (is_pinned && arguments == ["mcp"])
+    let pinned = |name: &str| server[agent.environment()][name].as_str();
+    let (state, identity) = (pinned("PROXENOS_HOME").map(Into::into), pinned("PROXENOS_AS").map(Into::into));
+    let is_ours = ((command == program || command.ends_with(NAME)) && arguments.contains(&"mcp"))
+        || (state.is_some() && arguments == ["mcp"]);
+    is_ours.then(|| Wired { program: command.into(), state, identity })
 }
 
 fn invalid(file: &Path, Fault { line, cause }: &Fault) -> Error {

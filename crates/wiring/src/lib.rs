@@ -35,6 +35,17 @@ pub struct Wiring {
     state: PathBuf,
 }
 
+/// What an entry starts.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Wired {
+    /// The executable.
+    pub program: PathBuf,
+    /// Its `PROXENOS_HOME`.
+    pub state: Option<PathBuf>,
+    /// Its `PROXENOS_AS`.
+    pub identity: Option<String>,
+}
+
 /// What was done to a file.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Outcome {
@@ -69,6 +80,12 @@ impl Wiring {
         state: PathBuf,
     ) -> Result<Wiring> {
         Ok(Wiring { agent, files: agent.files(home, variable)?, program, state })
+    }
+
+    /// The entry that the agent goes by, if it has one.
+    pub fn wired(&self) -> Result<Option<Wired>> {
+        let file = self.file()?;
+        Ok(self.entry(file, Settings::read(file)?.text())?.into_wired())
     }
 
     /// Makes the agent start `proxenos mcp` as `identity`.

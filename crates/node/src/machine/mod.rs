@@ -232,6 +232,11 @@ impl Task {
         self.exchange.delivery()
     }
 
+    /// Whether it has something to send that no hub or peer has taken.
+    pub fn is_unsent(&self) -> bool {
+        !self.is_at_rest() && self.delivery() == Delivery::Pending
+    }
+
     /// Whether whoever waits for the task has something to look at: its end, or their turn.
     pub fn is_settled(&self) -> bool {
         let is_our_turn = match &self.side {

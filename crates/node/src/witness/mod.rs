@@ -1,5 +1,6 @@
 //! Having the journal witnessed by the identity's hubs, and learning from them of another home that has its key.
 
+mod opinion;
 mod twin;
 mod watch;
 
@@ -14,6 +15,7 @@ use proxenos_proto::hub::{AddHead, Testimony, Witnessed};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::{Durability, SyncedHead};
 
+pub use self::opinion::Opinion;
 pub use self::twin::Twin;
 pub(crate) use self::watch::Vigil;
 use crate::{Agent, Hub};
@@ -26,6 +28,16 @@ const LAST_CITED_EPOCH: u32 = u32::MAX / 2;
 
 /// How many of a witness's latest heads a new epoch cites.
 const MOST_CITED: usize = 16;
+
+/// What a witness holds, against what this home has.
+struct Comparison {
+    own: Checkpoint,
+    /// Its head of this epoch and key, if the journal has that.
+    witnessed: Option<Witnessed>,
+    twin: Option<Twin>,
+    /// The epoch of a head that it holds and this home lacks.
+    rival_epoch: Option<u32>,
+}
 
 /// What a new epoch cites: the latest heads that each of `hubs` holds, verified. One that cannot tell is left out.
 pub(crate) async fn witnessed_heads(hubs: &[HubClient], history: &History) -> Vec<Anchor> {
@@ -68,6 +80,16 @@ impl Agent {
 
     /// Returns the head of this epoch and key that `hub` holds, if the journal has it. Any other sign is noted.
     async fn consult(&self, hub: &HubClient) -> Result<Option<Witnessed>> {
+        let Comparison { own, witnessed, twin, rival_epoch } = self.compare(hub).await?;
+        let Some(twin) = twin else { return Ok(witnessed) };
+        self.note_twin(own.epoch, &twin).await?;
+        let Some(epoch) = rival_epoch else { return Ok(witnessed) };
+        // Whether or not the other home can be told, this one stops.
+        let _ = self.contest(hub, epoch).await;
+        Err(twin.error)
+    }
+
+    async fn compare(&self, hub: &HubClient) -> Result<Comparison> {
         let Testimony { heads, history, conflict, .. } = hub.testimony(&self.history()?).await?;
         // Read after the answer, so that it has whatever another process of this home has had witnessed.
         let (info, own) = self.store.latest_head(&self.identity.info().name)?;
@@ -84,16 +106,13 @@ impl Agent {
             {
                 continue;
             }
-            let twin = Twin::ahead(hub.url(), own, held);
-            self.note_twin(own.epoch, &twin).await?;
-            // Whether or not the other home can be told, this one stops.
-            let _ = self.contest(hub, held.head.epoch).await;
-            return Err(twin.error);
+            let (twin, rival_epoch) = (Some(Twin::ahead(hub.url(), own, held)), Some(held.head.epoch));
+            return Ok(Comparison { own, witnessed: None, twin, rival_epoch });
         }
-        if let Some((_, conflict)) = conflict.filter(|(epoch, _)| *epoch == own.epoch) {
-            self.note_twin(own.epoch, &Twin::behind(hub.url(), conflict)).await?;
-        }
-        Ok(heads.pop().filter(|held| Some(held.key.index) == key))
+        let conflict = conflict.filter(|(epoch, _)| *epoch == own.epoch);
+        let twin = conflict.map(|(_, conflict)| Twin::behind(hub.url(), conflict));
+        let witnessed = heads.pop().filter(|held| Some(held.key.index) == key);
+        Ok(Comparison { own, witnessed, twin, rival_epoch: None })
     }
 
     async fn show_head(&self, hub: &HubClient) -> Result<Witnessed> {
