@@ -149,7 +149,8 @@ fn labelled(label: &str, colour: Colour, text: &str) {
 }
 
 fn painted(label: &str, colour: Colour, stream: &impl IsTerminal) -> String {
-    let is_plain = !stream.is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    let is_plain =
+        !stream.is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     if is_plain { label.into() } else { format!("\x1b[1;{}m{label}\x1b[0m", colour as u8) }
 }
 

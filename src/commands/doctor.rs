@@ -10,7 +10,8 @@ use crate::runtime::block_on;
 /// Returns the exit code.
 pub fn doctor(context: &Context, only_profile: bool) -> Result<u8> {
     if only_profile {
-        let program = std::env::current_exe().because(Reason::FileUnreadable, "cannot locate this program")?;
+        let program =
+            std::env::current_exe().because(Reason::FileUnreadable, "cannot locate this program")?;
         return output::line(proxenos_sandbox::apparmor_profile(&program)).map(|()| 0);
     }
     let (caller, chosen) = (context.caller(absolute(".")?, None), context.chosen());
@@ -41,7 +42,11 @@ fn print_group(findings: &[Finding]) -> Result<()> {
             Level::Fail => Colour::Red,
         };
         let reason = reason.map(|reason| format!(" [{reason}]")).unwrap_or_default();
-        output::marked(&format!("  {:4}", level.as_str()), colour, format_args!("  {:10}  {message}{reason}", check.as_str()))?;
+        output::marked(
+            &format!("  {:4}", level.as_str()),
+            colour,
+            format_args!("  {:10}  {message}{reason}", check.as_str()),
+        )?;
         fix.iter().try_for_each(|fix| output::line(format_args!("{:20}{fix}", "")))?;
     }
     output::line("")

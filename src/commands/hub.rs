@@ -98,7 +98,9 @@ async fn serve(context: &Context, database: Location, arguments: cli::Serve) -> 
         output::line(format_args!("listening on {url}"))?;
         let who = if open { "Anyone may join" } else { "Agents join after `proxenos hub admit ID`" };
         output::note(format_args!("This is the hub {}, at {local}. {who}.", hub.id()));
-        admin.inspect(|admin| output::note(format_args!("Its probes and metrics are at {admin}.")));
+        admin.inspect(|admin| {
+            output::note(format_args!("Its probes, metrics and operator's view are at {admin}."))
+        });
     }
     hub.serve(async {
         tokio::select! {

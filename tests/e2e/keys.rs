@@ -341,6 +341,8 @@ fn a_fork_is_shown_until_the_operator_chooses() {
     assert_eq!(alice.proxenos("status --json").json()["forks"], json!([fork]));
     assert_eq!(alice.recorded("history_forked"), [fork]);
     assert_has(&alice.proxenos("peers list").ok(), "FORKED");
+    let doctor = alice.proxenos("doctor").env("DOCKER_HOST", "tcp://elsewhere").ok();
+    assert_has(&doctor, &format!("warn  peers       {} has two key histories", bob.id));
 
     let pin = |fingerprint: &str| alice.proxenos(&format!("peers pin {} {fingerprint} --json", bob.id));
     assert_eq!(refusal(pin(&"0".repeat(64))), "history_forked");

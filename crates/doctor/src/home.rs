@@ -72,7 +72,8 @@ fn exposed_mode(path: &Path) -> Option<u32> {
 }
 
 fn entries(directory: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path()).collect();
+    let mut paths: Vec<_> =
+        fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path()).collect();
     paths.sort();
     paths
 }
@@ -82,7 +83,9 @@ fn filesystem(place: &Path) -> io::Result<Finding> {
     let elsewhere = "Set PROXENOS_HOME to a directory on a local ext4 or XFS disk";
     let copies = |name: &str, other_way: &str| {
         Check::Filesystem.warn(flaw(
-            format!("the home is on {name}, which writes to new blocks, so an erased key can stay on the disk"),
+            format!(
+                "the home is on {name}, which writes to new blocks, so an erased key can stay on the disk"
+            ),
             format!("{elsewhere}{other_way}, and keep it out of snapshots."),
         ))
     };
@@ -115,7 +118,8 @@ fn filesystem(place: &Path) -> io::Result<Finding> {
 /// A directory passes the attribute on only to new files, so the keys that exist are asked too.
 fn is_written_in_place(home: &Path) -> bool {
     let has_it = |path: PathBuf| {
-        File::open(path).is_ok_and(|file| rustix::fs::ioctl_getflags(file).is_ok_and(|it| it.contains(IFlags::NOCOW)))
+        File::open(path)
+            .is_ok_and(|file| rustix::fs::ioctl_getflags(file).is_ok_and(|it| it.contains(IFlags::NOCOW)))
     };
     entries(&home.join("keys")).into_iter().chain([home.into()]).all(has_it)
 }

@@ -37,17 +37,21 @@ pub async fn examine(agent: &Agent) -> Result<Vec<Finding>> {
         }
     }
     findings.extend(doubt(agent)?);
-    findings.extend(twins.into_iter().max_by_key(|twin| twin.stops).map(|twin| Check::Witnesses.fail(twin.error)));
+    findings.extend(
+        twins.into_iter().max_by_key(|twin| twin.stops).map(|twin| Check::Witnesses.fail(twin.error)),
+    );
     findings.sort_by_key(|finding| finding.check as u8);
     Ok(findings)
 }
 
 fn clock(url: &str, hub_is_ahead: SignedDuration) -> Finding {
-    let (difference, side) = (hub_is_ahead.abs(), if hub_is_ahead.is_negative() { "ahead of" } else { "behind" });
+    let (difference, side) =
+        (hub_is_ahead.abs(), if hub_is_ahead.is_negative() { "ahead of" } else { "behind" });
     if difference <= DRIFT {
         return Check::Clock.ok(format!("the clock agrees with {url} to {} s", difference.as_secs() + 1));
     }
-    let message = format!("the clock is {:#} {side} that of {url}", SignedDuration::from_secs(difference.as_secs()));
+    let message =
+        format!("the clock is {:#} {side} that of {url}", SignedDuration::from_secs(difference.as_secs()));
     let fix = "Turn time synchronisation on (`sudo timedatectl set-ntp true`), or tell the hub's operator.";
     match difference > SKEW {
         true => Check::Clock.fail(Reason::ClockSkew.error(message).hint(fix)),
@@ -67,7 +71,8 @@ fn witness(agent: &Agent, url: &str, Opinion { records, witnessed, .. }: &Opinio
     if size >= *records {
         return Check::Witnesses.ok(format!("{url} has witnessed the whole journal"));
     }
-    let is_recent = witnessed.as_ref().is_some_and(|held| held.time.duration_until(Timestamp::now()) < UNWITNESSED);
+    let is_recent =
+        witnessed.as_ref().is_some_and(|held| held.time.duration_until(Timestamp::now()) < UNWITNESSED);
     let lag = flaw(
         format!("{url} has not witnessed the last {} of {records}", counted(records - size, "record")),
         format!("Run `proxenos audit witness --as {}`.", agent.name()),

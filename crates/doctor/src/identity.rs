@@ -63,15 +63,22 @@ fn status(agent: &Agent) -> Result<Option<Status>> {
 fn node(agent: &Agent, status: Option<Status>) -> Result<Vec<Finding>> {
     let Some(Status { pid, fault, listen, hubs, .. }) = status else {
         return Ok(vec![match agent.offers_skills()? {
-            true => Check::Node.warn(flaw("its node is not running, so its skills are not served", start(agent))),
+            true => {
+                Check::Node.warn(flaw("its node is not running, so its skills are not served", start(agent)))
+            }
             false => Check::Node.ok("its node is not running, and has nothing to serve"),
         }]);
     };
     // A hub that does not answer at all is another check's finding.
-    let refusals = hubs.into_iter().filter_map(|hub| hub.error).filter(|it| it.reason != Reason::HubUnreachable);
+    let refusals =
+        hubs.into_iter().filter_map(|hub| hub.error).filter(|it| it.reason != Reason::HubUnreachable);
     let faults = fault.into_iter().chain(listen.and_then(|listener| listener.error)).chain(refusals);
     let findings: Vec<_> = faults.map(|error| Check::Node.fail(error)).collect();
-    Ok(if findings.is_empty() { vec![Check::Node.ok(format!("its node runs, as process {pid}"))] } else { findings })
+    Ok(if findings.is_empty() {
+        vec![Check::Node.ok(format!("its node runs, as process {pid}"))]
+    } else {
+        findings
+    })
 }
 
 fn outbox(agent: &Agent, status: Option<Status>) -> Result<Vec<Finding>> {
@@ -80,9 +87,8 @@ fn outbox(agent: &Agent, status: Option<Status>) -> Result<Vec<Finding>> {
     let wait = waiting.into_iter().min().map(|since| since.duration_until(Timestamp::now()));
     let summary = match (wait, &status) {
         (None, _) => Check::Outbox.ok("nothing waits to be sent"),
-        (Some(_), None) => {
-            Check::Outbox.fail(flaw(format!("{tasks} cannot be sent, as the node is not running"), start(agent)))
-        }
+        (Some(_), None) => Check::Outbox
+            .fail(flaw(format!("{tasks} cannot be sent, as the node is not running"), start(agent))),
         (Some(wait), Some(_)) if wait > USUAL_WAIT => Check::Outbox.warn(flaw(
             format!("no hub or peer has taken {tasks}, the oldest for {} min", wait.as_mins()),
             "Mend the way to the hubs, or join another. The node keeps trying.",
@@ -97,10 +103,14 @@ fn outbox(agent: &Agent, status: Option<Status>) -> Result<Vec<Finding>> {
 }
 
 fn peers(agent: &Agent) -> Result<Vec<Finding>> {
-    let forked = |Fork { peer, pinned, rival }| {
-        let error = Reason::HistoryForked.error(format!("{peer} has two key histories: {pinned} (pinned) and {rival}"));
-        Check::Peers.warn(error.hint(format!("Ask its owner which is true, and run `proxenos peers pin {peer} FINGERPRINT`.")))
-    };
+    let forked =
+        |Fork { peer, pinned, rival }| {
+            let error = Reason::HistoryForked
+                .error(format!("{peer} has two key histories: {pinned} (pinned) and {rival}"));
+            Check::Peers.warn(error.hint(format!(
+                "Ask its owner which is true, and run `proxenos peers pin {peer} FINGERPRINT`."
+            )))
+        };
     Ok(agent.forks()?.into_iter().map(forked).collect())
 }
 

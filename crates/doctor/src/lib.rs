@@ -48,5 +48,6 @@ fn open(caller: &Caller) -> Result<Option<(Store, Vec<IdentityInfo>)>> {
 }
 
 fn variable(caller: &Caller, name: &str) -> Option<String> {
-    Some(caller.variables.get(std::ffi::OsStr::new(name))?.to_str()?.into()).filter(|it: &String| !it.is_empty())
+    Some(caller.variables.get(std::ffi::OsStr::new(name))?.to_str()?.into())
+        .filter(|it: &String| !it.is_empty())
 }

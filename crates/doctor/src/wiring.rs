@@ -12,12 +12,17 @@ use crate::finding::{Check, Finding, flaw};
 
 /// `identities` are those of the home, if it has a store that opens.
 pub fn examine(caller: &Caller, identities: Option<&[IdentityInfo]>) -> Vec<Finding> {
-    let one = |agent| examine_one(agent, caller, identities).unwrap_or_else(|it| Some(Check::Wiring.warn(it)));
+    let one =
+        |agent| examine_one(agent, caller, identities).unwrap_or_else(|it| Some(Check::Wiring.warn(it)));
     let findings: Vec<_> = Agent::ALL.into_iter().filter_map(one).collect();
     if findings.is_empty() { vec![Check::Wiring.ok("no coding agent is wired")] } else { findings }
 }
 
-fn examine_one(agent: Agent, caller: &Caller, identities: Option<&[IdentityInfo]>) -> Result<Option<Finding>> {
+fn examine_one(
+    agent: Agent,
+    caller: &Caller,
+    identities: Option<&[IdentityInfo]>,
+) -> Result<Option<Finding>> {
     let own = std::env::current_exe().because(Reason::FileUnreadable, "cannot locate this program")?;
     let variable = |name: &str| caller.variables.get(OsStr::new(name)).cloned();
     let wiring = Wiring::new(agent, &caller.home, variable, own.clone(), caller.state.clone())?;

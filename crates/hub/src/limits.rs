@@ -87,6 +87,10 @@ pub const HEADS: Rate = Rate { burst: 1000, per_second: 10 };
 pub const ANONYMOUS_CALLS: Rate = Rate { burst: 5000, per_second: 1000 };
 /// Requests from one address to be admitted to a closed hub.
 pub const ASKING: Rate = Rate { burst: 100, per_second: 2 };
+/// Notes for the operator about one caller, or about all that are unknown.
+pub const INCIDENTS: Rate = Rate { burst: 10, per_second: 1 };
+/// How many callers are remembered for each kind of incident.
+pub const MAX_INCIDENTS: u64 = 1000;
 
 pub const MAX_CONNECTIONS: usize = 20_000;
 pub const MAX_SEARCHES: usize = 4;

@@ -49,7 +49,8 @@ impl Engine {
     /// Fails unless it says that it is well, within `patience`.
     pub async fn ping(&self, patience: Duration) -> Result<()> {
         let unwell = |cause: String| {
-            Reason::SandboxUnavailable.error(format!("the Docker engine at {} {cause}", self.socket.display()))
+            Reason::SandboxUnavailable
+                .error(format!("the Docker engine at {} {cause}", self.socket.display()))
         };
         let answer = timeout(patience, self.call(Method::GET, "/_ping", Bytes::new())).await;
         let status = answer.map_err(|_| unwell("does not answer".into()))??.status();

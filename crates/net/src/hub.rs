@@ -21,6 +21,7 @@ use proxenos_proto::identity::{AgentId, Did};
 use proxenos_proto::key::SigningKey;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::url::Url;
+use proxenos_proto::version::refuse_newer;
 use proxenos_proto::wire::Grant;
 use proxenos_proto::{Because, Error, Reason, Result};
 use serde::Serialize;
@@ -403,8 +404,10 @@ impl Server {
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
-        serde_json::from_slice(body)
-            .because(Reason::HubFaulty, format_args!("{} did not answer as a hub", self.url))
+        serde_json::from_slice(body).or_else(|cause| {
+            refuse_newer(body, &format!("the answer of {}", self.url))?;
+            Err(cause).because(Reason::HubFaulty, format_args!("{} did not answer as a hub", self.url))
+        })
     }
 }
 

@@ -90,7 +90,11 @@ mod tests {
             ("127.0.0.1:81", "rebound.test:81", false),
             ("127.0.0.1:81", "", false),
         ] {
-            assert_eq!(is_loopback_host(&headers(&[("host", host)]), address.parse().unwrap()), is_ours, "{host}");
+            assert_eq!(
+                is_loopback_host(&headers(&[("host", host)]), address.parse().unwrap()),
+                is_ours,
+                "{host}"
+            );
         }
     }
 

@@ -26,7 +26,7 @@ impl<'de> Deserialize<'de> for V1 {
 }
 
 /// Refuses an object from a later version, whose other fields may have any shape.
-pub(crate) fn refuse_newer(json: &[u8], what: &str) -> Result<()> {
+pub fn refuse_newer(json: &[u8], what: &str) -> Result<()> {
     #[derive(Deserialize)]
     struct Versioned {
         v: u32,

@@ -80,6 +80,16 @@ pub fn constle_data() -> Option<PathBuf> {
     Some(path)
 }
 
+/// Whether the kernel has this file system. It cannot be installed, so without it the test is skipped, even in CI.
+pub fn kernel_has(filesystem: &str) -> bool {
+    let has_it =
+        std::fs::read_to_string("/proc/filesystems").unwrap().split_whitespace().any(|it| it == filesystem);
+    if !has_it {
+        say_skipped(&format!("a kernel with {filesystem}"));
+    }
+    has_it
+}
+
 /// A distribution's kernel for microVMs, as `ROOT/boot/vmlinuz-VERSION` in its unpacked package.
 pub fn guest_kernel() -> Option<PathBuf> {
     let path = std::env::var_os("PROXENOS_TEST_KERNEL").map(PathBuf::from).filter(|path| path.is_file());

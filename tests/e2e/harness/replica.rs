@@ -12,7 +12,7 @@ use super::{Cmd, Running, Server, comes_true};
 pub struct Replica {
     pub process: Running,
     pub url: Url,
-    admin: Url,
+    pub admin: Url,
 }
 
 impl Replica {

@@ -22,6 +22,10 @@ const MIGRATIONS: &[Migration] = &[
         sqlite: include_str!("../../migrations/sqlite/0003_federation.sql"),
         postgres: include_str!("../../migrations/postgres/0003_federation.sql"),
     },
+    Migration {
+        sqlite: include_str!("../../migrations/sqlite/0004_incidents.sql"),
+        postgres: include_str!("../../migrations/postgres/0004_incidents.sql"),
+    },
 ];
 
 pub(super) fn migrate(tx: &mut Tx, location: &Location, may_create: bool) -> Result<()> {

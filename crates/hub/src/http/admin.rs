@@ -1,20 +1,26 @@
-//! The operator's listener, for probes and metrics. It changes nothing, and asks for no login.
+//! The operator's listener, for probes, metrics and the operator's view. It changes nothing, and asks for no login.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::header::HOST;
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
+use hyper::{HeaderMap, Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use proxenos_net::Body;
+use proxenos_pages::{HTML, check_origin};
+use proxenos_proto::host::Host;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::connections::ACCEPT_BACKOFF;
 use super::metrics::Metrics;
+use super::pages::{self, Asset};
 use super::{Service, answer};
 use crate::limits::MAX_BUFFER;
 use crate::tables::totals::{self, Totals};
@@ -40,9 +46,15 @@ pub async fn serve_admin(socket: Option<TcpListener>, service: &Arc<Service>) ->
 
 /// A connection carries one request, so that one deadline bounds it.
 async fn attend(stream: TcpStream, service: Arc<Service>) {
-    let answer = service_fn(|request| {
-        let service = service.clone();
-        async move { Ok::<_, Infallible>(service.probe(request.method(), request.uri().path()).await) }
+    let is_near = stream.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback());
+    let answer = service_fn(async |request| {
+        let (head, _) = request.into_parts();
+        Ok::<_, Infallible>(match (head.method.as_str(), head.uri.path()) {
+            ("GET" | "HEAD", path) if path == "/" || Asset::at(path).is_some() => {
+                service.view(&head, is_near).await
+            }
+            (_, path) => service.probe(&head.method, path).await,
+        })
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -51,7 +63,31 @@ async fn attend(stream: TcpStream, service: Arc<Service>) {
     let _ = timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
+/// The name in `Host` shows that no page has had its own name rebound. Any port will do, as with `ssh -L`.
+fn is_direct(headers: &HeaderMap) -> bool {
+    let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let host = authority.and_then(|authority| authority.host().parse::<Host>().ok());
+    let is_proxied =
+        ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name));
+    host.is_some_and(|host| host.is_loopback()) && !is_proxied && check_origin(headers, false).is_ok()
+}
+
 impl Service {
+    /// The probes may be open to a cluster, but this names agents, so it is for this machine alone.
+    async fn view(&self, request: &Parts, is_near: bool) -> Response<Body> {
+        if !(is_near && is_direct(&request.headers)) {
+            let text = "the operator's view is served only to this machine, as localhost\n";
+            return answer::response(StatusCode::FORBIDDEN, TEXT, text.into());
+        }
+        if let Some(asset) = Asset::at(request.uri.path()) {
+            return pages::respond(StatusCode::OK, asset.media_type(), asset.bytes());
+        }
+        match self.operator_page().await {
+            Ok(page) => pages::respond(StatusCode::OK, HTML, page.into()),
+            Err(error) => self.refusal_page(&self.for_caller(error)),
+        }
+    }
+
     async fn probe(&self, method: &Method, path: &str) -> Response<Body> {
         let (status, text) = match (method.as_str(), path) {
             ("GET" | "HEAD", "/healthz") => (StatusCode::OK, "alive\n".into()),
@@ -63,7 +99,7 @@ impl Service {
                 let (totals, waiting_agents) = (self.totals().await, self.database.bell().listeners());
                 (StatusCode::OK, Metrics { requests: &self.requests, waiting_agents, totals }.to_string())
             }
-            _ => (StatusCode::NOT_FOUND, "there are /healthz, /readyz and /metrics\n".into()),
+            _ => (StatusCode::NOT_FOUND, "there are /, /healthz, /readyz and /metrics\n".into()),
         };
         answer::response(status, TEXT, text.into())
     }

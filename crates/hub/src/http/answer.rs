@@ -47,7 +47,7 @@ pub fn response(status: StatusCode, media_type: &'static str, bytes: Bytes) -> R
     response
 }
 
-fn status(reason: Reason) -> StatusCode {
+pub fn status(reason: Reason) -> StatusCode {
     match reason {
         Reason::Unauthenticated | Reason::ClockSkew => StatusCode::UNAUTHORIZED,
         Reason::AdmissionPending | Reason::NotMember | Reason::PassInvalid => StatusCode::FORBIDDEN,

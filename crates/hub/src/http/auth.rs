@@ -54,7 +54,15 @@ impl Service {
     /// Checks that `key` made `proof` for this request.
     pub(super) fn check(&self, exchange: &Exchange, proof: &Proof, key: DidKey) -> Result<()> {
         let path = exchange.head.uri.path_and_query().map_or("", |path| path.as_str());
-        proof.check(key, Call { hub: self.id, method: exchange.head.method.as_str(), path }, Timestamp::now())
+        proof.check(
+            key,
+            Call { hub: self.id, method: exchange.head.method.as_str(), path },
+            Timestamp::now(),
+        )?;
+        if let Did::Agent(id) = proof.signer {
+            exchange.caller.get_or_init(|| id);
+        }
+        Ok(())
     }
 
     async fn signing_member(&self, exchange: &Exchange) -> Result<Member> {

@@ -21,6 +21,13 @@ use crate::tables::{agents, to_json};
 /// More than a page's JSON has apart from its listings.
 const PAGE_FRAME: usize = 1 << 10;
 
+/// What a URL asks of the directory.
+pub struct Search {
+    pub words: String,
+    pub after: Option<AgentId>,
+    query: Arc<Query>,
+}
+
 impl Service {
     pub(super) async fn publish(&self, exchange: &mut Exchange) -> Result<()> {
         let member = self.member(exchange).await?;
@@ -52,20 +59,20 @@ impl Service {
     }
 
     pub(super) async fn search(&self, exchange: &Exchange) -> Result<Bytes> {
-        let (query, after) = read_query(exchange.head.uri.query().unwrap_or_default())?;
-        let query = Arc::new(query);
+        let search = Search::of(exchange)?;
         let page = || async {
             let _turn = self.search_turns.acquire().await;
-            to_json(&self.page(&query, after).await?)
+            to_json(&self.page(&search).await?)
         };
         exchange.load(Payer(&self.rooms.anonymous, exchange.client.account()), page).await
     }
 
     /// In many short jobs, so that a search of a large directory holds nothing else up.
-    async fn page(&self, query: &Arc<Query>, mut after: Option<AgentId>) -> Result<Page> {
+    pub(super) async fn page(&self, search: &Search) -> Result<Page> {
+        let mut after = search.after;
         let (mut agents, mut last, mut size, now) = (Vec::new(), None, PAGE_FRAME, Timestamp::now());
         loop {
-            let query = query.clone();
+            let query = search.query.clone();
             let (found, rest) =
                 self.database.read_bulk(move |tx| directory::search_some(tx, &query, after, now)).await?;
             for agent in found {
@@ -89,21 +96,26 @@ impl Service {
     }
 }
 
-fn read_query(text: &str) -> Result<(Query, Option<AgentId>)> {
-    let (mut words, mut include_uncarded, mut after) = (String::new(), false, None);
-    for (name, value) in
-        text.split('&').filter_map(|pair| pair.split_once('=')).filter(|pair| !pair.1.is_empty())
-    {
-        match name {
-            "q" => {
-                let value = value.replace('+', " ");
-                words =
-                    percent_decode_str(&value).decode_utf8().because(Reason::RequestMalformed, "`q`")?.into();
+impl Search {
+    pub fn of(exchange: &Exchange) -> Result<Search> {
+        let (mut words, mut include_uncarded, mut after) = (String::new(), false, None);
+        let pairs = exchange.head.uri.query().unwrap_or_default().split('&');
+        for (name, value) in pairs.filter_map(|pair| pair.split_once('=')).filter(|pair| !pair.1.is_empty()) {
+            match name {
+                "q" => {
+                    let value = value.replace('+', " ");
+                    words = percent_decode_str(&value)
+                        .decode_utf8()
+                        .because(Reason::RequestMalformed, "`q`")?
+                        .into();
+                }
+                "uncarded" => {
+                    include_uncarded = value.parse().because(Reason::RequestMalformed, "`uncarded`")?
+                }
+                "after" => after = Some(route::agent(value)?),
+                _ => {}
             }
-            "uncarded" => include_uncarded = value.parse().because(Reason::RequestMalformed, "`uncarded`")?,
-            "after" => after = Some(route::agent(value)?),
-            _ => {}
         }
+        Ok(Search { query: Query::new(&words, include_uncarded)?.into(), words, after })
     }
-    Ok((Query::new(&words, include_uncarded)?, after))
 }

@@ -1,6 +1,6 @@
 //! One request's body on its way in, and its answer on its way out, within their bounds.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -8,6 +8,7 @@ use hyper::Request;
 use hyper::body::{Body, Incoming};
 use hyper::http::request::Parts;
 use proxenos_proto::hub::Proof;
+use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::MAX_ENVELOPE;
 use proxenos_proto::{Because, Error, Reason, Result};
 use serde::de::DeserializeOwned;
@@ -25,6 +26,8 @@ const MAX_DISCARDED: usize = 4 * MAX_ENVELOPE;
 pub struct Exchange {
     pub head: Parts,
     pub client: Arc<Client>,
+    /// The agent or peer hub whose signature on it has been checked.
+    pub caller: OnceLock<AgentId>,
     body: Incoming,
 }
 
@@ -35,7 +38,7 @@ pub struct Payer<'a>(pub &'a Room, pub Option<Account>);
 impl Exchange {
     pub fn new(request: Request<Incoming>, client: Arc<Client>) -> Exchange {
         let (head, body) = request.into_parts();
-        Exchange { head, client, body }
+        Exchange { head, client, caller: OnceLock::new(), body }
     }
 
     /// Reads the body that `proof` signs.

@@ -9,7 +9,7 @@ use proxenos_proto::identity::AgentId;
 
 use super::exchange::{Payer, parse};
 use super::{Exchange, Service};
-use crate::db::{Durability, Tx};
+use crate::db::Tx;
 use crate::tables::{histories, to_json};
 
 impl Service {
@@ -24,6 +24,6 @@ impl Service {
         let payer = Payer(&self.rooms.anonymous, exchange.client.account());
         let Lineage { history } = parse(&exchange.unsigned_body(MAX_REQUEST, payer).await?)?;
         let (history, capacity) = (off_thread(move || History::verify(history)).await?, self.door.capacity);
-        self.database.write(Durability::Synced, move |tx| histories::show(tx, capacity, &history)).await
+        self.write_history(history, move |tx, history| histories::show(tx, capacity, history)).await
     }
 }

@@ -37,9 +37,11 @@ impl Service {
         }
         self.check(exchange, &proof, history.key())?;
 
-        let application = Application { history, name, signed: proof.time };
-        let join = move |tx: &mut Tx| membership::join(tx, door, application, Timestamp::now());
-        let why = match self.database.write(Durability::Synced, join).await? {
+        let join = move |tx: &mut Tx, history: &History| {
+            let application = Application { history: history.clone(), name, signed: proof.time };
+            membership::join(tx, door, application, Timestamp::now())
+        };
+        let why = match self.write_history(history, join).await? {
             Standing::Member => return Ok(()),
             Standing::Revoked => "its operator has revoked",
             _ if door.is_open => "it is full, and its operator has not admitted",

@@ -12,9 +12,11 @@ mod federation;
 mod files;
 mod heads;
 mod histories;
+mod incidents;
 mod mail;
 mod membership;
 mod metrics;
+mod pages;
 mod rate;
 mod reputation;
 mod room;
@@ -28,7 +30,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use hyper::body::Incoming;
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use jiff::Timestamp;
 use proxenos_net::Body;
 use proxenos_proto::hub::About;
@@ -86,6 +88,7 @@ struct Rates {
     anonymous: Limiter<IpAddr>,
     asking: Limiter<IpAddr>,
     reports: Limiter<()>,
+    incidents: Limiter<Option<AgentId>>,
 }
 
 /// Each class of caller has memory of its own, so none can starve another.
@@ -114,6 +117,7 @@ impl Service {
             anonymous: Limiter::new(limits::ANONYMOUS_CALLS),
             asking: Limiter::new(limits::ASKING),
             reports: Limiter::new(REPORTS),
+            incidents: Limiter::new(limits::INCIDENTS),
         };
         let (id, rooms, is_stopping) = (keys.id, Rooms::default(), watch::Sender::new(false));
         Service {
@@ -137,26 +141,38 @@ impl Service {
         let route = Route::of(&exchange.head.method, exchange.head.uri.path());
         let media_type = route.as_ref().map_or(answer::JSON, Route::media_type);
         let (name, began) = (route.as_ref().map_or("unknown", Route::name), Instant::now());
+        let is_for_browser = route.as_ref().is_ok_and(Route::is_for_browser) && self.host.is_none();
         let outcome = match route {
             Ok(route) => self.dispatch(route, &mut exchange).await,
             Err(error) => Err(error),
         };
+        let caller = exchange.caller.get().copied();
         exchange.finish();
+        if let Err(error) = &outcome {
+            Box::pin(self.note_mismatch(caller, error)).await;
+        }
         self.requests.count(
             name,
             outcome.as_ref().map_or_else(|error| error.reason.code(), |_| "ok"),
             began.elapsed(),
         );
-        match outcome {
-            Ok(body) => answer::success(media_type, body),
-            Err(error) if error.reason == Reason::StoreUnavailable => {
-                if self.rates.reports.take((), Instant::now()).is_ok() {
-                    (self.report)(&error);
-                }
-                answer::refusal(Reason::HubUnreachable.error("the hub's database is not available"))
-            }
-            Err(error) => answer::refusal(error),
+        match (outcome.map_err(|error| self.for_caller(error)), is_for_browser) {
+            (Ok(body), false) => answer::success(media_type, body),
+            (Err(error), false) => answer::refusal(error),
+            (Ok(body), true) => pages::respond(StatusCode::OK, media_type, body),
+            (Err(error), true) => self.refusal_page(&error),
         }
+    }
+
+    /// What is wrong with the database is for the operator alone.
+    fn for_caller(&self, error: Error) -> Error {
+        if error.reason != Reason::StoreUnavailable {
+            return error;
+        }
+        if self.rates.reports.take((), Instant::now()).is_ok() {
+            (self.report)(&error);
+        }
+        Reason::HubUnreachable.error("the hub's database is not available")
     }
 
     /// Each handler is boxed, so that a request that waits for mail holds only the memory of its own.
@@ -167,6 +183,8 @@ impl Service {
         Box::pin(self.check_visit(route, exchange)).await?;
         let empty = |()| Bytes::new();
         match route {
+            Route::Directory => Box::pin(self.directory_page(exchange)).await,
+            Route::Asset(asset) => Ok(asset.bytes()),
             Route::About => Box::pin(self.about()).await,
             Route::Join => Box::pin(self.join(exchange)).await.map(empty),
             Route::Leave => Box::pin(self.leave(exchange)).await.map(empty),

@@ -8,11 +8,14 @@ use proxenos_proto::{Because, Reason, Result};
 
 use super::answer;
 use super::federation::Errand;
+use super::pages::Asset;
 use crate::tables::files::Place;
 use crate::tables::ledger::escrows::Step;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Route {
+    Directory,
+    Asset(Asset),
     About,
     Join,
     Leave,
@@ -43,6 +46,14 @@ pub enum Route {
 
 impl Route {
     pub fn of(method: &Method, path: &str) -> Result<Route> {
+        if let ("GET" | "HEAD", Some(page)) = (method.as_str(), Route::for_browser(path)) {
+            return Ok(page);
+        }
+        let version = path.strip_prefix("/v").and_then(|rest| rest.split_once('/')?.0.parse::<u8>().ok());
+        if let Some(later @ 2..) = version {
+            return Err(Reason::FormatTooNew
+                .error(format!("the request is in version {later}, and this hub knows 1")));
+        }
         let segments: Vec<_> = path.strip_prefix("/v1/").unwrap_or_default().splitn(4, '/').collect();
         Ok(match (method.as_str(), segments.as_slice()) {
             ("GET", ["hub"]) => Route::About,
@@ -81,6 +92,14 @@ impl Route {
         })
     }
 
+    fn for_browser(path: &str) -> Option<Route> {
+        if path == "/" { Some(Route::Directory) } else { Asset::at(path).map(Route::Asset) }
+    }
+
+    pub fn is_for_browser(&self) -> bool {
+        matches!(self, Route::Directory | Route::Asset(_))
+    }
+
     /// Whether the hub does work for it before it knows of a member behind it.
     pub fn is_anonymous(self) -> bool {
         !matches!(
@@ -99,6 +118,7 @@ impl Route {
     /// Its label in the metrics.
     pub fn name(&self) -> &'static str {
         match self {
+            Route::Directory | Route::Asset(_) => "page",
             Route::About => "about",
             Route::Join => "join",
             Route::Leave => "leave",
@@ -134,10 +154,11 @@ impl Route {
     }
 
     pub fn media_type(&self) -> &'static str {
-        if matches!(self, Route::Collect | Route::GetChunk(_) | Route::Peer(Errand::Chunk)) {
-            answer::BINARY
-        } else {
-            answer::JSON
+        match self {
+            Route::Directory => proxenos_pages::HTML,
+            Route::Asset(asset) => asset.media_type(),
+            Route::Collect | Route::GetChunk(_) | Route::Peer(Errand::Chunk) => answer::BINARY,
+            _ => answer::JSON,
         }
     }
 }

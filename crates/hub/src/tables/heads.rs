@@ -11,6 +11,7 @@ use proxenos_proto::merkle::{Hash, consistency};
 use proxenos_proto::note::Note;
 use proxenos_proto::{Reason, Result};
 
+use super::incidents::{self, Kind};
 use super::totals::{Capacity, Priority};
 use super::{agents, to_json};
 use crate::db::{Json, Tx};
@@ -65,6 +66,8 @@ pub fn add(tx: &mut Tx, capacity: Capacity, shown: Verified) -> Result<Result<St
         |held: &Checkpoint| (held.epoch, held.size) == (head.epoch, head.size) && held.root != head.root;
     if let Some((_, held)) = latest.as_ref().filter(|(held, _)| is_contest || is_fork(held)) {
         keep_conflict(tx, id, &Conflict { held: held.clone(), rival: note })?;
+        let detail = format!("one of them has {} records in epoch {}", head.size, head.epoch);
+        incidents::note(tx, Kind::Journal, Some(id), &detail)?;
         return Ok(Err(
             Reason::JournalForked.error("another home has signed a head that conflicts with this one")
         ));

@@ -29,6 +29,15 @@ pub enum Lane {
 /// Whom a request counts against: a member's id, or the key of a pass's holder.
 pub type Account = [u8; 32];
 
+/// What waits for one agent.
+pub struct Queue {
+    pub recipient: AgentId,
+    pub name: String,
+    pub envelopes: u64,
+    pub from_strangers: u64,
+    pub bytes: u64,
+}
+
 /// An envelope from a sender who may write to its recipient.
 #[derive(Clone)]
 pub struct Delivery {
@@ -190,6 +199,26 @@ fn count(
 }
 
 /// The numbers and sizes of the first envelopes: one more than a batch holds, if there are that many.
+/// The mailboxes with the most envelopes. It reads a row for each mailbox that has any.
+pub fn longest_queues(tx: &mut Tx, most: usize) -> Result<Vec<Queue>> {
+    let rows: Vec<(_, Option<String>, _, _, _)> = tx.all(
+        "SELECT recipient, (SELECT name FROM agents WHERE id = recipient), total, from_strangers, size FROM (
+             SELECT recipient, CAST(sum(envelopes) AS BIGINT) AS total, CAST(sum(bytes) AS BIGINT) AS size,
+                 CAST(sum(CASE WHEN lane = $1 THEN envelopes ELSE 0 END) AS BIGINT) AS from_strangers
+             FROM waiting WHERE length(account) = 0 GROUP BY recipient ORDER BY 2 DESC LIMIT $2
+         ) AS longest ORDER BY total DESC",
+        &[&(Lane::Stranger as u32), &most],
+    )?;
+    let queue = |(recipient, name, envelopes, from_strangers, bytes): (_, Option<_>, _, _, _)| Queue {
+        recipient,
+        name: name.unwrap_or_default(),
+        envelopes,
+        from_strangers,
+        bytes,
+    };
+    Ok(rows.into_iter().map(queue).collect())
+}
+
 fn first_waiting(tx: &mut Tx, agent: AgentId, now: Timestamp) -> Result<Vec<(u64, u32)>> {
     tx.all(
         "SELECT number, size FROM mail WHERE recipient = $1 AND expires > $2 ORDER BY lane, number LIMIT $3",

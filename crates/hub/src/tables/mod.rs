@@ -7,6 +7,7 @@ pub mod federation;
 pub mod files;
 pub mod heads;
 pub mod histories;
+pub mod incidents;
 pub mod ledger;
 pub mod mail;
 pub mod membership;

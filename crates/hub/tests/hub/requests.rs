@@ -57,7 +57,8 @@ async fn each_fault_has_its_reason_and_status(rig: &Rig) {
         request
     };
     for (request, expected) in [
-        (bare("GET", "/"), (404, Reason::PathNotAllowed)),
+        (bare("GET", "/index.html"), (404, Reason::PathNotAllowed)),
+        (bare("GET", "/v2/hub"), (400, Reason::FormatTooNew)),
         (bare("PUT", "/v1/hub"), (404, Reason::PathNotAllowed)),
         (bare("GET", "/v1/agents/alice"), (400, Reason::RequestMalformed)),
         (bare("GET", "/v1/agents?q=%ff"), (400, Reason::RequestMalformed)),

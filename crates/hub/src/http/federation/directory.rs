@@ -80,7 +80,7 @@ impl Service {
         if history.id() != peer.id {
             return Err(Reason::HubFaulty.error(format!("{} is the hub {}", peer.url, history.id())));
         }
-        self.database.write(Durability::Synced, move |tx| peers::pin(tx, &history)).await.map(drop)
+        self.write_history(history, peers::pin).await.map(drop)
     }
 
     /// Waits for the next page of the peer's feed, and takes it. Says whether there was anything on it.

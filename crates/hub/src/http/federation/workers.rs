@@ -42,6 +42,7 @@ async fn follow(service: Arc<Service>, peer: Peer) -> Infallible {
     let mut reported = None;
     loop {
         let Err(error) = follow_until_trouble(&service, &peer, &mut reported).await;
+        service.note_mismatch(Some(peer.id), &error).await;
         let (id, error) =
             (peer.id, Error { message: format!("peer {}: {}", peer.id, error.message), ..error });
         if reported.replace(error.message.clone()).as_ref() != Some(&error.message) {

@@ -14,6 +14,7 @@ use super::feed::Published;
 use super::peers;
 use crate::db::{Json, Tx};
 use crate::limits::FOREIGNER_CHARGE;
+use crate::tables::incidents;
 use crate::tables::totals::Capacity;
 use crate::tables::{agents, directory, histories, reviews, to_json};
 
@@ -72,6 +73,7 @@ pub fn take(tx: &mut Tx, capacity: Capacity, hub: AgentId, word: Verified) -> Re
     }
     let known = histories::find(tx, id)?.unwrap_or_default();
     if !events.starts_with(&known) {
+        incidents::note_if_forked(tx, &history)?;
         return withdraw(tx, hub, id, number);
     }
     // A thief may have dated its last profile ahead.

@@ -124,12 +124,16 @@ pub fn key(tx: &mut Tx, id: AgentId) -> Result<Option<DidKey>> {
     Ok(tx.first::<Option<DidKey>>("SELECT signer FROM peers WHERE id = $1", &[&id])?.flatten())
 }
 
+/// What is pinned for `id`, if it is a peer. That is empty until the peer has shown its history.
+pub fn history(tx: &mut Tx, id: AgentId) -> Result<Option<Vec<SignedEvent>>> {
+    let pinned = tx.first::<Option<Json<_>>>("SELECT history FROM peers WHERE id = $1", &[&id])?;
+    Ok(pinned.map(|pinned| pinned.map_or_else(Vec::new, |Json(events)| events)))
+}
+
 /// Takes a peer's history unless a later or another one is pinned. Says whether it is a peer's.
 pub fn pin(tx: &mut Tx, history: &History) -> Result<bool> {
     let id = history.id();
-    let sql = "SELECT history FROM peers WHERE id = $1";
-    let Some(pinned) = tx.first::<Option<Json<Vec<SignedEvent>>>>(sql, &[&id])? else { return Ok(false) };
-    let pinned = pinned.map_or_else(Vec::new, |Json(events)| events);
+    let Some(pinned) = self::history(tx, id)? else { return Ok(false) };
     if !history.events().starts_with(&pinned) {
         return Err(match pinned.starts_with(history.events()) {
             true => Reason::KeyReplaced.error(format!("the hub {id} has replaced this key")),
