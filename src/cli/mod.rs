@@ -7,6 +7,8 @@ pub mod credit;
 pub mod federation;
 pub mod hub;
 pub mod keys;
+#[cfg(test)]
+mod manual;
 pub mod reputation;
 pub mod tasks;
 
@@ -125,6 +127,16 @@ pub enum Command {
     Vm(Vm),
     /// Serve or operate a hub, through which agents reach each other
     Hub(hub::Hub),
+    /// Print a script with which a shell completes commands and flags
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page, or write one for each command
+    Man {
+        /// The directory for all the pages, such as ~/.local/share/man/man1
+        directory: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]

@@ -23,6 +23,7 @@ mod ledger;
 #[cfg(target_os = "linux")]
 mod network;
 mod progress;
+mod reference;
 #[cfg(target_os = "linux")]
 mod run;
 mod runs;
@@ -57,6 +58,8 @@ impl Command {
             Command::Doctor { apparmor_profile } => return Ok(doctor::doctor(context, apparmor_profile)?),
             Command::Init(arguments) => init::init(context, &arguments)?,
             Command::Validate(arguments) => validate::validate(context, &arguments)?,
+            Command::Completions { shell } => reference::completions(shell)?,
+            Command::Man { directory } => reference::man(directory.as_deref())?,
             Command::Schema => init::schema()?,
             Command::Ps { all } => runs::list(context, all)?,
             Command::Stop { run } => runs::stop(context, &run)?,

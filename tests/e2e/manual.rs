@@ -1,14 +1,91 @@
 //! The manual says what the code does.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use proxenos_proto::Reason;
 
-use crate::harness::World;
+use crate::harness::{World, assert_has};
 
 fn manual() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/docs"))
+}
+
+/// The files with this extension, and their text.
+fn files(directory: &Path, extension: &str) -> Vec<(PathBuf, String)> {
+    let mut found = Vec::new();
+    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() && !path.ends_with("target") && !path.ends_with(".git") {
+            found.extend(files(&path, extension));
+        } else if path.extension() == Some(extension.as_ref()) {
+            found.push((path.clone(), fs::read_to_string(path).unwrap()));
+        }
+    }
+    found
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |line: &str| {
+        let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        Some(title.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), ""))
+    };
+    let (mut count, mut broken) = (0, Vec::new());
+    for (path, page) in files(manual().parent().unwrap(), "md") {
+        let links = page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            count += 1;
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_heading =
+                || fs::read_to_string(&target).unwrap().lines().filter_map(anchor).any(|it| it == heading);
+            if !(target.exists() && (heading.is_empty() || has_heading())) {
+                broken.push(format!("{}: {link}", path.display()));
+            }
+        }
+    }
+    assert!(count > 100 && broken.is_empty(), "of {count} links: {broken:#?}");
+}
+
+#[test]
+fn every_promise_names_tests_that_exist() {
+    let source: String = files(manual().parent().unwrap(), "rs").into_iter().map(|(_, text)| text).collect();
+    let page = fs::read_to_string(manual().join("security.md")).unwrap();
+    let rows: Vec<_> = page.split_once("| Promise | Test |\n|---|---|\n").unwrap().1.lines().collect();
+    assert!(rows.len() > 30);
+    for row in rows {
+        let tests: Vec<_> = row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2).collect();
+        let exists = |name: &&str| [format!("{name}("), format!("mod {name};")].iter().any(|it| source.contains(it));
+        assert!(!tests.is_empty() && tests.iter().all(exists), "{row}");
+    }
+}
+
+#[test]
+fn bash_completes_commands_flags_and_values() {
+    let world = World::new();
+    world.write("completions", world.proxenos("completions bash").ok());
+    let complete = |line: &str| {
+        let script = format!(
+            r#". ./completions; COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _proxenos proxenos "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        world.command("bash").arg("-c").arg(script).ok()
+    };
+    assert_eq!(complete("proxenos doc"), "doctor");
+    assert_eq!(complete("proxenos hub peer add --cred"), "--credit-limit");
+    assert_eq!(complete("proxenos completions z"), "zsh");
+}
+
+#[test]
+fn each_command_has_a_man_page() {
+    let world = World::new();
+    let page = world.proxenos("man").ok();
+    assert_has(&page, ".TH proxenos 1");
+    assert_has(&page, r"proxenos\-run(1)");
+    world.proxenos("man pages/man1").ok();
+    assert_eq!(world.read("pages/man1/proxenos.1").trim(), page);
+    assert_has(&world.read("pages/man1/proxenos-hub-peer-add.1"), r"\-\-credit\-limit");
+    world.proxenos("man pages/man1/proxenos.1").fails(1, "file_unwritable");
 }
 
 #[test]
@@ -31,8 +108,7 @@ fn the_page_of_reasons_is_the_table_of_reasons() {
 
 #[test]
 fn every_agentfile_in_the_manual_is_valid() {
-    let pages = fs::read_dir(manual()).unwrap().map(|page| fs::read_to_string(page.unwrap().path()).unwrap());
-    let text = pages.collect::<String>();
+    let text: String = files(manual(), "md").into_iter().map(|(_, page)| page).collect();
     let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let agentfiles: Vec<_> = blocks.filter(|block| block.starts_with("apiVersion")).collect();
     assert!(agentfiles.len() >= 3);
