@@ -19,7 +19,8 @@ const ID: &str = "did:proxenos:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = [".", "docs", "docs/guides"].into_iter().flat_map(|dir| fs::read_dir(root.join(dir)).unwrap());
+    let files =
+        [".", "docs", "docs/guides"].into_iter().flat_map(|dir| fs::read_dir(root.join(dir)).unwrap());
     let paths = files.map(|file| file.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()));
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
@@ -30,7 +31,9 @@ fn typed(page: &str) -> Vec<String> {
     for block in page.replace("\\\n", " ").split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("sh", script) => lines.extend(script.lines().map(String::from)),
-            ("console", shown) => lines.extend(shown.lines().filter_map(|it| Some(it.split_once("$ ")?.1.into()))),
+            ("console", shown) => {
+                lines.extend(shown.lines().filter_map(|it| Some(it.split_once("$ ")?.1.into())))
+            }
             _ => {}
         }
     }
@@ -42,8 +45,10 @@ fn calls(line: &str) -> Vec<Vec<String>> {
     let words = shlex::split(line).unwrap_or_else(|| panic!("a shell cannot read: {line}"));
     let commands = words.split(|word| ["|", "&&", "&", ">", "<"].contains(&word.as_str()));
     // In `sudo -u proxenos`, and in `useradd`, it names a user.
-    let calls = commands.filter_map(|words| Some(&words[words.iter().rposition(|word| word == "proxenos")?..]));
-    let filled = |word: &String| PLACEHOLDERS.iter().find(|it| it.0 == word).map_or(word.clone(), |it| it.1.into());
+    let calls =
+        commands.filter_map(|words| Some(&words[words.iter().rposition(|word| word == "proxenos")?..]));
+    let filled =
+        |word: &String| PLACEHOLDERS.iter().find(|it| it.0 == word).map_or(word.clone(), |it| it.1.into());
     calls.filter(|call| call.len() > 1).map(|call| call.iter().map(filled).collect()).collect()
 }
 

@@ -69,6 +69,7 @@ mod protocol;
 mod retention;
 mod reviews;
 mod settings;
+mod soak;
 mod socks;
 mod ssh_agent;
 mod store;

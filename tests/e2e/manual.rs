@@ -55,7 +55,8 @@ fn every_promise_names_tests_that_exist() {
     assert!(rows.len() > 30);
     for row in rows {
         let tests: Vec<_> = row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2).collect();
-        let exists = |name: &&str| [format!("{name}("), format!("mod {name};")].iter().any(|it| source.contains(it));
+        let exists =
+            |name: &&str| [format!("{name}("), format!("mod {name};")].iter().any(|it| source.contains(it));
         assert!(!tests.is_empty() && tests.iter().all(exists), "{row}");
     }
 }

@@ -19,18 +19,18 @@ const TASKS: usize = 1300;
 /// How many are sent at once. Two bursts are under way together.
 const BURST: usize = 26;
 const PRICE: &str = "0.001";
-const GRANT: &str = "2";
+const GRANT: &str = "1000";
 
 /// Xorshift. `PROXENOS_TEST_SEED` chooses another course of events.
-struct Dice(u64);
+pub struct Dice(u64);
 
 /// A payer at the first hub, a provider at the last, and the tasks between them so far.
-struct Trade<'a> {
+pub struct Trade<'a> {
     hubs: Vec<Hub<'a>>,
     payer: Party<'a>,
     provider: Party<'a>,
     door: Door,
-    dice: Dice,
+    pub dice: Dice,
     tasks: Vec<String>,
 }
 
@@ -75,7 +75,7 @@ fn the_escrow_of_a_provider_that_stays_dead_is_released_when_it_expires() {
 }
 
 impl<'a> Trade<'a> {
-    fn between(hubs: Vec<Hub<'a>>) -> Trade<'a> {
+    pub fn between(hubs: Vec<Hub<'a>>) -> Trade<'a> {
         let (mut payer, mut provider) = (hubs[0].member("alice"), hubs.last().unwrap().member("bob"));
         hubs[0].proxenos(&format!("grant {} {GRANT}", payer.id)).ok();
         let skill = format!(
@@ -93,16 +93,29 @@ impl<'a> Trade<'a> {
 
     fn run(mut self) {
         while self.tasks.len() < TASKS {
-            let earlier = self.tasks.len();
-            self.burst();
-            self.tasks[earlier.saturating_sub(BURST)..earlier].iter().for_each(|task| self.await_end(task));
+            self.round(true);
         }
-        self.tasks[TASKS - BURST..].iter().for_each(|task| self.await_end(task));
-        self.audit();
+        let completed = self.audit();
+        assert!(completed > 1000, "only {completed} completed");
+        let sold = tasks_of(&self.provider);
+        for reason in ["skill_failed", "task_canceled"] {
+            assert!(sold.values().any(|task| task["reason"] == reason), "no task ended with {reason}");
+        }
+    }
+
+    /// Sends a burst, and waits for the one before it.
+    pub fn round(&mut self, is_deadly: bool) {
+        let earlier = self.tasks.len();
+        self.burst(is_deadly);
+        self.tasks[earlier.saturating_sub(BURST)..earlier].iter().for_each(|task| self.await_end(task));
+    }
+
+    pub fn processes(&self) -> [(&'static str, u32); 3] {
+        [("hub", self.hubs[0].pid()), ("payer", self.payer.pid()), ("provider", self.provider.pid())]
     }
 
     /// Sends many tasks at once and cancels a few, while those before them are at every stage.
-    fn burst(&mut self) {
+    fn burst(&mut self, is_deadly: bool) {
         let requests = [(); BURST].map(|()| {
             let text = if self.dice.below(16) == 0 { "fail" } else { "work" };
             at_once(for_skill(["once", "again"][self.dice.below(2)], text))
@@ -116,7 +129,7 @@ impl<'a> Trade<'a> {
             Some(task) => self.await_end(task),
             None => drop(calls[moment].peek(&mut [0])),
         }
-        if self.dice.below(4) > 0 {
+        if is_deadly && self.dice.below(4) > 0 {
             self.kill_some();
             // An answer may have been lost, and the retry must be the same task.
             calls = send(&self.door);
@@ -165,7 +178,9 @@ impl<'a> Trade<'a> {
         self.door = Door::open(&self.payer, &self.provider);
     }
 
-    fn audit(&self) {
+    /// Waits for the last tasks, checks everyone's books, and returns how many tasks completed.
+    pub fn audit(&self) -> usize {
+        self.tasks[self.tasks.len() - BURST..].iter().for_each(|task| self.await_end(task));
         let (payer, provider) = (&self.payer, &self.provider);
         let ledgers = || self.hubs.iter().map(|hub| hub.proxenos("ledger --json").json());
         let is_at_rest = || {
@@ -179,15 +194,14 @@ impl<'a> Trade<'a> {
         });
 
         let (bought, sold) = (tasks_of(payer), tasks_of(provider));
-        assert_eq!((bought.len(), bought.keys().collect()), (TASKS, BTreeSet::from_iter(&self.tasks)));
+        assert_eq!(
+            (bought.len(), bought.keys().collect()),
+            (self.tasks.len(), BTreeSet::from_iter(&self.tasks))
+        );
         let with = |tasks: &BTreeMap<String, Value>, key: &str, value: &str| -> Vec<String> {
             tasks.iter().filter(|(_, task)| task[key] == value).map(|(id, _)| id.clone()).collect()
         };
         let completed = with(&sold, "state", "completed");
-        assert!(completed.len() > 1000, "only {} completed", completed.len());
-        for reason in ["skill_failed", "task_canceled"] {
-            assert!(!with(&sold, "reason", reason).is_empty(), "no task ended with {reason}");
-        }
         for (party, tasks) in [(payer, &bought), (provider, &sold)] {
             for (id, task) in tasks {
                 let is_completed = completed.binary_search(id).is_ok();
@@ -209,6 +223,7 @@ impl<'a> Trade<'a> {
         let available = |party: &Party| amount(&party.proxenos("balance --json").json()["available_usd"]);
         assert_eq!([units(GRANT) - available(payer), available(provider)], [total; 2]);
         assert_eq!(amount(&payer.proxenos("spend --json").json()["agents"][0]["usd"]), total);
+        completed.len()
     }
 }
 
@@ -218,7 +233,7 @@ impl Dice {
         Dice(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1)
     }
 
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 ^= self.0 << 13;
         self.0 ^= self.0 >> 7;
         self.0 ^= self.0 << 17;

@@ -120,7 +120,28 @@ impl Serialize for Total {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn an_amount_is_read_as_it_was_written(units in prop_oneof![0..1_u64 << 30, 0..1_u64 << 63]) {
+            let plain = format!("{}.{:08}", units / 100_000_000, units % 100_000_000);
+            prop_assert_eq!(plain.parse::<Usd>().unwrap(), Usd(units));
+            prop_assert_eq!(Usd(units).to_string().parse::<Usd>().unwrap(), Usd(units));
+        }
+
+        #[test]
+        fn sums_are_exact_or_stop_at_the_largest_amount(one in 0..1_u64 << 63, other in 0..1_u64 << 63) {
+            let exact = i128::from(one) + i128::from(other);
+            prop_assert_eq!([Usd(one), Usd(other)].into_iter().sum::<Total>(), Total(exact));
+            prop_assert_eq!(i128::from(Usd(one).saturating_add(Usd(other)).0), exact.min(i64::MAX.into()));
+        }
+    }
 
     #[test]
     fn amounts_are_exact() {

@@ -68,6 +68,10 @@ impl<'a> Hub<'a> {
         killed(self.process.take().unwrap())
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     /// `KILL` or `STOP` is a death, and `CONT` undoes the second.
     pub fn signal(&self, signal: Signal) {
         self.process.as_ref().unwrap().signal(signal);
@@ -121,6 +125,10 @@ impl<'a> Party<'a> {
     /// Starts the node, with the Agentfile that it had.
     pub fn up(&mut self) {
         self.node = Some(serving(self.proxenos("up")));
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.node.as_ref().unwrap().id()
     }
 
     pub fn down(&mut self) {

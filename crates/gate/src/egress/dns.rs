@@ -7,16 +7,13 @@ use proxenos_action::{Attempt, Protocol};
 use proxenos_proto::Reason;
 use proxenos_proto::host::Domain;
 use rustix::net::RecvFlags;
-use simple_dns::rdata::RData;
-use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 
 use super::Gate;
+use super::question::Question;
 
 const MAX_QUESTION_BYTES: usize = 1232;
-/// A name keeps its address for the whole run.
-const TTL_SECONDS: u32 = 3600;
 
 pub(super) async fn serve_datagrams(gate: Arc<Gate>, socket: UdpSocket) {
     let mut buffer = [0; MAX_QUESTION_BYTES];
@@ -50,40 +47,21 @@ pub(super) async fn serve_stream(gate: Arc<Gate>, mut client: TcpStream) {
     while exchange().await.is_some() {}
 }
 
-/// `None` for anything that is not one well-formed question.
 async fn answer(gate: &Gate, message: &[u8]) -> Option<Vec<u8>> {
-    let query = Packet::parse(message).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
-    let [question] = query.questions.as_slice() else { return None };
-    let mut reply = Packet::new_reply(query.id());
-    reply.set_flags(
-        PacketFlag::AUTHORITATIVE_ANSWER | PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE,
-    );
-    reply.questions.push(question.clone());
-
-    let labels: Vec<_> = question.qname.as_bytes().map(|label| label.escape_ascii().to_string()).collect();
-    let host = labels.join(".").to_ascii_lowercase();
-    let address = host.parse::<Domain>().or(Err(Reason::HostNotAllowed)).and_then(|name| {
+    let question = Question::parse(message)?;
+    let address = question.host.parse::<Domain>().or(Err(Reason::HostNotAllowed)).and_then(|name| {
         // Inside, `localhost` is the sandbox itself, whatever the policy says.
         if name.as_str() != "localhost" {
             gate.actions.policy().sandbox.network.knows(&name)?;
         }
         gate.capture().address_of(&name)
     });
-    match address {
-        Ok(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
-            let data = RData::A(address.into());
-            reply.answers.push(ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, data));
-        }
-        Ok(_) => {}
-        Err(reason) => {
-            *reply.rcode_mut() = RCODE::NameError;
-            // Servers look up the name of each client, which is no attempt to reach anything.
-            if !(question.qtype == QTYPE::TYPE(TYPE::PTR) && host.ends_with(".arpa")) {
-                gate.actions
-                    .refuse(Attempt::Network { host, port: None, protocol: Protocol::Dns }, reason)
-                    .await;
-            }
-        }
+    // Servers look up the name of each client, which is no attempt to reach anything.
+    if let Err(reason) = address
+        && !question.is_reverse()
+    {
+        let attempt = Attempt::Network { host: question.host.clone(), port: None, protocol: Protocol::Dns };
+        gate.actions.refuse(attempt, reason).await;
     }
-    reply.build_bytes_vec().ok()
+    question.reply(address.ok())
 }

@@ -2,7 +2,7 @@
 
 use proxenos_proto::host::Domain;
 use rustls::server::Acceptor;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 const MAX_HELLO_BYTES: usize = 32 << 10;
@@ -17,7 +17,7 @@ pub(super) struct Hello {
 }
 
 /// `None` if the client left before it had sent a whole hello.
-pub(super) async fn read(client: &mut TcpStream) -> Option<Hello> {
+pub(super) async fn read(client: &mut (impl AsyncRead + Unpin)) -> Option<Hello> {
     let mut acceptor = Acceptor::default();
     let mut bytes = Vec::with_capacity(2048);
     while bytes.len() < MAX_HELLO_BYTES {

@@ -6,6 +6,7 @@ mod dns;
 mod hello;
 mod http;
 mod publish;
+mod question;
 mod refused;
 mod tunnel;
 
