@@ -174,3 +174,28 @@ fn a_sandbox_needs_no_token_and_has_no_webhooks_and_no_tasks_but_its_own() {
         assert_eq!((alice.recorded("task_sent").len(), webhook.server.connections()), (2, 0));
     });
 }
+
+#[test]
+fn a_part_has_a_media_type_that_the_card_takes() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let (alice, bob) = pair(&hub);
+    let door = Door::open(&alice, &bob);
+    assert_eq!(
+        door.http("GET", "", &[], "").json()["defaultInputModes"],
+        json!(["text/plain", "application/json", "*/*"])
+    );
+
+    let file = |kind: &str| at_once(saying("x", json!({ "parts": [{ "raw": "AA==", "mediaType": kind }] })));
+    for kind in ["png", "image/", "a/b/c", "text/plain\r\nX: y"] {
+        assert_eq!(
+            door.rpc("SendMessage", &file(kind)).refusal(),
+            "200 -32005 request_malformed",
+            "{kind:?}"
+        );
+    }
+    assert!(alice.recorded("task_sent").is_empty());
+    for kind in ["image/png", "text/plain; charset=utf-8"] {
+        door.send(&file(kind));
+    }
+}

@@ -288,3 +288,43 @@ fn an_identity_moves_in_with_others_and_back_with_all_that_it_can_prove() {
     // A party ends its node by a command that names no identity.
     world.host("rm -r ../bob ../carol").ok();
 }
+
+#[test]
+fn an_answer_that_was_sealed_during_a_move_opens_in_the_new_home() {
+    let world = &World::new();
+    let (hub, gate) = (Hub::open(world), Gate::shut(world));
+    let (mut alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    bob.serve(&format!("skills: [{}]", gate.skill("id: work, public: true")));
+    let task = &alice.post(&bob, "job");
+    alice.sees(task, "state", "working");
+    alice.down();
+    unlocked(alice.proxenos("identity export alice.id")).ok();
+    // A party ends its node by a command that needs its key.
+    std::fs::remove_dir_all(alice.home()).unwrap();
+    gate.open();
+    bob.sees(task, "state", "completed");
+
+    let moved = alice.elsewhere("moved");
+    unlocked(moved.proxenos("identity import alice.id")).ok();
+    assert_eq!(moved.wait(task, 0)["result"], "did job\n");
+}
+
+#[test]
+fn a_request_that_was_sealed_during_a_move_is_answered_and_not_run() {
+    let world = &World::new();
+    let (hub, gate) = (Hub::open(world), Gate::shut(world));
+    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    bob.serve(&format!("skills: [{}]", gate.skill("id: work, public: true")));
+    bob.down();
+    gate.open();
+    unlocked(bob.proxenos("identity export bob.id")).ok();
+    std::fs::remove_dir_all(bob.home()).unwrap();
+    let task = &alice.post(&bob, "job");
+    alice.sees(task, "delivery", "queued_at_hub");
+
+    let mut moved = bob.elsewhere("moved");
+    unlocked(moved.proxenos("identity import bob.id")).ok();
+    moved.up();
+    assert_eq!(facts(&alice.wait(task, 1)), FORGOTTEN);
+    assert_eq!(gate.begun(), [""; 0]);
+}

@@ -1,5 +1,6 @@
 //! Caps, judged by the provider's own bill: under load, hang-ups and crashes.
 
+use proxenos_store::rusqlite::Connection;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -152,6 +153,39 @@ fn a_cost_above_the_hold_is_booked_in_full_and_ends_the_run() {
         let provider = Provider::start(world, "max_per_run_usd: 1");
         let script = format!("{}; read _", calls("whole", 1, "#overrun"));
         provider.run("", &script).start().fails(124, "cost_above_hold");
+        provider.assert_ledger_equals_bill();
+    });
+}
+
+#[test]
+fn the_monthly_cap_counts_the_other_days_of_this_month_only() {
+    scenario(PROGRAMS, |world| {
+        let provider = Provider::start(world, "max_per_month_usd: 0.0023");
+        let call = || provider.run("", &calls("whole", 1, "hi")).json();
+        let redate = |day: &str| {
+            let store = Connection::open(world.path("../state/store.db")).unwrap();
+            store.execute_batch(&format!("UPDATE spend_by_day SET day = {day}")).unwrap();
+        };
+        assert_eq!(call(), json!({"ok": 1}));
+
+        redate("strftime('%Y-%m-', 'now') || iif(strftime('%d', 'now') = '01', '28', '01')");
+        assert_eq!(world.proxenos("spend --json").json()["day_usd"], "0.00");
+        assert_eq!(call(), json!({"budget_exhausted": 1}));
+        redate("date('now', 'start of month', '-1 day')");
+        assert_eq!(call(), json!({"ok": 1}));
+    });
+}
+
+#[test]
+fn a_cap_is_one_identitys_and_spend_shows_them_all() {
+    scenario(PROGRAMS, |world| {
+        let provider = Provider::start(world, "max_per_day_usd: 0.0023");
+        for name in ["one", "two"] {
+            assert_eq!(
+                provider.run(&format!("--as {name}"), &calls("whole", 1, "hi")).json(),
+                json!({"ok": 1})
+            );
+        }
         provider.assert_ledger_equals_bill();
     });
 }

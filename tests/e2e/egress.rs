@@ -55,6 +55,12 @@ fn a_published_port_is_on_the_hosts_loopback_only() {
         assert_eq!(world.host(&format!("probe.py tcp 127.0.0.1 {port}")).ok(), "from inside");
         run.exits(0);
         assert_eq!(world.recorded("network_inbound", &["port"]), ["3000"]);
+
+        let port = free_port();
+        let run =
+            world.inside(&format!("--publish {port}"), &format!("probe.py serve {port}")).start().ready();
+        assert_eq!(world.host(&format!("probe.py tcp 127.0.0.1 {port}")).ok(), "from inside");
+        run.exits(0);
     });
 }
 

@@ -1,5 +1,8 @@
 //! One suite for every backend: the same image, policy and journal must give the same results.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -29,6 +32,8 @@ suite!(
         an_image_starts_as_docker_would_start_it,
         a_glibc_image_and_one_of_a_single_static_program_run,
         streams_credentials_and_exit_codes_pass_as_they_are,
+        a_credential_may_be_long_and_no_text,
+        the_home_may_have_a_path_that_is_too_long_for_a_socket,
         only_allowed_hosts_are_reached_and_both_ways_are_recorded,
         a_new_host_waits_for_its_answer_and_a_preset_has_its_settings,
         an_image_with_no_authorities_trusts_the_runs_and_the_hosts,
@@ -264,4 +269,17 @@ fn stop_and_a_kill_leave_nothing_behind(site: &Site) {
     assert!(comes_true(|| site.remains().is_empty()), "{}", site.remains());
     assert_eq!(world.runs().iter().map(|run| &run["status"]).collect::<Vec<_>>(), ["interrupted", "stopped"]);
     world.verify();
+}
+
+fn a_credential_may_be_long_and_no_text(site: &Site) {
+    let value = [b"\xff\xfe\r\n".as_slice(), "x".repeat(100_000).as_bytes()].concat();
+    site.inside("--env KEY", r#"printf %s "$KEY" > got"#).env("KEY", OsStr::from_bytes(&value)).ok();
+    assert!(std::fs::read(site.world.path("got")).unwrap() == value);
+}
+
+fn the_home_may_have_a_path_that_is_too_long_for_a_socket(site: &Site) {
+    let deep = site.world.root.join("h".repeat(150));
+    // The microVM's kernel is in it.
+    site.world.host("mkdir -p -m 700 ../state; mv ../state \"$0\"").arg(&deep).ok();
+    assert_eq!(site.inside("--home kept", "echo ran").env("PROXENOS_HOME", &deep).ok(), "ran");
 }

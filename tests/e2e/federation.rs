@@ -117,3 +117,15 @@ fn a_task_is_paid_for_across_hubs_within_the_limit_and_the_debt_is_cleared() {
     }
     assert_eq!(ending(hire(), 0), DONE);
 }
+
+#[test]
+fn an_agent_with_no_card_is_listed_at_the_other_hub() {
+    let world = &World::new();
+    let [near, far] = peers(world);
+    let (alice, bob) = (near.member("alice"), far.member("bob"));
+    let find = || alice.proxenos("find bob --include-uncarded --json").json_lines();
+    assert!(comes_true(|| find().iter().any(|agent| agent["id"] == bob.id)));
+    let found = find().into_iter().find(|agent| agent["id"] == bob.id).unwrap();
+    assert_eq!(json!([found["name"], found["skills"], found["verified"]]), json!(["bob", [], true]));
+    assert_eq!(alice.proxenos("find --json").ok(), "");
+}

@@ -89,3 +89,11 @@ fn a_planted_agentfile_or_a_slip_makes_no_identity_for_a_denial_to_land_on() {
         assert_eq!(world.proxenos("identity list --json").json_lines().len(), 1);
     });
 }
+
+#[test]
+fn the_default_home_is_private_and_in_the_users_data_directory() {
+    let script = "unset PROXENOS_HOME; proxenos identity create ada >&2
+        XDG_DATA_HOME=$HOME/data proxenos identity create ada >&2
+        stat -c %a ~/.local/share/proxenos ~/data/proxenos";
+    assert_eq!(World::new().host(script).ok(), "700\n700");
+}

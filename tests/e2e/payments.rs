@@ -314,3 +314,20 @@ fn amounts_that_are_no_price_are_refused_before_anything_is_sent() {
     }
     assert_eq!(alice.proxenos("task list --json").ok(), "");
 }
+
+#[test]
+fn find_gives_prices_and_a_task_has_every_published_key() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let (alice, bob) = market(&hub);
+    let found = alice.proxenos("find count --json").json();
+    assert_eq!(json!([found["verified"], found["skills"][0]["price_usd"]]), json!([true, "0.05"]));
+
+    let sent = alice.send(&bob, "--skill count --max-price 1 a").json();
+    let keys = "id peer state effect receipt delivery reason result paid_usd role context_id message files";
+    let others = ["task show last", "task wait last", "task list"];
+    for task in others.map(|words| alice.proxenos(words).arg("--json").json()).into_iter().chain([sent]) {
+        assert_eq!(task["peer"], bob.id);
+        assert_eq!(keys.split(' ').find(|key| task.get(*key).is_none()), None);
+    }
+}

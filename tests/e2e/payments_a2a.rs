@@ -6,7 +6,7 @@ use crate::a2a_push::until;
 use crate::backends::serve;
 use crate::backends_a2a::start_agent;
 use crate::harness::a2a::{Door, Webhook, at_once, for_skill, saying, stated};
-use crate::harness::network::{Hub, facts};
+use crate::harness::network::{Gate, Hub, facts};
 use crate::harness::{World, assert_has, assert_lacks, comes_true, have};
 use crate::models::{KEY, Provider};
 use crate::payments::{AUTO, id, market, money};
@@ -233,4 +233,23 @@ fn a_service_and_a_models_conversation_see_nothing_of_the_payment() {
     let request: Value = provider.requests()[1]["body"].as_str().unwrap().parse().unwrap();
     let said: Vec<_> = request["messages"].as_array().unwrap().iter().map(|it| &it["content"]).collect();
     assert_eq!(said, ["one", "hello", "two"]);
+}
+
+#[test]
+fn a_payment_is_verified_while_it_is_in_escrow_and_not_yet_charged() {
+    let world = World::new();
+    let (hub, gate) = (Hub::open(&world), Gate::shut(&world));
+    let (mut alice, mut bob) = market(&hub);
+    alice.serve(AUTO);
+    bob.serve(&format!("skills: [{}]", gate.skill("id: slow, public: true, price_usd: '0.05'")));
+    let door = Door::open(&alice, &bob);
+    let task = door.send(&at_once(for_skill("slow", "work")));
+    let get = || door.call("GetTask", &json!({ "id": task["id"] }));
+
+    alice.sees(id(&task), "state", "working");
+    assert_has(&alice.proxenos("task show last").ok(), ": payment-verified");
+    assert_eq!([money(&alice), money(&bob)], ["0.95 0.05 0.00 0.05", "0.00 0.00 0.00 0.00"]);
+    gate.open();
+    alice.wait(id(&task), 0);
+    assert_paid(&get());
 }

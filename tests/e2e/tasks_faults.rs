@@ -153,3 +153,25 @@ fn a_file_goes_on_from_where_it_was_whoever_is_killed() {
     assert!(std::fs::read(world.path("out/large")).unwrap() == content);
     assert_eq!(bob.proxenos("ps --json").json_lines().len(), 1);
 }
+
+#[test]
+fn work_that_is_repeated_has_its_files_again() {
+    let world = &World::new();
+    let (hub, gate) = (Hub::open(world), Gate::shut(world));
+    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
+    let at = world.path("gate").display().to_string();
+    let script = format!("echo run >> {at}/begun; flock -s {at}/lock cat $PROXENOS_IN/*");
+    bob.serve(&format!(
+        "skills: [{{id: a, public: true, idempotent: true, run: [sh, -c, '{script}'], sandbox: {{filesystem: {{write: [{at}]}}}}}}]"
+    ));
+    world.write("a.txt", "content");
+    let task = &alice.post(&bob, "--file a.txt");
+    gate.reached_by(1);
+    assert!(comes_true(|| hub.proxenos("status --json").json()["file_bytes"] == 0));
+
+    bob.kill();
+    gate.open();
+    bob.up();
+    assert_eq!(alice.wait(task, 0)["result"], "content");
+    assert_eq!(gate.begun(), ["run", "run"]);
+}

@@ -9,6 +9,7 @@ use proxenos_proto::bytes::Id;
 use proxenos_proto::wire::{Message, Part, Role};
 use serde_json::json;
 
+use crate::harness::clock::{shift, shiftable_world};
 use crate::harness::network::{Gate, Hub, Party, ending, facts, refusal};
 use crate::harness::{PATIENCE, World, assert_has, comes_true};
 
@@ -215,4 +216,28 @@ fn a_denied_peers_files_are_fetched_only_once_it_is_allowed() {
 
     bob.proxenos(&format!("peers allow {}", alice.id)).ok();
     assert_eq!(alice.wait(&task, 0)["result"], "content");
+}
+
+#[test]
+fn under_approve_a_denied_peers_task_expires_as_a_strangers_does() {
+    let Some(world) = &shiftable_world() else { return };
+    let hub = Hub::open(world);
+    let (mut denied, mut stranger, mut bob) = (hub.member("alice"), hub.member("carol"), hub.member("bob"));
+    bob.peers("deny", &denied);
+    bob.serve("inbound: {policy: approve}\nskills: [{id: echo, run: [cat]}]");
+    let tasks = [&mut denied, &mut stranger].map(|party| {
+        party.serve("delegation: {no_response_after: 160h}");
+        let task = party.post(&bob, "x");
+        party.sees(&task, "reason", "approval_pending");
+        party.down();
+        task
+    });
+
+    bob.down();
+    shift(world, 4);
+    bob.up();
+    for (party, task) in [&denied, &stranger].into_iter().zip(&tasks) {
+        assert_eq!(facts(&party.wait(task, 1)), "rejected UNAVAILABLE verified approval_timeout");
+    }
+    assert_eq!(bob.proxenos("ps --json").ok(), "");
 }

@@ -1,7 +1,11 @@
 //! The node's own life, and its ties to hubs.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use serde_json::json;
 
+use crate::harness::a2a::{Door, for_skill, stated};
 use crate::harness::network::{Gate, Hub, Party, ending, facts, refusal};
 use crate::harness::{World, assert_has, comes_true, have, scenario};
 
@@ -155,5 +159,39 @@ fn a_home_may_have_a_path_that_is_too_long_for_a_socket() {
         deep("up policy.yaml --detach").ok();
         assert_eq!(deep("send").arg(joined["id"].as_str().unwrap()).arg("far").ok(), "far");
         assert_eq!(deep("down --json").json()["was_running"], true);
+    });
+}
+
+#[test]
+fn a_skills_credential_need_not_be_text() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let (alice, bob) = (hub.member("alice"), hub.member("bob"));
+    world.policy(
+        r#"skills: [{id: a, public: true, run: [sh, -c, 'printf %s "$KEY" | od -An -tx1'], credentials: [{name: KEY}]}]"#,
+    );
+    bob.proxenos("up policy.yaml --detach").env("KEY", OsStr::from_bytes(b"a\n\xff")).ok();
+    assert_eq!(alice.send(&bob, "x").json()["result"], " 61 0a ff\n");
+}
+
+#[test]
+fn review_a2a_hiring_from_inside_and_a_hub_work_from_such_a_home_too() {
+    scenario(&["python3"], |world| {
+        let hub = Hub::open(world);
+        let mut bob = hub.member("bob");
+        bob.serve(ECHO);
+        // Only its home is used. It gets an identity of its own on joining.
+        let deep = bob.elsewhere("h".repeat(150).leak());
+        deep.proxenos(&format!("join {}", hub.url)).ok();
+
+        deep.proxenos("run --review -- touch made").ok();
+        deep.proxenos("apply last").ok();
+        assert!(world.exists("made"));
+        assert_eq!(stated(&Door::open(&deep, &bob).send(&for_skill("echo", "x"))), "completed OK verified");
+        world.policy("delegation: { to: ['*'] }");
+        let mut mcp = crate::delegation_inside::inside(&deep, "");
+        assert_eq!(mcp.call("send", json!({ "peer": bob.id, "text": "x" }))["state"], "completed");
+        mcp.process.exits(0);
+        deep.proxenos("hub serve --listen 127.0.0.1:0").start().expect("listening on ");
     });
 }

@@ -303,3 +303,32 @@ fn a_warning_waits_until_the_prompt_has_closed() {
         run.exits(0);
     });
 }
+
+#[test]
+fn a_trapped_ctrl_c_spares_a_stdio_server_and_its_session() {
+    scenario(&["curl", "python3", "setsid"], |world| {
+        world.policy("mcp: { servers: [{ id: s, command: [mcp_puppet.py, stdio] }] }");
+        let script = r#"ask() {
+                body="{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"$1\",\"params\":{}}"; shift
+                curl -sS "$PROXENOS_MCP_S_URL" -H content-type:application/json -d "$body" "$@"
+            }
+            session=$(ask initialize -i | grep -i ^mcp-session-id: | tr -d '\r')
+            trap 'caught=1' INT; echo ready; until test $caught; do sleep 0.02 || :; done
+            ask ping -H "$session""#;
+        let mut run = world.inside("policy.yaml", script).start_on_terminal().ready();
+        run.send("\x03");
+        // The server lists all that it has read, so this is the process from before.
+        run.expect("initialize");
+        run.exits(0);
+    });
+}
+
+#[test]
+fn colour_is_for_a_terminal_whose_user_has_not_declined_it() {
+    scenario(&["setsid"], |world| {
+        let fail = || world.proxenos("stop nosuchrun");
+        assert_has(&fail().start_on_terminal().ends(1).stdout, "\x1b[1;31m");
+        assert_lacks(&fail().env("NO_COLOR", "1").start_on_terminal().ends(1).stdout, "\x1b");
+        assert_lacks(&fail().exits(1).stderr, "\x1b");
+    });
+}

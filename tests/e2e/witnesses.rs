@@ -252,3 +252,22 @@ fn a_hub_cannot_stop_a_node_with_heads_of_its_own_making() {
     assert!(alice.proxenos("status --json").json()["clone"].is_null());
     assert_eq!(verify(&alice, "")["witnesses"][0]["error"]["reason"], "hub_faulty");
 }
+
+#[test]
+fn each_of_two_witnesses_cosigns_and_either_alone_exposes_a_rollback() {
+    let world = World::new();
+    let mut hubs = [Hub::open(&world), Hub::another(&world)];
+    let alice = hubs[0].member("alice");
+    alice.proxenos(&format!("join {}", hubs[1].url)).ok();
+    let old = copy(&world, &alice, "old");
+    grow(&alice, 40);
+
+    let answers = alice.proxenos("audit witness --json").json_lines();
+    let records = &verify(&alice, "")["records"];
+    assert_eq!(Vec::from_iter(answers.iter().map(|answer| &answer["witnessed"])), [records; 2]);
+    for hub in &mut hubs {
+        hub.kill();
+        old.proxenos("audit verify").fails(1, "journal_rolled_back");
+        hub.start();
+    }
+}

@@ -85,5 +85,9 @@ mod tests {
         assert!(apparmor.contains(r#"profile proxenos "/opt/bin/proxenos" flags=(unconfined) { userns, }"#));
         assert!(hint_with("kernel.unprivileged_userns_clone", "0").contains("unprivileged_userns_clone=1"));
         assert!(hint_with("kernel.unprivileged_userns_clone", "1").contains("Linux 5.14"));
+        let restricted = |name: &str| name.contains("apparmor").then(|| "1\n".to_owned());
+        let error = explain("unshare", restricted, Path::new("/opt/bin/proxenos"));
+        assert_eq!(error.reason, Reason::SandboxUnavailable);
+        assert!(error.message.contains("AppArmor forbids user namespaces"), "{error}");
     }
 }

@@ -46,9 +46,7 @@ pub fn up(context: &Context, arguments: &Up) -> Result<(), Failure> {
         }
     }
     let mut client = running.map_or_else(|| launch::start(&agent), Ok)?;
-    let variables = crate::context::variables()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    client.configure(setup, variables.collect())?;
+    client.configure(setup, crate::context::variables().collect())?;
     Ok(announce(context, &agent, &client.status(true)?)?)
 }
 

@@ -8,11 +8,22 @@ use serde_json::{Value, json};
 
 use super::x402;
 
-const MEDIA_TYPES: [&str; 3] = ["text/plain", "application/json", "application/octet-stream"];
+const MEDIA_TYPES: [&str; 3] = ["text/plain", "application/json", "*/*"];
 /// The extension under which the extended card gives the peer's id, key and prices.
 const PEER_EXTENSION: &str = "urn:proxenos:peer:v1";
 /// A requirement with no role would be an empty list, and could not be signed.
 const ROLE: &str = "hire";
+
+/// Whether a part may have this media type: `TYPE/SUBTYPE` as in RFC 6838, section 4.2, and any parameters.
+pub fn takes(media_type: &str) -> bool {
+    let is_name = |name: &str| {
+        (1..=127).contains(&name.len())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$&-^_.+".contains(c))
+    };
+    let names = media_type.split(';').next().and_then(|essence| essence.trim().split_once('/'));
+    names.is_some_and(|(kind, subtype)| is_name(kind) && is_name(subtype))
+        && !media_type.contains(char::is_control)
+}
 
 /// The signed card, for a client that reaches the peer at `url`.
 pub fn signed(session: &Session, contact: &Contact, url: &str, is_extended: bool) -> Value {

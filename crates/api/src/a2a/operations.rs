@@ -120,6 +120,12 @@ impl Endpoint {
                 "a message needs a messageId, the user's role, and at least one part",
             ));
         }
+        // In Protocol Buffers' JSON, an empty string is an absent one.
+        let mut media_types = message.parts.iter().filter_map(|part| part.media_type.as_deref());
+        if media_types.any(|named| !named.is_empty() && !card::takes(named)) {
+            let error = Reason::RequestMalformed.error("a part's media type is not of the form TYPE/SUBTYPE");
+            return Err(Refusal::new(ErrorKind::ContentTypeNotSupported, error));
+        }
         let (context, answer) = (message.context_id.clone(), Answer::of(&message.metadata)?);
         let max_price = x402::take_limit(&mut message.metadata)?.or(x402::take_limit(&mut metadata)?);
         let Some(id) = &message.task_id else {

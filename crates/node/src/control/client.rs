@@ -1,5 +1,6 @@
 //! A command's end of the socket. It blocks, and needs no runtime.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -42,7 +43,7 @@ impl Client {
     }
 
     /// Has it serve `setup`. Its skills get their credentials from `variables`.
-    pub fn configure(&mut self, setup: Option<Setup>, variables: Vec<(String, String)>) -> Result<()> {
+    pub fn configure(&mut self, setup: Option<Setup>, variables: Vec<(OsString, OsString)>) -> Result<()> {
         self.call(&Command::Configure(setup, variables)).map(drop)
     }
 

@@ -6,6 +6,8 @@ mod client;
 mod seat;
 mod server;
 
+use std::ffi::OsString;
+
 use proxenos_proto::Error;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
@@ -27,7 +29,7 @@ enum Command {
     /// Waits until the card is published, if the flag is set.
     Status(bool),
     /// The variables are for skills. They are kept in memory only.
-    Configure(Option<Setup>, Vec<(String, String)>),
+    Configure(Option<Setup>, Vec<(OsString, OsString)>),
     Refresh,
     /// Asks this task's provider for the proof of its receipt.
     Prove(Id),

@@ -128,8 +128,7 @@ impl Server {
                 return Ok(Answer::Status(node.status()));
             }
             Command::Configure(setup, variables) => {
-                let variables =
-                    variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+                let variables = variables.into_iter().collect();
                 let caller = Caller { variables, ..node.service().caller.clone() };
                 node.configure(Service::new(setup, caller)?).await?;
                 self.is_on_demand.send_replace(false);

@@ -67,3 +67,12 @@ fn unusable_flags_change_nothing() {
         assert_eq!(policy, Policy::default());
     }
 }
+
+#[test]
+fn of_two_budgets_the_lower_holds() {
+    for (flag, expected) in [("0.2", "0.2"), ("9", "0.5")] {
+        let mut policy = valid(ours("spending: { max_per_run_usd: 0.5 }"));
+        policy.add(Flags { budget: Some(value(flag)), ..Flags::default() }).unwrap();
+        assert_eq!(policy.spending.per_run, Some(value(expected)));
+    }
+}

@@ -113,3 +113,11 @@ fn a_released_escrow_is_neither_valid_nor_a_success_but_is_still_signed() {
     );
     assert_eq!(verified.settlement().unwrap().of(&terms()), Ok(outcome));
 }
+
+#[test]
+fn a_hubs_network_is_a_caip_2_chain_id() {
+    // A namespace has at most 8 characters, and a reference at most 32.
+    let network = super::x402::network(id(0xab));
+    assert_eq!(network.split_once(':'), Some(("proxenos", "ab".repeat(16).as_str())));
+    asked(|json| assert_eq!(json["paymentRequirements"]["network"], super::x402::network(id(3)))).unwrap();
+}
