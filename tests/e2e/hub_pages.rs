@@ -28,7 +28,7 @@ fn the_directory_lists_and_searches_and_keeps_markup_as_text() {
     let (mut alice, mut bob) = (hub.member("alice"), hub.member("bob"));
     alice.serve(ECHO);
     bob.serve(
-        r#"skills: [{id: count, description: "<script>x()</script> words", run: [wc], price_usd: "0.25"}]"#,
+        r#"skills: [{id: count, description: "<script>x()</script> words", run: [wc], price_usd: "0.25", public: true}]"#,
     );
 
     let all = get("/");

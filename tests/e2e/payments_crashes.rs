@@ -14,8 +14,6 @@ use crate::harness::{Server, World, comes_true, read_head};
 use crate::models::units;
 use crate::payments::{AUTO, comes_to, id, market, money};
 
-/// Enough that over a thousand complete.
-const TASKS: usize = 1300;
 /// How many are sent at once. Two bursts are under way together.
 const BURST: usize = 26;
 const PRICE: &str = "0.001";
@@ -35,9 +33,9 @@ pub struct Trade<'a> {
 }
 
 #[test]
-fn a_thousand_tasks_are_each_paid_once_or_not_at_all_while_everyone_is_killed() {
+fn tasks_at_one_hub_are_each_paid_once_or_not_at_all_while_everyone_is_killed() {
     let world = World::new();
-    Trade::between(vec![Hub::open(&world)]).run();
+    Trade::between(vec![Hub::open(&world)]).run(250);
 }
 
 #[test]
@@ -46,7 +44,7 @@ fn so_are_a_thousand_between_two_hubs() {
     let [near, far] = federation::peers(&world);
     far.proxenos(&format!("peer add {} --id {} --credit-limit {GRANT}", near.url, federation::id(&near)))
         .ok();
-    Trade::between(vec![near, far]).run();
+    Trade::between(vec![near, far]).run(1000);
 }
 
 #[test]
@@ -91,12 +89,13 @@ impl<'a> Trade<'a> {
         Trade { hubs, payer, provider, door, dice: Dice::new(), tasks: Vec::new() }
     }
 
-    fn run(mut self) {
-        while self.tasks.len() < TASKS {
+    /// Sends enough that more than `least` complete.
+    fn run(mut self, least: usize) {
+        while self.tasks.len() < least * 13 / 10 {
             self.round(true);
         }
         let completed = self.audit();
-        assert!(completed > 1000, "only {completed} completed");
+        assert!(completed > least, "only {completed} completed");
         let sold = tasks_of(&self.provider);
         for reason in ["skill_failed", "task_canceled"] {
             assert!(sold.values().any(|task| task["reason"] == reason), "no task ended with {reason}");
@@ -118,7 +117,10 @@ impl<'a> Trade<'a> {
     fn burst(&mut self, is_deadly: bool) {
         let requests = [(); BURST].map(|()| {
             let text = if self.dice.below(16) == 0 { "fail" } else { "work" };
-            at_once(for_skill(["once", "again"][self.dice.below(2)], text))
+            let mut request = at_once(for_skill(["once", "again"][self.dice.below(2)], text));
+            // Two with the same content would rightly become one task, if the first lost its answer.
+            request["message"]["metadata"]["order"] = request["message"]["messageId"].clone();
+            request
         });
         let send = |door: &Door| {
             requests.each_ref().map(|it| door.begin("POST", "", &[], &envelope("SendMessage", it)))

@@ -109,11 +109,14 @@ pub fn assert_lacks(text: &str, part: &str) {
 
 pub fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + PATIENCE;
-    while !condition() {
-        if Instant::now() > deadline {
+    loop {
+        let asked = Instant::now();
+        if condition() {
+            return true;
+        } else if Instant::now() > deadline {
             return false;
         }
-        std::thread::sleep(Duration::from_millis(3));
+        // A condition that starts a process would otherwise take a core from what it waits for.
+        std::thread::sleep((asked.elapsed() * 3).clamp(Duration::from_millis(3), Duration::from_millis(250)));
     }
-    true
 }
