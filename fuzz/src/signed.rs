@@ -4,13 +4,13 @@ use getrandom::SysRng;
 use getrandom::rand_core::UnwrapErr;
 use jiff::Timestamp;
 use proxenos_proto::bytes::Id;
+use proxenos_proto::identity::Seed;
 use proxenos_proto::journal::{self, Expect};
-use proxenos_proto::key::SigningKey;
 use proxenos_proto::lines;
 use proxenos_proto::wire::{Envelope, Export, Letter, OpeningKey};
 use serde_json::{Value, to_value};
 
-/// The time, the requester's key and the provider's key of `docs/protocol-vectors.json`.
+/// The time, the requester's seed and the provider's key of `docs/protocol-vectors.json`.
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const SENDER: [u8; 32] = [1; 32];
 const RECIPIENT: [u8; 32] = [4; 32];
@@ -25,7 +25,7 @@ pub fn envelope(input: &[u8]) -> bool {
 /// Whatever a sender signs and seals is refused, or arrives as it was sent.
 pub fn letter(input: &[u8]) -> bool {
     let Ok(sent) = serde_json::from_slice::<Letter>(input) else { return false };
-    let (sender, recipient) = (SigningKey::from_bytes(&SENDER), OpeningKey(RECIPIENT.into()));
+    let (sender, recipient) = (Seed(SENDER.into()).key(0), OpeningKey(RECIPIENT.into()));
     let sealed = Envelope::seal(&sent, &sender, &recipient.public(), Id([0; 16]), &mut UnwrapErr(SysRng));
     let Ok(opened) = sealed.and_then(|sealed| Envelope::parse(&sealed)?.open(&recipient, NOW)) else {
         return false;

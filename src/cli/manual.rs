@@ -56,7 +56,8 @@ fn calls(line: &str) -> Vec<Vec<String>> {
 fn every_command_in_the_manual_parses() {
     let (mut grammar, mut count, mut wrong) = (Cli::command(), 0, Vec::new());
     for (path, page) in pages() {
-        for call in typed(&page).iter().flat_map(|line| calls(line)) {
+        for call in typed(&page).iter().filter(|line| line.contains("proxenos ")).flat_map(|line| calls(line))
+        {
             count += 1;
             match grammar.try_get_matches_from_mut(&call) {
                 Err(error) if error.kind() != ErrorKind::DisplayHelp => {

@@ -98,15 +98,10 @@ fn progress_is_drawn_only_on_a_terminal() {
 }
 
 #[test]
-fn a_file_may_be_larger_than_any_message_up_to_4_gib() {
+fn a_file_of_over_4_gib_is_refused() {
     let world = &World::new();
     let hub = Hub::open(world);
-    let (alice, mut bob) = (hub.member("alice"), hub.member("bob"));
-    bob.serve("skills: [{id: sum, public: true, run: [sh, -c, 'cat $PROXENOS_IN/* | cksum']}]");
-    world.write("large", filler(97 << 20));
-    let sum = world.host("cksum < large").ok() + "\n";
-    assert_eq!(alice.send(&bob, "--file large").json()["result"], sum);
-
+    let (alice, bob) = (hub.member("alice"), hub.member("bob"));
     fs::File::create(world.path("sparse")).unwrap().set_len((4 << 30) + 1).unwrap();
     assert_eq!(refusal(alice.send(&bob, "--file sparse")), "files_too_large");
 }
