@@ -14,7 +14,7 @@ pub enum Config {
     },
     /// Change a setting. A running node takes it up at once
     #[command(
-        after_help = "Examples:\n  proxenos config set listen 0.0.0.0:7440\n  proxenos config set socks5 127.0.0.1:9050\n  proxenos config set retention 90d\n  proxenos config set endorsements ID,ID"
+        after_help = "Examples:\n  proxenos config set listen 0.0.0.0:7440\n  proxenos config set socks5 127.0.0.1:9050\n  proxenos config set retention 90d\n  proxenos config set endorsements ID,ID\n  proxenos config set otlp http://127.0.0.1:4318"
     )]
     Set {
         /// Which one

@@ -5,7 +5,7 @@ use std::path::Path;
 use proxenos_postgres::Address;
 use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
-use proxenos_store::settings::Key;
+use proxenos_store::settings::{Collector, Key, Settings};
 use serde_json::{Value, json};
 
 use super::network;
@@ -36,7 +36,20 @@ pub fn config(context: &Context, action: Config) -> Result<()> {
     {
         network::mention_listener(&node.status(true)?);
     }
+    if matches!(key, Key::Otlp | Key::OtlpHeaders) {
+        warn_of_clear_text(&context.store()?.settings(&name)?);
+    }
     show(context, &name, key)
+}
+
+fn warn_of_clear_text(settings: &Settings) {
+    if let Some(url) = settings.otlp.as_ref().map(Collector::url)
+        && !url.is_tls()
+        && !url.target.host.is_loopback()
+    {
+        let what = if settings.otlp_headers.is_some() { "records and `otlp_headers`" } else { "records" };
+        output::warn(&format!("{what} go to {} unencrypted; use https://", url.target));
+    }
 }
 
 fn get(context: &Context, key: Option<Key>) -> Result<()> {

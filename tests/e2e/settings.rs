@@ -8,12 +8,22 @@ use crate::harness::{World, assert_has, assert_lacks};
 #[test]
 fn a_setting_is_checked_stored_recorded_and_restored() {
     let world = World::new();
-    let defaults = json!({ "listen": null, "socks5": null, "retention": "30d", "endorsements": [], "replay_database": null });
+    let defaults = json!({
+        "listen": null, "socks5": null, "retention": "30d", "endorsements": [], "replay_database": null,
+        "devices": "on", "otlp": null, "otlp_headers": null,
+    });
     assert_eq!(world.proxenos("config get --json").json(), defaults);
     assert!(world.proxenos("identity list --json").json_lines().is_empty());
 
     let (alice, bob) = (Party::new(&world, "alice"), Party::new(&world, "bob"));
-    let bad = ["retention 0d", "retention 30", "listen 7440", "socks5 example.com", "endorsements bob"];
+    let bad = [
+        "retention 0d",
+        "retention 30",
+        "listen 7440",
+        "socks5 example.com",
+        "endorsements bob",
+        "devices no",
+    ];
     for words in bad {
         alice.proxenos(&format!("config set {words}")).fails(2, "usage");
     }

@@ -14,7 +14,7 @@ use proxenos_store::settings::Key;
 use proxenos_store::{Durability, IdentityInfo, Store, Tx, sql_error};
 
 /// They describe the machine, or matter only for minutes.
-const LEFT_BEHIND: [&str; 3] = ["trusted_files", "remembered_hosts", "peer_calls"];
+const LEFT_BEHIND: [&str; 4] = ["trusted_files", "remembered_hosts", "peer_calls", "collector"];
 const ITS_JOURNALS: &str = "(SELECT number FROM journals WHERE identity = ?1)";
 const ITS_TASKS: &str = "(SELECT number FROM tasks WHERE identity = ?1)";
 /// Where the numbers of a journal and of a task begin, in the place of a record and of an entry.

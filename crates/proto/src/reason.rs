@@ -493,6 +493,15 @@ reasons! {
     InputUnsupported "input_unsupported"
         "The skill cannot take what came with the task, such as files, so nothing was done."
         "Send it text, or one set of JSON arguments."
+    ValueRefused "value_refused"
+        "The device skill does not take that value, so nothing was sent to the device."
+        "Send `{}` to read, or `{\"value\": ...}` with a value that the skill takes."
+    EffectUnconfirmed "effect_unconfirmed"
+        "The device was sent the value, and reports another."
+        "Read the device before you write again."
+    DevicesOff "devices_off"
+        "A skill has the backend `device`, and devices are turned off."
+        "Run `proxenos config set devices on`, or remove the skill."
     TaskCanceled "task_canceled"
         "One side called the task off."
         "Nothing to do."
@@ -571,6 +580,16 @@ reasons! {
         "The identity was exported, so this home no longer acts as it."
         "Use it where it was imported, or bring it back with `proxenos identity import`."
 
+    CollectorUnreachable "collector_unreachable"
+        "The collector did not answer, or cannot take records now. They wait in the journal."
+        "Check that it runs, and `proxenos config get otlp`. Then run `proxenos telemetry send`."
+    CollectorRefused "collector_refused"
+        "The collector refused a batch of records. They wait in the journal, and so do all after them."
+        "Correct `otlp`, `otlp_headers` or the collector, and run `proxenos telemetry send`. `telemetry skip` gives them up."
+    RecordsRejected "records_rejected"
+        "The collector took a batch and dropped records of it, which are not sent again."
+        "Correct the collector. `proxenos telemetry send --again` sends the whole journal, and `telemetry skip` accepts the loss."
+
     RecordMalformed "record_malformed"
         "A line of the journal is not a record."
         "Do not rely on this copy; get another from its signer."
@@ -632,9 +651,8 @@ impl Reason {
             NotAccepting | SkillNotFound | ProviderBusy | QuotaExceeded | ApprovalPending
             | OperatorRefused | SkillUnavailable | SkillFailed | SkillUnanswered | TaskCanceled
             | TaskInterrupted | TaskForgotten | TaskExpired | NoResponse | MessageTooLarge
-            | FilesTooLarge | FileUnavailable | PeerAway | PeerRecovered | IdentityRecovered => {
-                self.next_step()
-            }
+            | FilesTooLarge | FileUnavailable | PeerAway | PeerRecovered | IdentityRecovered
+            | ValueRefused | EffectUnconfirmed => self.next_step(),
             PaymentRequired | PaymentRefused | PaymentUnavailable | InsufficientFunds
             | CreditLimitReached | PaymentExpired | PaymentReleased => self.next_step(),
             _ => "Ask the provider's operator.",

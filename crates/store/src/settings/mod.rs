@@ -1,5 +1,6 @@
 //! A home's settings. A value is checked before it is stored, and each change is recorded.
 
+mod otlp;
 mod values;
 
 use std::net::SocketAddr;
@@ -13,7 +14,8 @@ use proxenos_proto::{Because, Reason, Result, words};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::values::{Database, Retention};
+pub use self::otlp::{Collector, Headers};
+pub use self::values::{Database, Retention, Switch};
 use crate::{Durability, Identity, Store, parsed, query};
 
 words! {
@@ -29,6 +31,12 @@ words! {
         Endorsements = "endorsements",
         /// [`Settings::replay_database`].
         ReplayDatabase = "replay_database",
+        /// [`Settings::devices`].
+        Devices = "devices",
+        /// [`Settings::otlp`].
+        Otlp = "otlp",
+        /// [`Settings::otlp_headers`].
+        OtlpHeaders = "otlp_headers",
     }
 }
 
@@ -45,6 +53,12 @@ pub struct Settings {
     pub endorsements: Vec<AgentId>,
     /// Where the listeners for declared peers share the ids of the calls that they have taken.
     pub replay_database: Option<Database>,
+    /// Whether skills may reach devices.
+    pub devices: Switch,
+    /// Where the journals' records are sent.
+    pub otlp: Option<Collector>,
+    /// What goes with them, such as a token.
+    pub otlp_headers: Option<Headers>,
 }
 
 #[derive(Serialize)]
@@ -73,6 +87,9 @@ impl Settings {
             Key::Retention => self.retention = text.parse()?,
             Key::Endorsements => self.endorsements = values::ids(text)?,
             Key::ReplayDatabase => self.replay_database = Some(text.parse()?),
+            Key::Devices => self.devices = text.parse()?,
+            Key::Otlp => self.otlp = Some(text.parse()?),
+            Key::OtlpHeaders => self.otlp_headers = Some(text.parse()?),
         }
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 
 use proxenos_proto::identity::AgentId;
-use proxenos_proto::serde_as_string;
 use proxenos_proto::text::Invalid;
+use proxenos_proto::{serde_as_string, words};
 
 const MAX_DAYS: u32 = 36_500;
 
@@ -24,6 +24,18 @@ pub enum Retention {
 pub struct Database(String);
 
 serde_as_string!(Retention, Database);
+
+words! {
+    /// Whether a part of the product may be used.
+    #[derive(Default)]
+    pub enum Switch {
+        /// It may.
+        #[default]
+        On = "on",
+        /// It may not.
+        Off = "off",
+    }
+}
 
 impl Default for Retention {
     fn default() -> Self {
