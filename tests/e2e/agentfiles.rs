@@ -112,7 +112,10 @@ fn validate_describes_skills_and_names_what_keeps_them_from_being_served() {
             "model: m, models: [{ provider: openai, url: 'http://127.0.0.1:9' }], spending: { max_per_run_usd: 1 }",
             "price_unknown",
         ),
-        ("device: { modbus: '127.0.0.1:502', register: 1 }", "skills[a].device"),
+        #[cfg(feature = "devices")]
+        ("device: { modbus: '127.0.0.1:502', register: 40001, values: [70000] }", "the value 70000"),
+        #[cfg(not(feature = "devices"))]
+        ("device: { modbus: '127.0.0.1:502', register: 40001 }", "built without devices"),
     ] {
         let report = report(&format!("skills: [{{ id: a, {fields} }}]"));
         assert_eq!([&report["runnable"], &report["servable"]], [true, false]);

@@ -28,6 +28,10 @@ mod delegation;
 mod delegation_inside;
 mod demo;
 mod denied;
+#[cfg(feature = "devices")]
+mod devices;
+#[cfg(feature = "devices")]
+mod devices_mqtt;
 mod direct;
 mod docker;
 mod doctor;

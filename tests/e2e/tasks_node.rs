@@ -22,7 +22,7 @@ fn a_file_that_cannot_be_served_changes_nothing_and_a_good_one_is_reloaded() {
         for (body, reason) in [
             ("skils: []", "agentfile_invalid"),
             ("skills: [{id: a, run: [cat], credentials: [{name: UNSET}]}]", "credential_missing"),
-            ("skills: [{id: a, device: {modbus: '127.0.0.1:502', register: 1}}]", "not_enforceable"),
+            ("skills: [{id: a, service: 'unix:///run/a.sock', secret_ref: UNSET}]", "credential_missing"),
         ] {
             world.policy(body);
             assert_eq!(refusal(bob.proxenos("up policy.yaml --detach --json")), reason);

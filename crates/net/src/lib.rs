@@ -31,4 +31,5 @@ pub use hub::{HubClient, Member};
 pub use patience::within;
 pub use proxy::Proxy;
 pub use redact::Redactor;
+pub use tap::{Tap, Tapped};
 pub use upstream::{Unanswered, Upstream, strip_hop_by_hop};

@@ -8,22 +8,24 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// Watches the writes to one stream, and can end them.
-#[derive(Clone, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Tap(Arc<Mutex<Flow>>);
 
 /// A stream with a [`Tap`] on it.
+#[derive(Debug)]
 pub struct Tapped<S> {
     stream: S,
     tap: Tap,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Flow {
     has_written: bool,
     is_shut: bool,
 }
 
 impl Tap {
+    /// Starts to watch `stream`.
     pub fn on<S>(stream: S) -> (Tapped<S>, Tap) {
         let tap = Tap::default();
         (Tapped { stream, tap: tap.clone() }, tap)

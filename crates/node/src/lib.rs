@@ -72,7 +72,7 @@ pub use succession::{Kit, Recovery};
 pub use tables::hubs::{Hub, of as hubs_of};
 pub use view::{Decider, Dossier, FileView, Outline, TaskView};
 pub use witness::{Opinion, Twin};
-pub use work::check_skill;
+pub use work::{check_devices, check_skill};
 
 /// No mutex here guards anything that a panic could leave half changed.
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -26,7 +26,7 @@ use crate::tables::tasks;
 use crate::vetting::Vetted;
 use crate::way::Kind;
 use crate::witness::Vigil;
-use crate::{Agent, ListenerStatus, Service, commit, locked, service};
+use crate::{Agent, ListenerStatus, Service, check_devices, commit, locked, service};
 
 /// How long a node that is closing waits for its work to stop, and for its last letters to leave.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
@@ -180,7 +180,7 @@ impl Node {
             pid: std::process::id(),
             inbound: service.policy.inbound,
             skills: service.policy.skills.iter().map(|skill| skill.id.clone()).collect(),
-            fault: service.check().err(),
+            fault: service.check().and_then(|_| check_devices(&self.agent.store, &service.policy)).err(),
             hubs: self.links().iter().map(|link| link.status(&service)).collect(),
             direct: all.iter().filter(is_direct).map(|link| link.status(&service)).collect(),
             listen: all.iter().find_map(|link| link.listener_status(&service)),

@@ -63,8 +63,7 @@ impl Service {
             (caller.directory, caller.agentfile) = (setup.directory.clone(), setup.path.clone());
             caller.others_write = policy.writable_paths(&setup.directory).collect();
         }
-        let places =
-            |skill: &Skill| (skill.id.clone(), Semaphore::new(skill.quota.max_in_flight as usize).into());
+        let places = |skill: &Skill| (skill.id.clone(), Semaphore::new(places_of(skill)).into());
         let server = |skill: &Skill| match &skill.backend {
             Backend::Service(endpoint) | Backend::A2a(endpoint) => {
                 Some((skill.id.clone(), Server::new(endpoint, &caller)))
@@ -77,11 +76,6 @@ impl Service {
 
     /// Fails unless all that the file declares can be served here. Returns the warnings.
     pub fn check(&self) -> Result<Vec<String>> {
-        let unserved = self.policy.unserved();
-        if !unserved.is_empty() {
-            return Err(Reason::NotEnforceable
-                .error(format!("this version cannot serve `{}`", unserved.join("`, `"))));
-        }
         let mut warnings = self.policy.warnings.clone();
         for skill in &self.policy.skills {
             let about = |text| format!("the skill `{}`: {text}", skill.id);
@@ -95,7 +89,8 @@ impl Service {
     /// Counts the work that still runs under `earlier` against each quota that has not changed.
     pub(crate) fn succeed(&mut self, earlier: &Service) {
         for skill in &self.policy.skills {
-            let same = earlier.policy.skill_for(Some(&skill.id)).filter(|old| old.quota == skill.quota);
+            let same =
+                earlier.policy.skill_for(Some(&skill.id)).filter(|old| places_of(old) == places_of(skill));
             self.places.extend(same.map(|old| (old.id.clone(), earlier.places[&old.id].clone())));
         }
     }
@@ -136,6 +131,11 @@ pub(crate) fn save(tx: &mut Tx, agent: &Agent, setup: Option<&Setup>) -> Result<
         return Ok(());
     }
     agent.record(tx, &Record::NodeConfigured { policy: setup.map(Setup::digest) }).map(drop)
+}
+
+/// A device does one task at a time, or one's write would spoil the other's read-back.
+fn places_of(skill: &Skill) -> usize {
+    if matches!(skill.backend, Backend::Device(_)) { 1 } else { skill.quota.max_in_flight as usize }
 }
 
 /// An agent that offers something has a card. It lists only what a stranger can ask for.

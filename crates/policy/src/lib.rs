@@ -5,6 +5,7 @@ mod address;
 mod bypass;
 mod check;
 mod credential;
+pub mod device;
 mod file;
 mod flags;
 mod gates;

@@ -11,6 +11,7 @@ use proxenos_proto::money::Usd;
 use proxenos_proto::text::Invalid;
 use proxenos_proto::words;
 
+use crate::device::Device;
 use crate::{Policy, Url};
 
 /// How long a peer may stay silent, unless the file says otherwise.
@@ -61,8 +62,8 @@ pub enum Backend {
     A2a(Endpoint),
     /// A model that answers the task.
     Model(Chat),
-    /// A device's register.
-    Device,
+    /// One value of a device.
+    Device(Device),
 }
 
 /// A model behind a skill.
@@ -151,19 +152,6 @@ impl Policy {
     pub fn no_response_after(&self) -> Option<Duration> {
         self.delegation.as_ref().map_or(Some(NO_RESPONSE_AFTER), |delegation| delegation.no_response_after)
     }
-
-    /// The dotted names of declared fields that no node serves yet. A node must refuse to start on any.
-    pub fn unserved(&self) -> Vec<String> {
-        let of_skills = self.skills.iter().flat_map(|skill| {
-            let fields = match &skill.backend {
-                Backend::Run(policy) => policy.unenforced(),
-                Backend::Service(_) | Backend::A2a(_) | Backend::Model(_) => Vec::new(),
-                Backend::Device => vec!["device"],
-            };
-            fields.into_iter().map(|field| format!("skills[{}].{field}", skill.id))
-        });
-        of_skills.collect()
-    }
 }
 
 impl Skill {
@@ -172,7 +160,7 @@ impl Skill {
         match &self.backend {
             Backend::Run(policy) | Backend::Model(Chat { policy, .. }) => policy.time_limit,
             Backend::Service(endpoint) | Backend::A2a(endpoint) => Some(endpoint.time_limit),
-            Backend::Device => None,
+            Backend::Device(device) => Some(device.time_limit),
         }
     }
 

@@ -35,7 +35,7 @@ impl Caller {
     }
 
     /// The host's variable, which a policy has named.
-    pub(crate) fn required(&self, name: &str) -> Result<&OsStr> {
+    pub fn required(&self, name: &str) -> Result<&OsStr> {
         self.variable(name)
             .ok_or_else(|| Reason::CredentialMissing.error(format!("the variable {name} is unset or empty")))
     }

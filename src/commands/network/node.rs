@@ -28,6 +28,7 @@ pub fn up(context: &Context, arguments: &Up) -> Result<(), Failure> {
     agent.check_not_behind()?;
     let service = service(context, setup.clone())?;
     service.check()?.iter().for_each(|warning| output::warn(warning));
+    proxenos_node::check_devices(&agent.store, &service.policy)?;
     image::fetch(
         context,
         service.policy.skills.iter().filter_map(Skill::policy).flat_map(|own| own.images()),

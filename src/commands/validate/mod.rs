@@ -42,7 +42,7 @@ pub fn validate(context: &Context, arguments: &Validate) -> Result<(), Failure> 
         let (runnable, warnings, unenforced) = (report.runnable, &report.warnings, file.policy.unenforced());
         let result = json!({
             "valid": true, "runnable": runnable, "servable": report.servable, "warnings": warnings,
-            "unenforced": unenforced, "unserved": file.policy.unserved(), "enforced": enforced,
+            "unenforced": unenforced, "enforced": enforced,
         });
         return Ok(output::json(&result)?);
     }

@@ -1,7 +1,7 @@
 //! The part of the report on tasks: who may send them, and what serves them.
 
 use proxenos_policy::{Backend, InboundPolicy, Policy, Quota, Skill};
-use proxenos_proto::{Error, Reason};
+use proxenos_proto::Error;
 
 use super::{Report, caps, grants};
 use crate::agentfile::Agentfile;
@@ -27,21 +27,18 @@ impl Report {
             self.list(&format!("skill {}", skill.id), terms(skill, policy.inbound));
             self.list(&format!("backend {}", skill.id), backend(&skill.backend));
         }
-        let unserved = policy.unserved();
-        if !unserved.is_empty() {
-            let message = format!("this version cannot serve `{}`", unserved.join("`, `"));
-            self.refuse_to_serve(Reason::NotEnforceable.error(message));
-        }
     }
 
     #[cfg(target_os = "linux")]
     pub(super) fn check_skills(&mut self, context: &Context, file: &Agentfile) {
         let caller = context.caller(file.directory.clone(), file.path.clone());
+        if file.policy.skills.iter().any(|skill| matches!(skill.backend, Backend::Device(_)))
+            && let Ok(Some(store)) = context.existing_store()
+            && let Err(error) = proxenos_node::check_devices(store, &file.policy)
+        {
+            self.refuse_to_serve(error);
+        }
         for skill in &file.policy.skills {
-            // One with a field that nothing enforces has been named as unserved.
-            if skill.policy().is_some_and(|policy| !policy.unenforced().is_empty()) {
-                continue;
-            }
             let within = |text: &str| format!("the skill `{}`: {text}", skill.id);
             match proxenos_node::check_skill(skill, &caller) {
                 Ok(warnings) => self.warnings.extend(warnings.iter().map(|warning| within(warning))),
@@ -53,7 +50,7 @@ impl Report {
     #[cfg(not(target_os = "linux"))]
     pub(super) fn check_skills(&mut self, _: &Context, file: &Agentfile) {
         if file.policy.skills.iter().any(|skill| skill.policy().is_some()) {
-            self.refuse_to_serve(Reason::SandboxUnavailable.into());
+            self.refuse_to_serve(proxenos_proto::Reason::SandboxUnavailable.into());
         }
     }
 
@@ -94,7 +91,11 @@ fn backend(backend: &Backend) -> Vec<String> {
             let model = format!("the model {}, up to {} tokens", chat.model, chat.max_output_tokens);
             return [model].into_iter().chain(caps(chat.policy.spending)).collect();
         }
-        Backend::Device => return vec!["a device".into()],
+        Backend::Device(device) => {
+            let (writes, seconds) =
+                (format!("callers may write {}", device.writes), device.time_limit.as_secs());
+            return vec![device.point.to_string(), writes, format!("one task at a time, {seconds} s")];
+        }
     };
     let mut parts = vec![format!("a fresh sandbox {}", grants(&policy.sandbox, &policy.credentials))];
     parts.extend(policy.sandbox.memory_mb.map(|mb| format!("{mb} MiB")));

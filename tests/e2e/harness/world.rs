@@ -60,6 +60,14 @@ impl World {
             .env("PROXENOS_HOME", self.root.join("state"))
     }
 
+    /// A helper script that needs `requirements-NAME.txt`. Without an environment for it, the test is skipped.
+    pub fn python(&self, script: &str, name: &str) -> Option<Cmd> {
+        let environment = std::env::var("PROXENOS_TEST_PYTHON_ENV").ok();
+        let needed = format!("PROXENOS_TEST_PYTHON_ENV, with requirements-{name}.txt installed");
+        super::require(environment.is_some(), &needed);
+        Some(self.command(&format!("{}/bin/python", environment?)).arg(self.root.join("bin").join(script)))
+    }
+
     pub fn search_path(&self) -> String {
         format!("{}/bin:{SYSTEM_PATH}", self.root.display())
     }

@@ -22,7 +22,7 @@ pub fn policy(inbound: InboundPolicy) -> Policy {
         is_idempotent: id == "idempotent",
         price: None,
         quota: Quota { per_caller_per_minute: None, max_in_flight: 16, max_file_bytes: FILE_ROOM },
-        backend: Backend::Device,
+        backend: Backend::Run(Default::default()),
     };
     let mut policy = Policy::default();
     (policy.inbound, policy.skills) = (inbound, ["public", "private", "idempotent"].map(skill).into());

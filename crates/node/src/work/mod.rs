@@ -2,6 +2,8 @@
 
 mod a2a;
 mod conversation;
+#[cfg(feature = "devices")]
+mod device;
 mod model;
 mod program;
 mod server;
@@ -11,11 +13,14 @@ mod turn;
 use std::future::pending;
 use std::sync::Arc;
 
-use proxenos_policy::{Backend, Skill};
+use proxenos_policy::{Backend, Policy, Skill};
+use proxenos_proto::name::Name;
 use proxenos_proto::wire::{Body, Effect, Role, State};
 use proxenos_proto::{Reason, Result};
 use proxenos_run::Caller;
 use proxenos_run::skill::{Job, Question, Server};
+use proxenos_store::Store;
+use proxenos_store::settings::Switch;
 
 use self::turn::{Report, Turn};
 use crate::backoff::Backoff;
@@ -31,9 +36,29 @@ pub fn check_skill(skill: &Skill, caller: &Caller) -> Result<Vec<String>> {
         Backend::Run(policy) => return Job::check(policy, caller),
         Backend::Service(endpoint) | Backend::A2a(endpoint) => drop(Server::new(endpoint, caller)?),
         Backend::Model(chat) => Question::check(chat, caller)?,
-        Backend::Device => {}
+        #[cfg(feature = "devices")]
+        Backend::Device(declared) => drop(device::driver(declared, caller)?),
+        #[cfg(not(feature = "devices"))]
+        Backend::Device(_) => return Err(left_out()),
     }
     Ok(Vec::new())
+}
+
+/// Fails if `policy` has a device, and the home's settings turn devices off.
+pub fn check_devices(store: &Store, policy: &Policy) -> Result<()> {
+    match policy.skills.iter().find(|skill| matches!(skill.backend, Backend::Device(_))) {
+        Some(skill) if store.settings(&Name::default())?.devices == Switch::Off => {
+            Err(Reason::DevicesOff
+                .error(format!("devices are turned off, and the skill `{}` has one", skill.id)))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(not(feature = "devices"))]
+fn left_out() -> proxenos_proto::Error {
+    let error = Reason::DevicesOff.error("this binary was built without devices");
+    error.hint("Build it with the Cargo feature `devices`, or remove the skill.")
 }
 
 impl Node {
@@ -86,7 +111,10 @@ impl Node {
             Backend::Service(endpoint) => Box::pin(service::call(turn, endpoint)).await,
             Backend::A2a(endpoint) => Box::pin(a2a::hand_over(turn, endpoint)).await,
             Backend::Model(chat) => Box::pin(model::ask(turn, chat)).await,
-            Backend::Device => Ok(Report::refusal(Reason::NotEnforceable.into())),
+            #[cfg(feature = "devices")]
+            Backend::Device(declared) => Box::pin(device::operate(turn, declared)).await,
+            #[cfg(not(feature = "devices"))]
+            Backend::Device(_) => Ok(Report::refusal(left_out())),
         }
     }
 

@@ -10,6 +10,7 @@ use crate::{Address, Backend, Chat, Endpoint, Model, Policy, Spending};
 
 const MEMORY_MB: u64 = 512;
 const TIME_LIMIT: Duration = Duration::from_secs(600);
+const DEVICE_TIME_LIMIT: Duration = Duration::from_secs(10);
 const OUTPUT_TOKENS: u32 = 4096;
 const MAX_OUTPUT_TOKENS: u64 = 128_000;
 
@@ -28,7 +29,10 @@ impl Check<'_> {
             ((None, None, None, Some(model)), None) => {
                 ("model", Backend::Model(self.chat(model, skill, agent)))
             }
-            ((None, None, None, None), Some(_)) => ("device", Backend::Device),
+            ((None, None, None, None), Some(device)) => {
+                let time_limit = self.declared_time_limit(skill).unwrap_or(DEVICE_TIME_LIMIT);
+                ("device", Backend::Device(self.device(device, time_limit)?))
+            }
             _ => {
                 let message = format!("the skill `{}` needs exactly one backend", skill.id.0);
                 self.fail(
@@ -45,9 +49,8 @@ impl Check<'_> {
             ("credentials", place(&skill.credentials), program),
             ("models", place(&skill.models), spender),
             ("spending", place(&skill.spending), spender),
-            ("limits", place(&skill.limits), "`run`, `service`, `a2a` or `model`"),
             ("allow_tcp", place(&skill.allow_tcp), server),
-            ("secret_ref", place(&skill.secret_ref), server),
+            ("secret_ref", place(&skill.secret_ref), "`service` or `a2a`, or inside `device`"),
             ("expected_user", place(&skill.expected_user), server),
             ("socket_group", place(&skill.socket_group), server),
             ("prompt", place(&skill.prompt), "`model`"),
@@ -148,8 +151,12 @@ impl Check<'_> {
     }
 
     fn time_limit(&mut self, skill: &mut file::Skill) -> Duration {
+        self.declared_time_limit(skill).unwrap_or(TIME_LIMIT)
+    }
+
+    fn declared_time_limit(&mut self, skill: &mut file::Skill) -> Option<Duration> {
         let seconds = skill.limits.take().and_then(|limits| limits.value.max_duration_seconds);
-        self.seconds(seconds).unwrap_or(TIME_LIMIT)
+        self.seconds(seconds)
     }
 }
 
@@ -162,6 +169,6 @@ fn lower(one: Spending, other: Spending) -> Spending {
     }
 }
 
-fn place<T>(key: &Option<At<T>>) -> Option<Place> {
+pub(super) fn place<T>(key: &Option<At<T>>) -> Option<Place> {
     key.as_ref().map(|key| key.place)
 }

@@ -3,6 +3,7 @@
 mod a2a;
 mod backends;
 mod constle;
+mod device;
 mod gates;
 mod sandbox;
 mod skills;

@@ -8,11 +8,12 @@ use proxenos_proto::name::Name;
 use proxenos_proto::text::Invalid;
 
 use super::{Check, values};
+use crate::device::Writes;
 use crate::file::peers as file;
 use crate::file::scalar::Integer;
 use crate::file::shape::At;
 use crate::skill::{MAX_FILE_MB, NO_RESPONSE_AFTER};
-use crate::{Address, Backend, Delegation, Policy, Quota, Skill};
+use crate::{Address, Backend, Delegation, InboundPolicy, Policy, Quota, Skill};
 
 const MAX_SKILLS: usize = 256;
 const MAX_DESCRIPTION_BYTES: usize = 1024;
@@ -72,6 +73,12 @@ impl Check<'_> {
             {
                 let risk = "its socket is where a sandbox can write, and so replace it";
                 self.warnings.push(format!("the skill `{}`: {risk}", skill.id));
+            }
+            if let Backend::Device(device) = &skill.backend
+                && device.writes == Writes::Anything
+                && (skill.is_public || agent.inbound == InboundPolicy::Open)
+            {
+                self.warn(format!("the skill `{}`: anyone can write any value to its device", skill.id));
             }
         }
         skills

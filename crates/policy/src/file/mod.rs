@@ -1,5 +1,6 @@
 //! The Agentfile as it is written. The comments on its keys are what editors show.
 
+pub(crate) mod device;
 pub(crate) mod gates;
 pub(crate) mod peers;
 pub(crate) mod scalar;

@@ -1,9 +1,9 @@
 //! The sections on other agents, as they are written.
 
-use proxenos_proto::host::Target;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::money::Usd;
 
+use super::device::Device;
 use super::gates::{Model, Spending};
 use super::scalar::{Id, Integer, Period};
 use super::section::sections;
@@ -72,7 +72,7 @@ sections! {
         models: Option<At<Vec<Model>>>,
         /// Its caps.
         spending: Option<At<Spending>>,
-        /// Its limits. Default: 600 seconds.
+        /// Its limits. Default: 600 seconds, and 10 for a device.
         limits: Option<At<Limits>>,
         /// A local service to post the arguments to: unix:// or http://.
         service: Option<At<Address>>,
@@ -92,8 +92,8 @@ sections! {
         prompt: Option<At<String>>,
         /// The most tokens in that model's answer. Default: 4096.
         max_output_tokens: Option<At<Integer>>,
-        /// A device that answers the task. Not served yet, so `up` refuses.
-        device: Option<Device>,
+        /// One value of a device, which the task reads or sets.
+        device: Option<At<Device>>,
     }
 
     /// Limits on a skill's callers.
@@ -104,13 +104,5 @@ sections! {
         max_in_flight: Option<At<Integer>>,
         /// All files of one task, in each direction, in MiB. Default and most: 4096.
         max_file_mb: Option<At<Integer>>,
-    }
-
-    /// A register of a Modbus device.
-    struct Device {} dropping {
-        /// The device's HOST:PORT.
-        modbus: Target,
-        /// The register's number.
-        register: Integer,
     }
 }

@@ -15,6 +15,7 @@ use super::section::closest;
 use super::shape::{Reader, Shape};
 use super::{Capability, Kind};
 use crate::address::WEB_PORTS;
+use crate::device::{Broker, Format, Number, WordOrder};
 use crate::yaml::{Node, Value};
 use crate::{
     Address, Dialect, Header, HostRule, InboundPolicy, Isolation, Listen, Method, OnTimeout, PathPattern,
@@ -61,6 +62,8 @@ scalars! {
     Listen: "string", "Write HOST:PORT, or :PORT for every address.";
     Publish: ["integer", "string"], "Write PORT or HOST_PORT:PORT.";
     Address: "string", "Write it like unix:///run/app.sock or http://127.0.0.1:8080/path.";
+    Number: "number", "Write it like 20, -5 or 0.1.";
+    Broker: "string", "Write it like mqtt://127.0.0.1:1883 or mqtts://broker.example.";
     Url: "string", "Write it like https://example.com/path.";
 }
 
@@ -80,7 +83,18 @@ macro_rules! choices {
     )+};
 }
 
-choices!(Capability, Channel, Dialect, InboundPolicy, Isolation, Kind, OnTimeout, Provider);
+choices!(
+    Capability,
+    Channel,
+    Dialect,
+    Format,
+    InboundPolicy,
+    Isolation,
+    Kind,
+    OnTimeout,
+    Provider,
+    WordOrder
+);
 
 /// What to say about `typed`, which is not among `words`.
 pub(crate) fn word_hint(typed: &str, words: &[&str]) -> String {

@@ -2,6 +2,7 @@
 
 mod a2a;
 mod constle;
+mod devices;
 mod docs;
 mod fields;
 mod flags;

@@ -28,7 +28,7 @@ fn a_run_skill_inherits_nothing_but_the_agents_closed_doors() {
     assert_eq!((&own.sandbox, own.time_limit), (&expected, Some(Duration::from_secs(600))));
     assert!(own.credentials.is_empty() && own.models.is_empty() && !own.spending.is_capped());
     assert!(own.is_gated(&value("api.openai.com:443")));
-    assert!(agent.unenforced().is_empty() && agent.unserved().is_empty());
+    assert!(agent.unenforced().is_empty());
 }
 
 #[test]
@@ -114,16 +114,15 @@ fn work_with_a_price_ends_before_the_longest_escrow_does() {
 }
 
 #[test]
-fn what_no_node_serves_is_named() {
+fn every_backend_can_be_in_one_file() {
     let policy = valid(ours(
         "delegation: { auto_pay_up_to_usd: 1 }\nmodels: [{ provider: openai }]\nskills:\n\
          - { id: a, service: 'unix:///run/a.sock:/v1/ask', expected_user: ada }\n\
          - { id: b, a2a: 'http://127.0.0.1:9', allow_tcp: true }\n\
          - { id: c, model: small, prompt: Answer, price_usd: 0 }\n\
-         - { id: d, device: { modbus: '127.0.0.1:502', register: 1 } }\n\
+         - { id: d, device: { modbus: '127.0.0.1:502', register: 40001 } }\n\
          - { id: e, run: [x], price_usd: 0.01, sandbox: { image: alpine, network: { rules: [{ host: a.test }] } } }",
     ));
-    assert_eq!(policy.unserved().join(" "), "skills[d].device");
     assert!(policy.unenforced().is_empty());
     let Backend::Service(service) = &policy.skills[0].backend else { panic!("not a service") };
     assert_eq!(service.address, Address::Unix { socket: "/run/a.sock".into(), path: "/v1/ask".into() });
