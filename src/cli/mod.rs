@@ -11,6 +11,7 @@ pub mod keys;
 mod manual;
 pub mod reputation;
 pub mod tasks;
+pub mod telemetry;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -91,6 +92,12 @@ pub enum Command {
     Approver(Approver),
     /// Read, export or verify the journal
     Audit(Audit),
+    /// Show or drive the export of the journal to an OpenTelemetry collector
+    #[command(after_help = "To name the collector:\n  proxenos config set otlp http://127.0.0.1:4318")]
+    Telemetry {
+        #[command(subcommand)]
+        action: Option<telemetry::Telemetry>,
+    },
     /// Manage the identities that sign journals
     #[command(subcommand)]
     Identity(Identity),

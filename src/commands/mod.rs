@@ -32,6 +32,7 @@ mod signals;
 mod spend;
 #[cfg(target_os = "linux")]
 mod summary;
+mod telemetry;
 mod validate;
 #[cfg(target_os = "linux")]
 mod vm;
@@ -75,6 +76,7 @@ impl Command {
             Command::Hosts { action } => hosts::hosts(context, action)?,
             Command::Approver(action) => approver::approver(context, action)?,
             Command::Audit(arguments) => audit::audit(context, arguments)?,
+            Command::Telemetry { action } => telemetry::telemetry(context, action)?,
             Command::Identity(action) => identity::identity(context, action)?,
             #[cfg(target_os = "linux")]
             Command::Wire { agent } => wire::wire(context, agent)?,

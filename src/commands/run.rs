@@ -9,6 +9,7 @@ use proxenos_policy::{Flags, Model, Provider};
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_run::{Operator, Plan, Prepared};
 use proxenos_sandbox::without_terminal_stops;
+use proxenos_telemetry::Export;
 use rustix::process::Signal;
 
 use super::{changes, image, network, signals, summary};
@@ -16,7 +17,7 @@ use crate::agentfile::{self, Agentfile};
 use crate::cli::Run;
 use crate::context::{Context, absolute};
 use crate::output::{self, Failure};
-use crate::runtime::{block_on, raise_descriptor_limit};
+use crate::runtime::{block_on, dialer, raise_descriptor_limit};
 
 pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     let file = choose_file(context, &arguments)?;
@@ -44,12 +45,14 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
         context.store()?;
     }
     raise_descriptor_limit();
-    let policy = Arc::new(policy);
+    let (policy, mut export) = (Arc::new(policy), None);
     let outcome = block_on(async {
         let controls = signals::listen().because(Reason::SandboxFailed, "cannot listen for signals")?;
         let mut prepared = Prepared::new(policy.clone(), caller, standard_streams()?)?;
         // The store opens while the sandbox is being built.
         let (store, identity) = (context.store()?.clone(), context.identity_for(&policy)?);
+        // The terminal is the program's, so trouble is told only at the end.
+        export = Some(Export::start(store.clone(), dialer(), |_| {})?);
         if !policy.hires().is_empty() {
             prepared =
                 prepared.hiring_through(network::node_of_run(context, identity.clone(), policy.clone())?);
@@ -70,6 +73,9 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8, Failure> {
     });
     // Nothing is left to watch, so the terminal may stop this process as it does any other.
     proxenos_sandbox::allow_terminal_stops();
+    if let Some(error) = export.and_then(Export::finish) {
+        warn(&format!("{error} [{}]", error.reason));
+    }
     let outcome = outcome?;
     if !quiet {
         outcome.settled.iter().for_each(|settled| changes::tell(outcome.run, settled));

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::harness::clock::{shift, shiftable_world};
+use crate::harness::collector::Collector;
 use crate::harness::network::{Hub, Party};
 use crate::harness::{Cmd, World, assert_has, comes_true, have, is_root, kernel_has, require, scenario};
 use crate::tasks_node::ECHO;
@@ -275,4 +276,34 @@ fn witnesses_that_lag_or_know_a_later_journal_are_found() {
     examine(&alice.elsewhere("old"), 1).has("witnesses", "fail", "is a copy or was rolled back");
     // Unlike a node, it has left no word at the hub.
     assert_eq!(examine(&alice, 0).levels("witnesses"), ["ok"]);
+}
+
+#[test]
+fn a_collector_that_is_behind_away_or_refusing_is_found() {
+    let Some(world) = &shiftable_world() else { return };
+    let Some(collector) = Collector::start(world, 0) else { return };
+    let alice = Party::new(world, "alice");
+    let send = || alice.proxenos("telemetry send");
+    examine(&alice, 0).has("telemetry", "ok", "no collector");
+    alice.proxenos(&format!("config set otlp {}", collector.url)).ok();
+    shift(world, 1);
+    assert_has(examine(&alice, 0).has("telemetry", "warn", "min behind"), "proxenos telemetry send");
+    assert!(collector.requests().is_empty());
+
+    collector.answers("503");
+    send().fails(1, "collector_unreachable");
+    assert_has(examine(&alice, 0).has("telemetry", "warn", "2 records unsent"), "Check that it runs");
+    collector.answers("401");
+    send().fails(1, "collector_refused");
+    assert_has(examine(&alice, 1).has("telemetry", "fail", "401 Unauthorized"), "`otlp_headers`");
+    collector.answers("partial");
+    send().fails(1, "records_rejected");
+    // A batch that was taken in part is not sent again unasked.
+    assert_eq!(send().arg("--json").json()["sent"], 0);
+    assert_has(examine(&alice, 0).has("telemetry", "warn", "2 records lost"), "telemetry send --again");
+
+    collector.answers("take");
+    send().arg("--again").ok();
+    assert_eq!(examine(&alice, 0).levels("telemetry"), ["ok"]);
+    assert_eq!(collector.journal(), alice.proxenos("audit --json").ok());
 }

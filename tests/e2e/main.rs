@@ -84,6 +84,7 @@ mod tasks_inbound;
 mod tasks_meddling;
 mod tasks_node;
 mod tasks_receipts;
+mod telemetry;
 mod terminal;
 mod tools;
 mod tools_clients;

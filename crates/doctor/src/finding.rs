@@ -25,6 +25,8 @@ words! {
         Store = "store",
         /// The entries in coding agents' settings.
         Wiring = "wiring",
+        /// Whether the collector has the journal.
+        Telemetry = "telemetry",
         /// Whether an identity can sign and spend.
         Key = "key",
         /// Where its recovery seed is.

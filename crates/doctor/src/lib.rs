@@ -9,6 +9,7 @@ mod home;
 mod hubs;
 mod identity;
 mod machine;
+mod telemetry;
 mod wiring;
 
 use futures_util::future::join_all;
@@ -32,6 +33,7 @@ pub async fn examine(caller: &Caller, wanted: impl Fn(&IdentityInfo) -> bool) ->
     };
     findings.extend(wiring::examine(caller, identities.as_deref()));
     if let Some((store, identities)) = store.zip(identities) {
+        findings.extend(telemetry::examine(&store));
         let chosen = identities.iter().filter(|info| wanted(info));
         let examined = join_all(chosen.map(|info| identity::examine(caller, &store, info))).await;
         findings.extend(examined.into_iter().flatten());

@@ -4,6 +4,7 @@ use proxenos_node::control::{Client, Place, Seat, Server};
 use proxenos_node::{Agent, Fork, HubStatus, ListenerStatus, Service, Setup, Status, Twin};
 use proxenos_policy::Skill;
 use proxenos_proto::{Because, Reason, Result};
+use proxenos_telemetry::Export;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -13,7 +14,7 @@ use crate::cli::tasks::Up;
 use crate::commands::image;
 use crate::context::Context;
 use crate::output::{self, Failure};
-use crate::runtime::{block_on, raise_descriptor_limit};
+use crate::runtime::{block_on, dialer, raise_descriptor_limit};
 
 /// A background node's log starts again at this size.
 const MAX_LOG: i64 = 4 << 20;
@@ -150,11 +151,12 @@ fn service(context: &Context, setup: Option<Setup>) -> Result<Service> {
 fn serve(seat: Seat, agent: Agent, service: Service, foreground: Option<&Context>) -> Result<()> {
     raise_descriptor_limit();
     let store = agent.store.clone();
+    let log = if foreground.is_some() { output::warn } else { log };
+    let export = Export::start(store.clone(), dialer(), log)?;
     block_on(async {
         let listen = |kind| signal(kind).because(Reason::NodeUnavailable, "cannot listen for signals");
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        let log = if foreground.is_some() { output::warn } else { log };
         let agents = seat.listen_for_agents()?;
         let server = Server::start(seat, agent, service, foreground.is_none(), log).await?;
         let node = server.node.clone();
@@ -178,6 +180,7 @@ fn serve(seat: Seat, agent: Agent, service: Service, foreground: Option<&Context
         server.serve(stop).await;
         outcome
     })?;
+    drop(export);
     store.close()
 }
 

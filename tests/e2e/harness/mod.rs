@@ -3,6 +3,7 @@
 pub mod a2a;
 pub mod agent;
 pub mod clock;
+pub mod collector;
 mod dockerd;
 pub mod https;
 pub mod images;
