@@ -15,6 +15,7 @@ mod proxy;
 mod pulse;
 mod redact;
 mod socks;
+mod spelling;
 pub mod sse;
 mod tap;
 pub mod tls;

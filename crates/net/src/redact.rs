@@ -6,23 +6,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
-use memchr::memmem::Finder;
+
+use crate::spelling::Spellings;
 
 const MASK: u8 = b'*';
-/// How common JSON encoders, and URLs, write the signs of a base64 key.
-const ENCODINGS: [&[(&str, &str)]; 5] = [
-    &[],
-    &[("/", r"\/")],
-    &[("=", r"\u003d")],
-    &[("+", r"\u002B")],
-    &[("/", "%2F"), ("+", "%2B"), ("=", "%3D")],
-];
 
 /// Overwrites a secret with as many asterisks, so that lengths stay true. Clone one for each response.
 #[derive(Clone, Default)]
 pub struct Redactor {
-    /// The secret, as it is and as each encoder writes it.
-    spellings: Arc<[Finder<'static>]>,
+    secrets: Arc<[Spellings]>,
     /// The end of the stream so far, if it could be the start of the secret.
     held: Vec<u8>,
 }
@@ -39,15 +31,8 @@ impl Redactor {
     /// The same for several.
     pub fn of_all<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Redactor {
         let secrets = secrets.into_iter().filter(|secret| secret.len() >= Redactor::MIN_SECRET_BYTES);
-        let encoded = |secret: &str| {
-            ENCODINGS
-                .map(|signs| signs.iter().fold(secret.to_owned(), |text, (from, to)| text.replace(from, to)))
-        };
-        let spellings: BTreeSet<_> = secrets.flat_map(encoded).collect();
-        Redactor {
-            spellings: spellings.iter().map(|text| Finder::new(text).into_owned()).collect(),
-            held: Vec::new(),
-        }
+        let secrets = BTreeSet::from_iter(secrets).into_iter().map(Spellings::of).collect();
+        Redactor { secrets, held: Vec::new() }
     }
 
     /// Redacts each header's value.
@@ -66,16 +51,11 @@ impl Redactor {
 
     /// Redacts the next chunk of a stream. Only a word that the chunk ends in is held back.
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
-        let spellings = || self.spellings.iter().map(Finder::needle);
-        let Some(longest) = spellings().map(<[u8]>::len).max() else { return chunk };
+        let Some(longest) = self.secrets.iter().map(Spellings::longest).max() else { return chunk };
         let mut chunk =
             self.whole(if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() });
         // By the kind of byte, not by a match: a delay would tell a guesser that it has the first bytes right.
-        let could_be_part = |byte: &&u8| {
-            byte.is_ascii_alphanumeric()
-                || b"-_".contains(byte)
-                || spellings().any(|text| text.contains(byte))
-        };
+        let could_be_part = |byte: &&u8| self.secrets.iter().any(|secret| secret.may_have(**byte));
         let safe = chunk.len() - chunk.iter().rev().take(longest - 1).take_while(could_be_part).count();
         self.held = chunk.split_off(safe).into();
         chunk
@@ -88,10 +68,8 @@ impl Redactor {
 
     fn masked(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         let mut masked = None::<Vec<u8>>;
-        for finder in self.spellings.iter() {
-            for start in finder.find_iter(bytes) {
-                masked.get_or_insert_with(|| bytes.to_vec())[start..][..finder.needle().len()].fill(MASK);
-            }
+        for found in self.secrets.iter().flat_map(|secret| secret.find_in(bytes)) {
+            masked.get_or_insert_with(|| bytes.to_vec())[found].fill(MASK);
         }
         masked
     }
@@ -125,6 +103,33 @@ mod tests {
         for text in [r"ab\/cd+ef=", r"ab/cd\u002Bef=", r"ab/cd+ef\u003d", "ab%2Fcd%2Bef%3D"] {
             assert_eq!(redactor.whole(text.into()), "*".repeat(text.len()));
         }
+    }
+
+    #[test]
+    fn each_sign_may_be_escaped_in_its_own_way_and_cut_anywhere() {
+        for text in [
+            r#"@p"a\ss w/o&rd<"#,
+            r#"@p\"a\\ss w\/o\u0026rd\u003C"#,
+            "%40p%22a%5Css+w/o%26rd%3c",
+            "%2540p%2522a%255Css%2520w%252Fo%2526rd%253C",
+            r"&#64;p&quot;a\ss w&#x2F;o&amp;rd&lt;",
+        ] {
+            let sent = Bytes::from(format!("({text})"));
+            for size in 1..=sent.len() {
+                let mut redactor = Redactor::new(Some(r#"@p"a\ss w/o&rd<"#));
+                let mut seen: Vec<u8> =
+                    sent.chunks(size).flat_map(|chunk| redactor.push(sent.slice_ref(chunk))).collect();
+                seen.extend(redactor.finish());
+                assert_eq!(seen, format!("({})", "*".repeat(text.len())).as_bytes(), "{text} by {size}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_near_miss_is_left_alone_and_hides_no_hit() {
+        let masked = |secret, text: &'static str| Redactor::new(Some(secret)).whole(text.into());
+        assert_eq!(masked("ababab/c", "abababab/c ababab/d"), "ab******** ababab/d");
+        assert_eq!(masked("!@#$^&()", "a !%40#$^&() b"), "a ********** b");
     }
 
     #[test]
