@@ -107,7 +107,7 @@ impl Policy {
         add_new(&mut sandbox.filesystem.deny, flags.deny);
 
         let network = &mut sandbox.network;
-        for rule in flags.allow {
+        for rule in flags.allow.into_iter().chain(flags.credentials.iter().map(|flag| flag.host.clone())) {
             // Repeating an entry of a Constle file is not idle: the flag may reach an internal address.
             if !network.allowed_hosts.iter().skip(network.public_only).any(|known| *known == rule) {
                 network.allowed_hosts.push(rule);
@@ -130,9 +130,6 @@ impl Policy {
             }
         }
         for CredentialFor { name, host } in flags.credentials {
-            if !network.reaches(&host) {
-                network.allowed_hosts.push(host.clone());
-            }
             for credential in self.credentials.iter_mut().filter(|known| known.name == name.as_str()) {
                 add_new(&mut credential.hosts, vec![host.clone()]);
             }

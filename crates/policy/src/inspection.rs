@@ -30,7 +30,9 @@ impl Policy {
         if !self.credentials.iter().any(|credential| credential.name == name && credential.is_for(target)) {
             return Err(Reason::HostNotAllowed);
         }
-        let stays_here = self.sandbox.network.dialled_for(target).host.is_loopback();
+        let (network, dial) = (&self.sandbox.network, self.sandbox.network.dialled_for(target));
+        // A published port leads back into the sandbox.
+        let stays_here = dial.host.is_loopback() && network.publish.iter().all(|it| it.host != dial.port);
         if is_tls || stays_here { Ok(()) } else { Err(Reason::CredentialInClear) }
     }
 

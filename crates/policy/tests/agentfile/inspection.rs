@@ -134,6 +134,15 @@ fn a_value_goes_to_its_hosts_and_in_clear_text_only_to_loopback() {
 }
 
 #[test]
+fn a_value_is_not_sent_back_in_through_a_published_port() {
+    let policy = valid(ours(
+        "credentials: [{ name: A, hosts: ['localhost:8080'] }]\n\
+         sandbox: { network: { allowed_hosts: ['localhost:8080'], publish: ['8080:3000'] } }",
+    ));
+    assert_eq!(policy.may_reveal("A", &value("localhost:8080"), false), Err(Reason::CredentialInClear));
+}
+
+#[test]
 fn the_file_allows_no_host_by_naming_it_and_the_flag_does() {
     let mut policy = valid(ours("credentials: [{ name: A, hosts: [a.test] }, { name: B }]"));
     assert_eq!(policy.warnings, ["a.test is named by a credential or a rule, but that does not allow it"]);
@@ -142,5 +151,8 @@ fn the_file_allows_no_host_by_naming_it_and_the_flag_does() {
         .unwrap();
     assert!(policy.warnings.is_empty() && policy.sandbox.network.route(&value("a.test:443")).is_ok());
     assert_eq!(policy.kept_outside().count(), 2);
+    // Also if a part of what it names was allowed before.
+    policy.add(Flags { credentials: vec![value("B@*.a.test")], ..Flags::default() }).unwrap();
+    assert!(policy.sandbox.network.route(&value("b.a.test:443")).is_ok());
     assert!(!"s3cr-et@a.test".parse::<CredentialFor>().unwrap_err().0.contains("s3cr"));
 }
