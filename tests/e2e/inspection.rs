@@ -69,13 +69,13 @@ fn clients_trust_the_runs_authority_and_still_the_public_ones() {
              process.stdout.write(await (await fetch(process.argv[2], { headers })).text())",
         );
         let script = format!(
-            "for url in https://api.test/ https://open.test/; do
-                {CURL} --http1.0 $url; python3 get.py $url; node get.mjs $url; env -i $(command -v curl) -sS $url
+            "{CURL} --http1.0 https://api.test/; for url in https://api.test/ https://open.test/; do
+                {CURL} $url; python3 get.py $url; node get.mjs $url; env -i $(command -v curl) -sS $url
              done"
         );
         let answers = server.inside(&server.at("open.test"), &script).ok();
-        assert_eq!(answers, ["genuine\n".repeat(3), "false\n".repeat(5)].concat().trim());
-        assert_eq!(world.recorded("request_allowed", &["host"]), ["api.test"; 4]);
+        assert_eq!(answers, ["genuine\n".repeat(4), "false\n".repeat(5)].concat().trim());
+        assert_eq!(world.recorded("request_allowed", &["host"]), ["api.test"; 5]);
 
         world.write(
             "Get.java",
@@ -196,6 +196,10 @@ fn an_echo_of_the_value_is_taken_out() {
             assert_eq!(lines[4], format!("Basic eDp{}", "*".repeat(33)));
             assert_has(lines[5], "[response_unreadable]");
             assert_eq!(refusals(world), ["GET /brotli response_unreadable"]);
+
+            let head = server.inside("", &format!("{CURL} {version} -I https://api.test/gzip")).ok();
+            assert_has(&head, " 200");
+            ["content-length", "content-encoding"].iter().for_each(|name| assert_lacks(&head, name));
         }
     });
 }
@@ -225,6 +229,120 @@ fn streams_flow_both_ways_and_a_cut_is_an_error() {
             done
             curl -sS https://api.test/last https://api.test/last";
         assert_eq!(server.inside("", script).ok(), format!("{}\ncut\ncut\nlast\nlast", masked()));
+    });
+}
+
+/// Runs `script` in Node. `get` starts a request over HTTP/2, and `head` waits for its response to begin.
+fn over_http2(world: &World, server: &Https, script: &str) -> String {
+    let prelude = r#"import { once } from "node:events"; import http2 from "node:http2";
+        const connect = () => http2.connect("https://api.test");
+        const get = (session, path) => session.request({ ":path": path });
+        const head = async (stream) => (await once(stream, "response"))[0];
+        const body = async (stream) => Buffer.concat(await stream.toArray());"#;
+    world.write("client.mjs", format!("{prelude}\n{script}\nprocess.exit();"));
+    server.inside("", "node client.mjs").ok()
+}
+
+#[test]
+fn an_event_arrives_while_its_compressed_stream_stays_open() {
+    with_server(&[], |_, server| {
+        let script = format!(
+            "mkfifo events; for version in {}; do
+                {CURL} $version -N --compressed https://api.test/events > events & head -n 1 events; kill $!; wait
+             done",
+            VERSIONS.join(" ")
+        );
+        assert_eq!(server.inside("", &script).ok(), format!("data: {0}\ndata: {0}", masked()));
+    });
+}
+
+#[test]
+fn responses_that_wait_to_be_read_stall_no_other() {
+    with_server(&[], |world, server| {
+        let script = r#"const session = connect(), streams = [];
+            while (streams.length < 5) streams.unshift(get(session, "/big"));
+            for (const stream of streams) console.log((await body(stream)).length >> 20);"#;
+        assert_eq!(over_http2(world, server, script), "4\n4\n4\n4\n4");
+    });
+}
+
+#[test]
+fn only_so_many_streams_are_open_and_the_rest_wait() {
+    with_server(&[], |world, server| {
+        let script = r#"const sessions = [connect(), connect(), connect()], begun = [];
+            await Promise.all(Array.from({ length: 300 }, async (_, number) => {
+                const stream = get(sessions[number % 3], "/events");
+                await head(stream);
+                if (begun.push(stream) == 256) {
+                    const extra = get(sessions[0], "/check"), held = await fetch("https://api.test/listeners");
+                    console.log(await held.text());
+                    begun.forEach((stream) => stream.close(http2.constants.NGHTTP2_CANCEL));
+                    console.log((await head(extra))[":status"]);
+                }
+            }));"#;
+        assert_eq!(over_http2(world, server, script), "256\n200");
+    });
+}
+
+#[test]
+fn a_client_gets_over_a_dropped_request_and_a_short_outage() {
+    with_server(&[], |world, server| {
+        for version in VERSIONS {
+            let twice = format!("curl -sS {version} https://api.test/stale https://api.test/stale");
+            assert_eq!(server.inside("", &twice).ok(), "fresh\nfresh");
+        }
+        let script = r#"await head(get(connect(), "/outage"));
+            const session = connect();
+            for (const _ of [1, 2]) console.log((await head(get(session, "/check")))[":status"]);"#;
+        assert_eq!(over_http2(world, server, script), "502\n200");
+        assert_eq!(world.recorded("network_failed", &["host"]), ["api.test"]);
+
+        // On a new connection, no client would try again.
+        assert_has(
+            &server.inside("", "curl -sS --http1.1 https://api.test/mute").ok(),
+            "[upstream_unreachable]",
+        );
+        assert_eq!(world.recorded("network_failed", &["host"]), ["api.test"]);
+    });
+}
+
+#[test]
+fn a_placeholder_in_the_wrong_header_is_pointed_out_once() {
+    with_server(&[], |_, server| {
+        let script = "curl -sS -H X-Api-Key:$TOKEN https://api.test/ https://api.test/";
+        let warnings = server.inside("", script).exits(0).stderr;
+        assert_eq!(warnings.matches("placeholder of TOKEN in `x-api-key`").count(), 1, "{warnings}");
+        let also = server.inside("", &format!("{CURL} -H X-Api-Key:$TOKEN https://api.test/"));
+        assert_lacks(&also.exits(0).stderr, "placeholder");
+    });
+}
+
+#[test]
+fn a_record_shows_an_override_and_a_cut() {
+    with_server(&[], |world, server| {
+        let long = "a".repeat(255);
+        let script = format!(
+            "curl -sS -H X-HTTP-Method-Override:delete -d '' https://api.test/{long}/b
+             curl -sS 'https://api.test/?_method=a&_method=b&_method=c&_method=d&_method=e'"
+        );
+        server.inside("", &script).ok();
+        let recorded = world.recorded("request_allowed", &["method", "overrides", "path"]);
+        assert_eq!(recorded, [format!(r#"POST ["DELETE"] /{long}…"#)]);
+        assert_eq!(refusals(world), ["GET / request_malformed"]);
+    });
+}
+
+#[test]
+fn a_form_is_held_only_where_its_method_matters() {
+    with_server(&[], |world, server| {
+        world.policy(
+            "sandbox: { network: { rules: [{ host: api.test, methods: [POST] }, { host: api.test, paths: [/mirror] }] } }",
+        );
+        let script =
+            "head -c 1100000 /dev/zero > big; curl -sS --data-binary @big https://api.test/mirror | cmp - big
+            curl -s --data-binary @big https://api.test/check || true";
+        server.inside("policy.yaml", script).ok();
+        assert_eq!(refusals(world), ["POST /check request_too_large"]);
     });
 }
 
@@ -268,6 +386,7 @@ fn rules_are_not_dodged_by_spelling_or_by_overrides() {
             ("/open -H x_http_method:put", "GET /open request_not_allowed"),
             ("/open?_method=DELETE", "GET /open request_not_allowed"),
             ("/open -d a=b -d %5fmethod=DELETE", "POST /open request_not_allowed"),
+            ("/open -d a=b -H Content-Encoding:gzip", "POST /open request_malformed"),
         ];
         for version in VERSIONS {
             let curl = format!("curl -sS {version} --path-as-is");
@@ -279,7 +398,7 @@ fn rules_are_not_dodged_by_spelling_or_by_overrides() {
             );
             let outcome = server.inside("policy.yaml", &script).exits(0);
             assert_eq!(outcome.stdout, "403".repeat(attempts.len()) + "a=b");
-            assert_has(&outcome.stderr, "DELETE api.test/open");
+            assert_has(&outcome.stderr, "GET api.test/open as DELETE");
             assert_eq!(refusals(world), attempts.map(|(_, record)| record));
         }
         let arrived = server.requests();

@@ -33,6 +33,9 @@ pub enum Attempt {
         port: u16,
         /// The method.
         method: String,
+        /// The methods that it asks the server to assume instead.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        overrides: Vec<String>,
         /// The path, without its query.
         path: String,
     },
@@ -104,8 +107,11 @@ impl fmt::Display for Attempt {
                 write!(f, "{host}:{port}/udp")
             }
             Attempt::Network { host, port: Some(port), .. } => write!(f, "{host}:{port}"),
-            Attempt::Request { host, port: 443, method, path } => write!(f, "{method} {host}{path}"),
-            Attempt::Request { host, port, method, path } => write!(f, "{method} {host}:{port}{path}"),
+            Attempt::Request { host, port, method, overrides, path } => {
+                let port = if *port == 443 { String::new() } else { format!(":{port}") };
+                write!(f, "{method} {host}{port}{path}")?;
+                overrides.iter().try_for_each(|other| write!(f, " as {other}"))
+            }
             Attempt::Model { provider, model: None } => provider.fmt(f),
             Attempt::Model { provider, model: Some(model) } => write!(f, "{provider}/{model}"),
             Attempt::Tool { server, tool: None } => f.write_str(server),

@@ -1,5 +1,7 @@
 //! The actions of the egress gate.
 
+use std::collections::BTreeSet;
+
 use proxenos_net::{Path, is_internal};
 use proxenos_policy::{Policy, Publish, Route};
 use proxenos_proto::host::{Host, Target};
@@ -10,6 +12,8 @@ use serde::{Serialize, Serializer};
 
 use crate::attempt::{MAX_NAME_BYTES, clip};
 use crate::{Action, Actions, Attempt, Consent, Protocol};
+
+const MAX_METHOD_BYTES: usize = 32;
 
 /// Asking the host's resolver for a name. The question leaves the machine, and can carry data.
 pub struct Lookup {
@@ -38,7 +42,7 @@ pub struct HttpRequest {
     /// Its method.
     pub method: String,
     /// The methods that it asks the server to assume instead.
-    pub overrides: Vec<String>,
+    pub overrides: BTreeSet<String>,
     /// Its path as it was sent, without the query.
     pub path: String,
     /// The credentials whose values it is to carry.
@@ -102,8 +106,9 @@ impl Action for HttpRequest {
         Attempt::Request {
             host: self.target.host.to_string(),
             port: self.target.port,
-            method: clip(&self.method, MAX_NAME_BYTES).into(),
-            path: clip(&self.path, MAX_NAME_BYTES).into(),
+            method: shortened(&self.method, MAX_METHOD_BYTES),
+            overrides: self.overrides.iter().map(|method| shortened(method, MAX_METHOD_BYTES)).collect(),
+            path: shortened(&self.path, MAX_NAME_BYTES),
         }
     }
 
@@ -124,6 +129,11 @@ impl Action for Inbound {
     fn decide(&self, policy: &Policy) -> Result<(), Reason> {
         if policy.sandbox.network.publish.contains(&self.0) { Ok(()) } else { Err(Reason::PortNotAllowed) }
     }
+}
+
+/// What is cut must not pass for the whole.
+fn shortened(text: &str, bytes: usize) -> String {
+    if text.len() > bytes { format!("{}…", clip(text, bytes)) } else { text.into() }
 }
 
 fn granted(policy: &Policy, target: &Target, consent: Option<&Consent>) -> Result<Route, Reason> {

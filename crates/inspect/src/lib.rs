@@ -16,8 +16,8 @@ use hyper::Request;
 use hyper::body::Incoming;
 use proxenos_action::{Action, Actions, Attempt, HttpRequest};
 use proxenos_policy::Policy;
-use proxenos_proto::Result;
 use proxenos_proto::host::Target;
+use proxenos_proto::{Error, Result};
 pub use response::{Scrubbed, Scrubber};
 use secrets::Secrets;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -76,27 +76,29 @@ impl Inspector {
             target: target.clone(),
             is_tls,
             method: request.method().to_string(),
-            overrides: overrides::in_head(request),
+            overrides: Default::default(),
             path: request.uri().path().into(),
             credentials: self.secrets.asked_for(target, request.headers()),
         };
-        let attempt = action.attempt();
-
         let mut form = None;
-        let mut rules = actions.policy().sandbox.network.requests_for(target);
-        if rules.any(|rule| !rule.methods.is_empty()) && overrides::has_form(request) {
-            form = self.forms.acquire().await.ok();
-            match overrides::in_form(request.body_mut()).await {
-                Ok(methods) => action.overrides.extend(methods),
-                Err(error) => return Err(actions.refuse(attempt, error).await),
+        let named = async {
+            let mut methods = overrides::in_head(request)?;
+            let network = &actions.policy().sandbox.network;
+            if overrides::has_form(request) && !network.takes_any_method(target, &action.path) {
+                form = self.forms.acquire().await.ok();
+                methods.extend(overrides::in_form(request).await?);
             }
-        }
-        action.overrides.sort();
-        action.overrides.dedup();
+            Ok::<_, Error>(methods)
+        };
+        action.overrides = match named.await {
+            Ok(methods) => methods,
+            Err(error) => return Err(actions.refuse(action.attempt(), error).await),
+        };
 
         let permit = actions.admit(action).await?;
+        self.secrets.misplaced(target, request.headers()).into_iter().for_each(|text| actions.notify(text));
         self.secrets.reveal(&permit, request.headers_mut())?;
         let scrubber = self.secrets.redactor(target).map(|redactor| Scrubber::new(redactor, request));
-        Ok(Admitted { attempt, scrubber, _form: form })
+        Ok(Admitted { attempt: permit.attempt(), scrubber, _form: form })
     }
 }

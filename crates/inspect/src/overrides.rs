@@ -1,15 +1,20 @@
 //! The conventions by which a request asks to be taken for another.
 
+use std::collections::BTreeSet;
+
 use http_body_util::Either;
-use hyper::header::{CONTENT_TYPE, HeaderName};
+use hyper::body::Body;
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 use hyper::{HeaderMap, Method, Request};
 use percent_encoding::percent_decode;
 use proxenos_net::body::read_bounded;
-use proxenos_proto::Result;
+use proxenos_proto::{Reason, Result};
 
 use crate::Outgoing;
 
 const MAX_FORM_BYTES: usize = 1 << 20;
+/// Each is decided and recorded. An honest request has one.
+const MAX_METHODS: usize = 4;
 const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 /// As [`is_method_field`] reduces them: `_method`, `$httpMethod`, and the first header as a field.
 const METHOD_FIELDS: [&str; 3] = ["_method", "$httpmethod", "x-http-method-override"];
@@ -37,25 +42,41 @@ pub(crate) fn remove_redirections(headers: &mut HeaderMap) {
 }
 
 /// The methods that the headers and the query of `request` name.
-pub(crate) fn in_head<B>(request: &Request<B>) -> Vec<String> {
+pub(crate) fn in_head<B>(request: &Request<B>) -> Result<BTreeSet<String>> {
     let headers = request.headers().iter().filter(|(name, _)| is_among(name, &METHOD_HEADERS));
     let query = request.uri().query().unwrap_or_default();
-    headers.map(|(_, value)| method(value.as_bytes())).chain(in_fields(query.as_bytes())).collect()
+    few(headers.map(|(_, value)| method(value.as_bytes())).chain(in_fields(query.as_bytes())))
 }
 
 /// Whether a server could read the body of `request` as an URL-encoded form. Some do if it has no type.
-pub(crate) fn has_form<B>(request: &Request<B>) -> bool {
+pub(crate) fn has_form(request: &Request<Outgoing>) -> bool {
     let types = request.headers().get_all(CONTENT_TYPE).iter();
     let types: Vec<_> = types.map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase()).collect();
     let is_form = |kind: &String| kind.contains("x-www-form-urlencoded") || !kind.contains('/');
-    request.method() == Method::POST && (types.is_empty() || types.iter().any(is_form))
+    request.method() == Method::POST
+        && !request.body().is_end_stream()
+        && (types.is_empty() || types.iter().any(is_form))
 }
 
-/// The methods that the form in `body` names. It is then held whole.
-pub(crate) async fn in_form(body: &mut Outgoing) -> Result<Vec<String>> {
-    let form = read_bounded(&mut *body, MAX_FORM_BYTES).await?;
-    let methods = in_fields(&form).collect();
-    *body = Either::Right(form.into());
+/// The methods that the form in `request` names. It is then held whole.
+pub(crate) async fn in_form(request: &mut Request<Outgoing>) -> Result<BTreeSet<String>> {
+    if request.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
+        let error = Reason::RequestMalformed.error("a compressed form cannot be searched for `_method`");
+        return Err(error.hint("Send it uncompressed, or give the path a rule with no `methods`."));
+    }
+    let form = read_bounded(request.body_mut(), MAX_FORM_BYTES).await?;
+    *request.body_mut() = Either::Right(form.clone().into());
+    few(in_fields(&form))
+}
+
+fn few(named: impl Iterator<Item = String>) -> Result<BTreeSet<String>> {
+    let mut methods = BTreeSet::new();
+    for method in named.filter(|method| !method.is_empty()) {
+        methods.insert(method);
+        if methods.len() > MAX_METHODS {
+            return Err(Reason::RequestMalformed.error(format!("it names over {MAX_METHODS} other methods")));
+        }
+    }
     Ok(methods)
 }
 

@@ -69,8 +69,12 @@ impl Scrubber {
         let (Scrubber(redactor), (mut head, source)) = (self, response.into_parts());
         redactor.headers(&mut head.headers);
         head.extensions.remove::<ReasonPhrase>();
-        let decoder = if source.is_end_stream() { None } else { decoder_for(&head.headers)? };
-        if decoder.is_some() {
+        let decoder = match decoder_for(&head.headers) {
+            Err(_) if source.is_end_stream() => None,
+            decoder => decoder?,
+        };
+        // Also with no body, as after `HEAD`: the compressed length tells how much of a guess is in the secret.
+        if !words(&head.headers, CONTENT_ENCODING).iter().all(|coding| coding == "identity") {
             head.headers.remove(CONTENT_ENCODING);
             head.headers.remove(CONTENT_LENGTH);
         }

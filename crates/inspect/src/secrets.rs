@@ -1,6 +1,8 @@
 //! The values behind the placeholders, and the one header of each into which they go.
 
-use data_encoding::{BASE64, BASE64_NOPAD};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use data_encoding::{BASE64, BASE64_NOPAD, BASE64URL_NOPAD};
 use hyper::HeaderMap;
 use hyper::header::{Entry, HeaderName, HeaderValue};
 use proxenos_action::{HttpRequest, Permit};
@@ -8,6 +10,9 @@ use proxenos_net::Redactor;
 use proxenos_policy::Credential;
 use proxenos_proto::host::Target;
 use proxenos_proto::{Because, Reason, Result};
+
+/// A shorter end of a value may be an ordinary word.
+const MIN_PART_BYTES: usize = 16;
 
 pub(crate) struct Secrets {
     secrets: Vec<Secret>,
@@ -20,6 +25,7 @@ struct Secret {
     header: HeaderName,
     placeholder: String,
     value: String,
+    was_misplaced: AtomicBool,
 }
 
 /// A header's value, as far as a placeholder can be in it.
@@ -36,7 +42,8 @@ impl Secrets {
             let Some(placeholder) = credential.placeholder() else { continue };
             let header = credential.header.as_str().parse().because(Reason::Usage, &credential.name)?;
             let value = value_of(&credential.secret_ref)?;
-            secrets.push(Secret { credential: credential.clone(), header, placeholder, value });
+            let (credential, was_misplaced) = (credential.clone(), AtomicBool::new(false));
+            secrets.push(Secret { credential, header, placeholder, value, was_misplaced });
         }
         let spellings: Vec<_> = secrets.iter().flat_map(|secret| spellings(&secret.value)).collect();
         Ok(Secrets { redactor: Redactor::of_all(spellings.iter().map(String::as_str)), secrets })
@@ -49,6 +56,24 @@ impl Secrets {
             secret.credential.is_for(target) && values.any(|value| secret.put_into(value).is_some())
         };
         self.secrets.iter().filter(is_asked_for).map(|secret| secret.credential.name.clone()).collect()
+    }
+
+    /// A warning for each credential of `target` whose placeholder is in other headers only, the first time.
+    /// The server would just call the token wrong.
+    pub fn misplaced(&self, target: &Target, headers: &HeaderMap) -> Vec<String> {
+        let warning = |secret: &Secret| {
+            let holders = headers.iter().filter(|(_, value)| secret.put_into(value).is_some());
+            let holders = Vec::from_iter(holders.map(|(name, _)| name));
+            let other = holders.first().filter(|_| !holders.contains(&&secret.header))?.as_str();
+            let (name, own) = (&secret.credential.name, &secret.header);
+            (!secret.was_misplaced.swap(true, Ordering::Relaxed)).then(|| {
+                format!(
+                    "{target} got the placeholder of {name} in `{other:.64}`: \
+                     the value goes only into the credential's `header`, which is `{own}`"
+                )
+            })
+        };
+        self.secrets.iter().filter(|secret| secret.credential.is_for(target)).filter_map(warning).collect()
     }
 
     /// Replaces the placeholders that `permit` covers.
@@ -97,14 +122,18 @@ impl Carrier {
     }
 }
 
-/// `secret`, and the characters that it alone decides within base64, at each of the three offsets.
-fn spellings(secret: &str) -> [String; 4] {
-    let within_base64 = |offset: usize| {
-        let encoded = BASE64_NOPAD.encode(&[&[0; 2][..offset], secret.as_bytes()].concat());
-        let (start, end) = ((offset * 8).div_ceil(6), (offset + secret.len()) * 8 / 6);
-        encoded.get(start..end).unwrap_or_default().to_owned()
-    };
-    [secret.into(), within_base64(0), within_base64(1), within_base64(2)]
+/// `secret`, and the characters that it alone decides within base64, at each of the three offsets. Of
+/// `Bearer token` or `user:password`, a server may echo the end alone.
+fn spellings(secret: &str) -> Vec<String> {
+    let end = secret.rsplit_once([' ', ':']).map(|(_, end)| end).filter(|end| end.len() >= MIN_PART_BYTES);
+    let mut spellings = Vec::from_iter([secret].into_iter().chain(end).map(String::from));
+    for offset in 0..3 {
+        let shifted = [&[0; 2][..offset], secret.as_bytes()].concat();
+        let decided = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
+        let encoded = [BASE64_NOPAD, BASE64URL_NOPAD].map(|alphabet| alphabet.encode(&shifted));
+        spellings.extend(encoded.iter().filter_map(|text| text.get(decided.clone())).map(String::from));
+    }
+    spellings
 }
 
 #[cfg(test)]
@@ -114,9 +143,13 @@ mod tests {
     const VALUE: &str = "ghp_0123456789abcdef";
 
     fn secrets() -> Secrets {
+        secrets_of(VALUE)
+    }
+
+    fn secrets_of(value: &str) -> Secrets {
         let (name, hosts) = (String::from("T"), vec!["a.test".parse().unwrap()]);
         let credential = Credential { secret_ref: name.clone(), name, hosts, header: Default::default() };
-        Secrets::new(&[credential], |_| Ok(VALUE.into())).unwrap()
+        Secrets::new(&[credential], |_| Ok(value.into())).unwrap()
     }
 
     fn basic(login: &str) -> String {
@@ -137,6 +170,19 @@ mod tests {
         for form in forms {
             assert_eq!(revealed(form("proxenos-T-placeholder")), Some(form(VALUE)));
             assert_eq!(revealed(form("proxenos-T2-placeholder")), None);
+        }
+    }
+
+    #[test]
+    fn the_end_of_a_value_and_either_base64_are_masked() {
+        let is_masked = |value: &str, echo: String| {
+            secrets_of(value).redactor.whole(echo.into()).iter().all(|&byte| byte == b'*')
+        };
+        assert!(is_masked(&format!("Bearer {VALUE}"), VALUE.into()));
+        assert!(is_masked(&format!("ada:{VALUE}"), VALUE.into()));
+        assert!(!is_masked("a long passphrase", "passphrase".into()));
+        for alphabet in [BASE64_NOPAD, BASE64URL_NOPAD] {
+            assert!(is_masked("ab~cd?ef>ghi", alphabet.encode(b"ab~cd?ef>ghi")));
         }
     }
 

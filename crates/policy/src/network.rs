@@ -80,8 +80,13 @@ impl Network {
         request::decide(self.requests_for(target), method, path)
     }
 
-    /// The rules for requests to `target`.
-    pub fn requests_for(&self, target: &Target) -> impl Iterator<Item = &RequestRule> {
+    /// Whether a request for `path` is allowed whatever its method.
+    pub fn takes_any_method(&self, target: &Target, path: &str) -> bool {
+        // No rule can list the empty method.
+        self.decide_request(target, "", path).is_ok()
+    }
+
+    fn requests_for(&self, target: &Target) -> impl Iterator<Item = &RequestRule> {
         self.requests.iter().filter(|rule| rule.host.allows(target))
     }
 

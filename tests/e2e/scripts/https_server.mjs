@@ -10,7 +10,9 @@ import zlib from "node:zlib";
 
 const written = (response, bytes) => new Promise((done) => response.write(bytes, done));
 const encoded = (coding, encode) => (_, response, echo) =>
-  response.writeHead(200, { "content-encoding": coding }).end(encode(echo));
+  response.writeHead(200, { "content-encoding": coding, "content-length": encode(echo).length }).end(encode(echo));
+const listeners = { now: 0, most: 0 };
+const kept = new WeakSet();
 
 const routes = {
   check: (_, response, echo) => response.end(echo === `Bearer ${process.env.TOKEN}` ? "genuine\n" : "false\n"),
@@ -41,6 +43,27 @@ const routes = {
     request.stream.session.close();
     response.end("last\n");
   },
+  // Drops each request but the first of its connection.
+  stale(request, response) {
+    const connection = request.stream?.session ?? request.socket;
+    if (!kept.has(connection)) return kept.add(connection), response.end("fresh\n");
+    request.stream ? request.stream.close(http2.constants.NGHTTP2_REFUSED_STREAM) : connection.destroy();
+  },
+  mute: (request) => request.socket.destroy(),
+  // Turns the next connection away.
+  outage(_, response) {
+    servers[0].once("connection", (socket) => socket.destroy());
+    response.end();
+  },
+  big: (_, response) => response.end(Buffer.alloc(4 << 20, " ")),
+  // Sends one compressed event, and stays open.
+  events(_, response, echo) {
+    listeners.most = Math.max(listeners.most, ++listeners.now);
+    response.on("close", () => listeners.now--);
+    response.writeHead(200, { "content-type": "text/event-stream", "content-encoding": "gzip" });
+    response.write(zlib.gzipSync(`data: ${echo}\n\n`, { finishFlush: zlib.constants.Z_SYNC_FLUSH }));
+  },
+  listeners: (_, response) => response.end(`${listeners.most}`),
   files(request, response) {
     const path = `.${decodeURIComponent(request.url)}`.replace(/\/$/, "/index.html");
     response.setHeader("content-type", "text/html");
@@ -98,6 +121,7 @@ async function webSocket(request, socket) {
 
 fs.writeFileSync("requests", "");
 const identity = { cert: fs.readFileSync("cert.pem"), key: fs.readFileSync("key.pem") };
-const servers = [http2.createSecureServer({ ...identity, allowHTTP1: true }, serve), http.createServer(serve)];
+const settings = { ...identity, allowHTTP1: true, maxSessionMemory: 100 };
+const servers = [http2.createSecureServer(settings, serve), http.createServer(serve)];
 await Promise.all(servers.map((server) => once(server.on("upgrade", webSocket).listen(0, "127.0.0.1"), "listening")));
 console.log(servers.map((server) => server.address().port).join(" "));

@@ -29,6 +29,8 @@ use tunnel::Pipes;
 use crate::ACCEPT_BACKOFF;
 
 const MAX_CONNECTIONS: usize = 4096;
+/// Inspected HTTP/2 requests, each of which can hold megabytes that nobody reads. More wait.
+const MAX_STREAMS: usize = 256;
 /// How long what a program sent just before it ended may take to leave.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -47,6 +49,7 @@ struct Gate {
     paths: Paths,
     pipes: Pipes,
     slots: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
     ended: watch::Receiver<bool>,
 }
 
@@ -68,6 +71,7 @@ impl EgressGate {
             paths: Paths::new(dialer),
             pipes: Pipes::default(),
             slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
             ended: has_ended,
         });
         let mut tasks = JoinSet::new();

@@ -49,7 +49,7 @@ pub(in crate::egress) async fn serve(gate: Arc<Gate>, client: TcpStream, target:
     let version = match session.dial(Some((&name, &offered))).await {
         Ok(server) => session.server.get_mut().insert(server).version(),
         Err(error) => {
-            session.failure = Some(error);
+            session.failure = Some(error).into();
             offered[offered.len() - 1]
         }
     };

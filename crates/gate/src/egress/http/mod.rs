@@ -3,17 +3,18 @@
 //!
 //! Writing it anew leaves the server no second way to read where one request ends.
 
+mod failure;
 mod inspected;
 mod server;
 
-use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
-use hyper::body::Incoming;
-use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderValue, UPGRADE};
+use failure::{Failure, refusal};
+use http_body_util::{BodyExt, Either};
+use hyper::body::{Body, Incoming};
+use hyper::header::{HOST, UPGRADE};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
@@ -23,7 +24,7 @@ pub(super) use inspected::serve as serve_inspected;
 use proxenos_inspect::{Admitted, Inspector, Outgoing, Scrubbed, Scrubber, websocket};
 use proxenos_net::Redactor;
 use proxenos_proto::host::{Host, Target};
-use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_proto::{Error, Reason, Result};
 use server::Server;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -34,7 +35,7 @@ const MAX_BUFFER_BYTES: usize = 128 << 10;
 const MAX_STREAMS: u32 = 100;
 
 type Relayed = Either<Incoming, Scrubbed>;
-type Body = Either<Relayed, Full<Bytes>>;
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// One connection of the program's.
 struct Session {
@@ -44,8 +45,8 @@ struct Session {
     inspector: Option<Arc<Inspector>>,
     tls: Option<Tls>,
     server: tokio::sync::Mutex<Option<Server>>,
-    /// Why the server could not be had, which each request is then told.
-    failure: Option<Error>,
+    /// Why the server could not be had, which the first request is told. The next one tries again.
+    failure: Mutex<Option<Error>>,
     upgrade: Mutex<Option<Upgrade>>,
 }
 
@@ -75,8 +76,8 @@ pub(super) async fn serve(gate: Arc<Gate>, client: TcpStream, target: Target) {
 
 impl Session {
     fn new(gate: Arc<Gate>, target: Target, inspector: Option<Arc<Inspector>>) -> Session {
-        let (server, upgrade) = Default::default();
-        Session { gate, target, inspector, tls: None, server, failure: None, upgrade }
+        let (server, failure, upgrade) = Default::default();
+        Session { gate, target, inspector, tls: None, server, failure, upgrade }
     }
 
     /// `twin` is the socket under `client`. Hyper closes its own on any error, and to an HTTP/1.0 client a
@@ -84,7 +85,7 @@ impl Session {
     async fn serve(self, client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, twin: OwnedFd) {
         let (session, client) = (Arc::new(self), TokioIo::new(client));
         let service = service_fn(|request| session.clone().answer(request));
-        let served = if session.tls.as_ref().is_some_and(|tls| tls.version == Version::Http2) {
+        let served = if session.is_http2() {
             http2::Builder::new(TokioExecutor::new())
                 .auto_date_header(false)
                 .max_concurrent_streams(MAX_STREAMS)
@@ -115,18 +116,31 @@ impl Session {
         }
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        let forwarded = self.forward(request.map(Either::Left)).await;
-        Ok(forwarded.map_or_else(refusal, |response| response.map(Either::Left)))
+    fn is_http2(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.version == Version::Http2)
     }
 
-    async fn forward(&self, mut request: Request<Outgoing>) -> Result<Response<Relayed>> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<impl Body<Data = Bytes, Error = AnyError>>, h2::Error> {
+        let slot = if self.is_http2() { self.gate.streams.clone().acquire_owned().await.ok() } else { None };
+        let response = match self.forward(request.map(Either::Left)).await {
+            Ok(response) => response.map(Either::Left),
+            Err(Failure::Refused(error)) => refusal(error).map(Either::Right),
+            Err(Failure::Dropped(reason)) => return Err(reason.into()),
+        };
+        // The slot is taken for as long as the body lives.
+        Ok(response.map(|body| body.map_err(move |error| (error, &slot).0)))
+    }
+
+    async fn forward(&self, mut request: Request<Outgoing>) -> Result<Response<Relayed>, Failure> {
+        if let Some(failure) = locked(&self.failure).take() {
+            return Err(failure.into());
         }
         let is_tls = self.tls.is_some();
         if !is_for(&request, &self.target, is_tls, self.inspector.is_some()) {
-            return Err(self.gate.refuse(&self.target, Reason::HostMismatch).await);
+            return Err(self.gate.refuse(&self.target, Reason::HostMismatch).await.into());
         }
         // After a switch to HTTP/2 or TLS, further requests could name any host.
         let is_websocket = request
@@ -160,12 +174,12 @@ impl Session {
         };
         match scrubber.scrub(response) {
             Ok(response) => Ok(response.map(Either::Right)),
-            Err(error) => Err(self.gate.actions.refuse(attempt, error).await),
+            Err(error) => Err(self.gate.actions.refuse(attempt, error).await.into()),
         }
     }
 
     /// Uses the connection of the last request, or a new one if the server has closed that.
-    async fn send(&self, mut request: Request<Outgoing>) -> Result<Response<Incoming>> {
+    async fn send(&self, mut request: Request<Outgoing>) -> Result<Response<Incoming>, Failure> {
         loop {
             let mut last = self.server.lock().await;
             let is_reused = if let Some(server) = &mut *last { server.is_open().await } else { false };
@@ -178,18 +192,25 @@ impl Session {
             };
             // A request that was addressed to a proxy carries the proxy's password.
             let may_move = is_reused && !server.is_proxy();
+            let is_kept = server.is_used();
             let answer = server.send(request, &self.target)?;
             drop(last);
             match answer.await {
                 Ok(response) => return Ok(response),
                 Err(mut failure) => match failure.take_message().filter(|_| may_move) {
                     Some(unsent) => request = unsent,
-                    None => {
-                        return Err(failure.into_error()).because(Reason::UpstreamUnreachable, &self.target);
-                    }
+                    None => return Err(self.unanswered(&failure.into_error(), is_kept).await),
                 },
             }
         }
+    }
+
+    async fn unanswered(&self, error: &hyper::Error, is_kept: bool) -> Failure {
+        if let Some(dropped) = Failure::to_pass_on(error, is_kept && !self.is_http2()) {
+            return dropped;
+        }
+        let cause = Reason::UpstreamUnreachable.error(format!("{}: {error}", self.target));
+        self.gate.refuse(&self.target, cause).await.into()
     }
 
     async fn dial(&self, tls: Option<(&Host, &[Version])>) -> Result<Server> {
@@ -251,21 +272,6 @@ fn is_for<B>(request: &Request<B>, target: &Target, is_tls: bool, is_inspected: 
         && headers.iter().all(|value| value.to_str().is_ok_and(names_target))
         && url.authority().is_none_or(|authority| names_target(authority.as_str()))
         && url.scheme_str().is_none_or(|named| named == scheme)
-}
-
-fn refusal(error: Error) -> Response<Body> {
-    let text = format!("proxenos: {} [{}]\n", error.message, error.reason);
-    let mut response = Response::new(Either::Right(text.into()));
-    *response.status_mut() = match error.reason {
-        Reason::UpstreamUnreachable | Reason::ProxyFailed | Reason::ResponseUnreadable => {
-            StatusCode::BAD_GATEWAY
-        }
-        Reason::StoreUnavailable | Reason::JournalDamaged => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::FORBIDDEN,
-    };
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    response
 }
 
 #[cfg(test)]

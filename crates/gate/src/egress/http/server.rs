@@ -14,12 +14,16 @@ use proxenos_proto::{Because, Reason, Result};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::task::JoinSet;
 
-use super::{MAX_BUFFER_BYTES, Version};
+use super::{MAX_BUFFER_BYTES, MAX_STREAMS, Version};
+
+/// How far a server may be ahead of the program, in one response over HTTP/2.
+const WINDOW_BYTES: u32 = 2 << 20;
 
 pub(super) struct Server {
     requests: Requests,
     /// Set if the connection ends at a proxy rather than at the server.
     proxy: Option<Proxy>,
+    is_used: bool,
     /// Drives the connection for as long as this value lives.
     _driver: JoinSet<hyper::Result<()>>,
 }
@@ -67,6 +71,11 @@ impl Server {
         self.proxy.is_some()
     }
 
+    /// Whether it has carried a request. One for TLS is made before the first arrives.
+    pub fn is_used(&self) -> bool {
+        self.is_used
+    }
+
     /// Waits until it can take a request, and says whether it ever will.
     pub async fn is_open(&mut self) -> bool {
         match &mut self.requests {
@@ -90,6 +99,7 @@ impl Server {
                 .headers_mut()
                 .extend(proxy.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)));
         }
+        self.is_used = true;
         Ok(match &mut self.requests {
             Requests::Http1(requests) => Either::Left(requests.try_send_request(request)),
             Requests::Http2(requests) => Either::Right(requests.try_send_request(request)),
@@ -114,12 +124,15 @@ impl Server {
             Version::Http2 => {
                 let (requests, connection) = http2::Builder::new(TokioExecutor::new())
                     .max_header_list_size(MAX_BUFFER_BYTES as u32)
+                    .initial_stream_window_size(WINDOW_BYTES)
+                    // With less, the responses that the program is not yet reading would stall the others.
+                    .initial_connection_window_size(WINDOW_BYTES * MAX_STREAMS)
                     .handshake(stream)
                     .await?;
                 driver.spawn(connection);
                 Requests::Http2(requests)
             }
         };
-        Ok(Server { requests, proxy: None, _driver: driver })
+        Ok(Server { requests, proxy: None, is_used: false, _driver: driver })
     }
 }
