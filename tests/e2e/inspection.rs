@@ -491,6 +491,7 @@ fn a_learned_agentfile_keeps_the_token_outside_and_the_rules() {
         let script = "curl -s -H X-Key:$TOKEN https://api.test/open https://api.test/admin";
         let first = server.inside("policy.yaml", script).ok();
         world.proxenos("init --from-run last").ok();
+        assert_has(&world.read("agent.yaml"), "#   GET api.test/admin  (request_not_allowed)\n");
         assert_eq!(server.equip(world.inside("agent.yaml", script)).ok(), first);
         assert_eq!(world.recorded("request_allowed", &["path", "credentials"]), [r#"/open ["TOKEN"]"#]);
         assert_eq!(refusals(world), ["GET /admin request_not_allowed"]);

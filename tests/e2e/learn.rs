@@ -114,6 +114,27 @@ fn what_was_refused_is_a_comment_whatever_it_says() {
 }
 
 #[test]
+fn a_host_that_did_not_answer_is_still_marked_as_approved_once() {
+    scenario(&["curl", "ip", "mount", "python3", "unshare"], |world| {
+        let run = world.inside("--ask", "curl -s nowhere.test").under("unshare -rnm internet.py").start();
+        world.proxenos(&format!("approve {}", question(world))).ok();
+        run.exits(0);
+        assert_eq!(world.allowed(), [""; 0]);
+        assert_has(&learn(world), r#"- "nowhere.test:80"  # you approved it only once"#);
+    });
+}
+
+#[test]
+fn the_first_line_has_the_flags_that_no_file_can_hold() {
+    scenario(&[], |world| {
+        world.policy("sandbox: { isolation: kernel }");
+        world.inside("policy.yaml --accept-isolation network --review", "true").ok();
+        assert_has(&learn(world), "isolation: kernel");
+        assert_has(&world.read("agent.yaml"), "proxenos run --accept-isolation network --review -- sh ...\n");
+    });
+}
+
+#[test]
 fn what_the_journal_lacks_is_named_and_not_guessed() {
     scenario(&["python3"], |world| {
         let _bank = Bank::open(world, "require_approval_for: [wipe]");

@@ -15,6 +15,12 @@ pub fn invocation(trace: &Trace, command: &[String]) -> String {
     if let Some(preset) = start.given.preset {
         line += &format!(" --preset {preset}");
     }
+    if let Some(isolation) = start.isolation_accepted {
+        line += &format!(" --accept-isolation {isolation}");
+    }
+    if start.given.review {
+        line += " --review";
+    }
     if command.is_empty() {
         line += &format!(" -- {} ...", start.program);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use proxenos_action::Given;
+use proxenos_action::{Attempt, Given};
 use proxenos_policy::{Egress, Isolation, Provider, Publish};
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::journal::Record;
@@ -36,6 +36,7 @@ pub struct Start {
     pub backend: String,
     pub isolation_achieved: Isolation,
     pub isolation_required: Option<Isolation>,
+    pub isolation_accepted: Option<Isolation>,
     pub image: Option<String>,
     pub egress: Egress,
     pub servers: Vec<String>,
@@ -56,7 +57,13 @@ struct Details {
     host: Option<String>,
     port: Option<u16>,
     host_port: Option<u16>,
-    approved: Option<String>,
+    method: Option<String>,
+    #[serde(default)]
+    overrides: Vec<String>,
+    path: Option<String>,
+    kind: Option<String>,
+    subject: Option<String>,
+    scope: Option<String>,
     provider: Option<Provider>,
     model: Option<String>,
     server: Option<String>,
@@ -82,7 +89,8 @@ impl Trace {
         let details = || serde_json::from_str::<Details>(record.details.get());
         match record.event {
             "run_started" => self.start = serde_json::from_str(record.details.get())?,
-            "network_allowed" => self.connected(details()?),
+            "network_allowed" => self.targets.extend(details()?.target()),
+            "gate_approved" => self.approved.extend(details()?.approval()),
             // A name that could not be resolved was allowed all the same. An address may not have been.
             "network_failed" => self.targets.extend(details()?.target().filter(is_outside_name)),
             "network_inbound" => {
@@ -107,12 +115,6 @@ impl Trace {
         }
         Ok(())
     }
-
-    fn connected(&mut self, details: Details) {
-        let Some(target) = details.target() else { return };
-        self.approved.extend(details.approved.map(|scope| (target.host.clone(), scope)));
-        self.targets.insert(target);
-    }
 }
 
 impl Details {
@@ -120,8 +122,18 @@ impl Details {
         Some(Target { host: self.host.as_ref()?.parse().ok()?, port: self.port? })
     }
 
+    fn approval(self) -> Option<(Host, String)> {
+        let host = self.subject.filter(|_| self.kind.as_deref() == Some("host"))?;
+        Some((host.parse().ok()?, self.scope?))
+    }
+
     fn refusal(self) -> Option<(String, String)> {
-        let Details { host, port, provider, model, server, tool, peer, reason, .. } = self;
+        let Details {
+            host, port, method, overrides, path, provider, model, server, tool, peer, reason, ..
+        } = self;
+        if let (Some(host), Some(port), Some(method), Some(path)) = (host.clone(), port, method, path) {
+            return Some((Attempt::Request { host, port, method, overrides, path }.to_string(), reason?));
+        }
         let place = host.or(provider.map(|provider| provider.to_string())).or(server).or(peer)?;
         let part = port.map(|port| format!(":{port}")).or(model.or(tool).map(|name| format!("/{name}")));
         Some((place + &part.unwrap_or_default(), reason?))
