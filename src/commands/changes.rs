@@ -56,10 +56,9 @@ pub fn tell(run: RunId, settled: &Settled) {
 }
 
 fn diff(context: &Context, review: Review, only_names: bool) -> Result<()> {
-    let ((mut files, git), left_out) = (review.differences()?, review.left_out());
+    let ((files, git), left_out) = (review.differences(!only_names)?, review.left_out());
     // A pager may stay open while the user applies.
     drop(review);
-    files.iter_mut().filter(|_| only_names).for_each(|file| file.patch.clear());
     if context.json {
         let left_out = left_out
             .iter()

@@ -116,6 +116,66 @@ fn the_users_own_edits_are_reported_and_kept() {
 }
 
 #[test]
+fn a_directory_that_the_user_moves_in_during_the_run_is_their_own_work() {
+    scenario(&[], |world| {
+        world
+            .host("mkdir build src ../notes ../newer; echo mine | tee ../notes/a ../newer/b; echo old >src/b")
+            .ok();
+        let mut run =
+            world.inside("--review", "rmdir build; echo run >src/b; echo ready; read _").start().ready();
+        world.host("mv ../notes build; rm -r src; mv ../newer src").ok();
+        run.send("\n");
+        run.exits(0);
+        world.proxenos("apply last").fails(1, "changes_conflict");
+        world.proxenos("apply last --keep-mine").ok();
+        assert_eq!(world.host("cat build/notes/a src/b").ok(), "mine\nmine");
+    });
+}
+
+#[test]
+fn changes_in_read_only_directories_apply_and_an_earlier_run_is_named() {
+    scenario(&[], |world| {
+        world.host("mkdir gone kept; touch gone/a kept/a; chmod 555 gone kept").ok();
+        world.inside("--review", "chmod 755 gone kept; rm -r gone; mv kept/a kept/b; chmod 555 kept").ok();
+        let run = world.runs()[0]["run"].as_str().unwrap().to_owned();
+        world.inside("", "true").ok();
+        assert_has(
+            &world.proxenos("diff last").fails(1, "nothing_staged"),
+            &format!("These runs have: {run}"),
+        );
+        assert_eq!(
+            world.proxenos(&format!("diff {run}")).ok(),
+            "deleted gone/a\ndeleted kept/a\nadded kept/b"
+        );
+        world.proxenos(&format!("apply {run}")).ok();
+        assert_eq!(
+            world.host("ls . kept; stat -c %a kept; chmod 755 kept").ok(),
+            ".:\nkept\n\nkept:\nb\n555"
+        );
+    });
+}
+
+#[test]
+fn what_is_staged_is_held_to_the_disk_limit() {
+    with_repository(|world| {
+        world.policy("sandbox: { disk_mb: 2 }");
+        let fill = "head -c 3M /dev/zero";
+        for (flags, file) in [("", ".git/filler"), ("--review", "large")] {
+            let script = format!("{fill} >{file}; read _");
+            world.inside(&format!("policy.yaml {flags}"), &script).start().fails(124, "disk_limit");
+        }
+        world.proxenos("apply last").ok();
+
+        let hollow =
+            "truncate -s 1T holes; head -c 1M /dev/zero >1; for n in 2 3 4; do ln 1 $n; done; touch large";
+        world.inside("policy.yaml --review", hollow).ok();
+        let applied = world.proxenos("apply last --json").json();
+        assert_eq!((&applied["applied"], applied["left_out"].as_array().unwrap().len()), (&json!(3), 2));
+        assert!(!world.exists("holes"));
+    });
+}
+
+#[test]
 fn no_link_is_followed_out_of_the_project() {
     scenario(&[], |world| {
         world.host("mkdir ../outside dir; echo s3cret >../outside/file; ln -s ../outside was-link").ok();
@@ -132,11 +192,10 @@ fn no_link_is_followed_out_of_the_project() {
 #[test]
 fn names_and_content_cannot_act_on_the_terminal() {
     scenario(&[], |world| {
-        world.inside("--review", r#"printf 'a\033[2J\rb\342\200\256' >"$(printf 'x\033]0;\ny')""#).ok();
+        world.inside("--review", r#"printf 'a\033[2J\rb\342\200\256\377' >"$(printf 'x\033]0;\ny')""#).ok();
         let shown = world.proxenos("diff last").start_on_terminal().exits(0).stdout;
         assert_has(&shown, r"added x\u001b]0;\u000ay");
-        assert_has(&shown, r"+a\u001b[2J\u000d");
-        assert_has(&shown, r"b\u202e");
+        assert_has(&shown, r"+a\u001b[2J\u000db\u202e\xff");
     });
 }
 

@@ -147,7 +147,7 @@ reasons! {
         "The run reached its memory limit."
         "Raise `sandbox.memory_mb`."
     DiskLimit "disk_limit"
-        "The run wrote more to its image than its limit."
+        "The run wrote more to its image, or staged more, than its limit."
         "Raise `sandbox.disk_mb`."
     ProcessLimit "process_limit"
         "The run reached its limit of processes and threads."

@@ -185,7 +185,12 @@ impl Prepared {
             .because(Reason::SandboxFailed, "cannot start the egress gate")?;
             stage.as_mut().map_or(Ok(()), |stage| stage.assign(run))?;
             start_program(permit, &mut sandbox, &guard).await?;
-            let watch = Watch::new(&sandbox, &guard, policy.time_limit.map(|limit| began + limit));
+            let watch = Watch::new(
+                &sandbox,
+                &guard,
+                stage.as_ref().map(Stage::meter),
+                policy.time_limit.map(|limit| began + limit),
+            );
             let end = watch.until_exit(&mut inbox, actions.questions()).await;
             egress.finish().await;
             Ok(end)

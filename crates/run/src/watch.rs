@@ -2,12 +2,14 @@
 
 use std::future::pending;
 use std::os::fd::OwnedFd;
+use std::pin::pin;
 use std::time::Duration;
 
 use proxenos_action::{Notice, STOP};
 use proxenos_approval::Queue;
 use proxenos_proto::{Error, Reason};
 use proxenos_sandbox::{Event, Method, Sandbox, Signal};
+use proxenos_stage::Meter;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -126,6 +128,7 @@ impl Inbox {
 pub(crate) struct Watch<'a> {
     sandbox: &'a Sandbox,
     guard: &'a Guard,
+    meter: Option<Meter>,
     deadline: Option<Instant>,
     /// The first reason for which the run is being ended.
     cause: Option<Error>,
@@ -133,8 +136,13 @@ pub(crate) struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(sandbox: &'a Sandbox, guard: &'a Guard, deadline: Option<Instant>) -> Self {
-        Watch { sandbox, guard, deadline, cause: None, kill_at: None }
+    pub fn new(
+        sandbox: &'a Sandbox,
+        guard: &'a Guard,
+        meter: Option<Meter>,
+        deadline: Option<Instant>,
+    ) -> Self {
+        Watch { sandbox, guard, meter, deadline, cause: None, kill_at: None }
     }
 
     /// Returns the program's exit code, and why it was ended if it was.
@@ -152,6 +160,7 @@ impl<'a> Watch<'a> {
                 None => pending().await,
             }
         });
+        let mut outgrown = pin!(outgrown(self.meter.take()));
         // A warning would scroll or overdraw a prompt. The checks bring the loop round to show it afterwards.
         let mut held: Vec<String> = Vec::new();
         let code = loop {
@@ -193,6 +202,7 @@ impl<'a> Watch<'a> {
                     self.kill_at = None;
                     sandbox.kill();
                 }
+                cause = &mut outgrown, if self.cause.is_none() => self.kill_for(Some(cause)),
                 () = alarm.rung() => self.kill_for(self.guard.breach()),
                 () = sleep_until(next_check) => {
                     let began = Instant::now();
@@ -228,6 +238,21 @@ impl<'a> Watch<'a> {
         self.sandbox.signal(signal);
         self.cause.get_or_insert(cause);
         self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace]).min();
+    }
+}
+
+/// Returns once more is staged than may be.
+async fn outgrown(meter: Option<Meter>) -> Error {
+    let Some(meter) = meter else { return pending().await };
+    let mut pause = CHECK_INTERVAL;
+    loop {
+        sleep_until(Instant::now() + pause).await;
+        let (began, meter) = (Instant::now(), meter.clone());
+        if matches!(tokio::task::spawn_blocking(move || meter.is_exceeded()).await, Ok(true)) {
+            return Reason::DiskLimit.error("the run staged more than its limit");
+        }
+        // Measuring many files takes long, and may have only a small share of a core.
+        pause = CHECK_INTERVAL.max(began.elapsed() * 20);
     }
 }
 

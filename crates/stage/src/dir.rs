@@ -12,6 +12,8 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 const ITSELF: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW);
+/// Syncing a whole file system waits for everybody's writes, but is quicker than syncing more files than this.
+const MAX_SYNCED_SINGLY: usize = 200;
 
 /// Paths start at it, and the empty one is itself.
 pub(crate) struct Dir(pub OwnedFd);
@@ -107,8 +109,24 @@ impl Dir {
 
     pub fn set_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
         // No call changes the mode through a descriptor that grants no access, nor by name without following.
-        let itself = self.at(path, OFlags::PATH)?;
-        fs::set_permissions(format!("/proc/self/fd/{}", itself.as_raw_fd()), Permissions::from_mode(mode))
+        let itself = Dir(self.at(path, OFlags::PATH)?);
+        fs::set_permissions(itself.alias(), Permissions::from_mode(mode))
+    }
+
+    /// A path that leads to it while it is open, whatever is moved meanwhile.
+    pub fn alias(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
+
+    /// Puts these files and directories on the disk, as far as they exist.
+    pub fn sync(&self, paths: &[impl AsRef<Path>]) -> io::Result<()> {
+        if paths.len() > MAX_SYNCED_SINGLY {
+            return Ok(rustix::fs::syncfs(self.at(Path::new(""), OFlags::RDONLY)?)?);
+        }
+        paths.iter().try_for_each(|path| match self.at(path.as_ref(), OFlags::RDONLY | OFlags::NONBLOCK) {
+            Err(Errno::NOENT) => Ok(()),
+            opened => File::from(opened?).sync_all(),
+        })
     }
 
     /// Removes a file or an empty directory, if one is there.

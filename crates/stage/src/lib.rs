@@ -9,6 +9,7 @@
 mod dir;
 mod git;
 mod layer;
+mod meter;
 mod record;
 mod review;
 mod stage;
@@ -17,6 +18,7 @@ mod upper;
 
 pub use git::config::GitConfig;
 pub use git::{GitChange, Returned};
+pub use meter::Meter;
 pub use review::{Applied, Difference, Edit, OnConflict, Review};
 pub use stage::{Manifest, Settled, Stage, discard, has_abandoned, settle_abandoned};
 pub use support::obstacle;

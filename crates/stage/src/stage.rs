@@ -18,10 +18,11 @@ use crate::dir::{Dir, naming};
 use crate::layer::Layer;
 use crate::record::Record;
 use crate::upper::Upper;
-use crate::{Returned, git, review};
+use crate::{Meter, Returned, git, review};
 
 const ACTIVE: &str = "stages";
 const WAITING: &str = "changes";
+const MAX_NAMED: usize = 10;
 const MANIFEST: &str = "manifest.json";
 /// A stage is made and then locked. One that is younger than this may be between the two.
 const CLAIM_TIME: Duration = Duration::from_secs(60);
@@ -39,6 +40,8 @@ pub struct Manifest {
     pub protected: Vec<PathBuf>,
     /// The directories of the submodules that are not checked out.
     pub vacant: Vec<PathBuf>,
+    /// How much may be staged.
+    pub max_bytes: u64,
 }
 
 /// The upper layers of one run, locked.
@@ -102,6 +105,12 @@ impl Stage {
         Ok(())
     }
 
+    /// What measures it, once it has its run.
+    pub fn meter(&self) -> Meter {
+        let layers = self.overlays().map(|(root, upper, _)| (root.into(), upper)).collect();
+        Meter { layers, max_bytes: self.manifest.max_bytes }
+    }
+
     /// Once nothing runs inside, brings git's data back, or sets all aside for review. After an error the stage
     /// is kept, and [`settle_abandoned`] tries again.
     pub fn settle(self, store: &Store) -> Result<Settled> {
@@ -116,6 +125,7 @@ impl Stage {
         if changes == 0 {
             self.remove().map_err(failure(run))?;
         } else {
+            self.sync(&layers).map_err(failure(run))?;
             Record::Staged { changes }.write(store, run)?;
             let waiting = store.home().join(WAITING);
             let moved = make_private(&waiting)
@@ -137,7 +147,7 @@ impl Stage {
         let mut layers = Vec::new();
         for (root, upper, _) in self.overlays() {
             fs::set_permissions(&upper, Permissions::from_mode(0o700))?;
-            let upper = Upper::scan(Dir::open(&upper)?)?;
+            let upper = Upper::scan(Dir::open(&upper)?, manifest.max_bytes)?;
             match Dir::open(root) {
                 Ok(host) => layers.push(Layer { root, host, upper, manifest, run, began }),
                 // The user may remove what the program left alone.
@@ -150,6 +160,12 @@ impl Stage {
 
     pub(crate) fn remove(&self) -> io::Result<()> {
         remove(&self.directory)
+    }
+
+    /// What waits may wait long, and nothing else has it.
+    fn sync(&self, layers: &[Layer]) -> io::Result<()> {
+        layers.iter().try_for_each(|layer| layer.upper.sync())?;
+        Dir::open(&self.directory)?.sync(&[MANIFEST, review::SURVEYS, ""])
     }
 
     fn find(store: &Store, run: RunId, places: &[&str]) -> Result<Stage> {
@@ -168,7 +184,12 @@ impl Stage {
         if store.is_supervised(run)? && directory_in(ACTIVE).exists() {
             return Err(in_use());
         }
-        Err(Reason::NothingStaged.error(format!("run {run} has no changes that wait")))
+        let error = Reason::NothingStaged.error(format!("run {run} has no changes that wait"));
+        let others = stages_in(store.home(), WAITING).filter_map(|(_, run)| Some(run?.to_string()));
+        match others.take(MAX_NAMED).collect::<Vec<_>>().join(", ") {
+            others if others.is_empty() => Err(error),
+            others => Err(error.hint(format!("These runs have: {others}."))),
+        }
     }
 
     fn open(directory: &Path, run: RunId) -> io::Result<Stage> {
@@ -203,13 +224,13 @@ pub fn discard(store: &Store, run: RunId) -> Result<()> {
 
 /// Whether [`settle_abandoned`] has work in the home `state`.
 pub fn has_abandoned(state: &Path) -> bool {
-    active(state).any(|(directory, run)| run.is_some() && lock(&directory).is_ok())
+    stages_in(state, ACTIVE).any(|(directory, run)| run.is_some() && lock(&directory).is_ok())
 }
 
 /// Settles each stage whose supervisor is gone.
 pub fn settle_abandoned(store: &Store) -> Vec<(RunId, Result<Settled>)> {
     let mut outcomes = Vec::new();
-    for (directory, run) in active(store.home()) {
+    for (directory, run) in stages_in(store.home(), ACTIVE) {
         let Some(run) = run else {
             let age = fs::metadata(&directory).and_then(|found| found.modified()).map(|made| made.elapsed());
             if matches!(age, Ok(Ok(age)) if age > CLAIM_TIME) {
@@ -231,8 +252,8 @@ pub(crate) fn failure(run: RunId) -> impl Fn(io::Error) -> Error {
     move |cause| Reason::StageFailed.error(format!("the changes of run {run} stay staged: {cause}"))
 }
 
-fn active(state: &Path) -> impl Iterator<Item = (PathBuf, Option<RunId>)> {
-    let entries = fs::read_dir(state.join(ACTIVE)).into_iter().flatten().flatten();
+fn stages_in(state: &Path, place: &str) -> impl Iterator<Item = (PathBuf, Option<RunId>)> + use<> {
+    let entries = fs::read_dir(state.join(place)).into_iter().flatten().flatten();
     entries.map(|entry| (entry.path(), entry.file_name().to_str().and_then(|name| name.parse().ok())))
 }
 

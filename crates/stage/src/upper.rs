@@ -1,6 +1,6 @@
 //! An overlay's upper layer, as the kernel writes it (Documentation/filesystems/overlayfs.rst).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::Metadata;
 use std::io;
 use std::ops::Bound;
@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 
 use crate::dir::{Dir, naming};
+use crate::meter::taken_by;
 
 /// Leaves room below the kernel's bound for one more name.
 const MAX_PATH_BYTES: usize = 3800;
@@ -37,13 +38,17 @@ pub(crate) enum Kind {
     Opaque,
     /// What the host has here was removed.
     Whiteout,
-    /// A pipe, a socket, or something at too long a path.
+    /// A pipe, a socket, something at too long a path, or a file that is too hollow.
     Other,
 }
 
 impl Upper {
     /// Lists `dir`, and gives its owner back the right to read whatever the program closed.
-    pub fn scan(dir: Dir) -> io::Result<Upper> {
+    ///
+    /// Holes and second names take no space here, but would be read and copied in full. Files get `spare_bytes`
+    /// of those between them.
+    pub fn scan(dir: Dir, mut spare_bytes: u64) -> io::Result<Upper> {
+        let mut linked = HashSet::new();
         let (mut entries, mut pending) = (BTreeMap::new(), dir.list(Path::new(""))?);
         while let Some(path) = pending.pop() {
             let Some(found) = dir.stat(&path)? else { continue };
@@ -51,13 +56,28 @@ impl Upper {
             if found.mode() & needed != needed {
                 dir.set_mode(&path, found.mode() | needed).map_err(naming(&path))?;
             }
-            let kind = kind_of(&dir, &path, &found).map_err(naming(&path))?;
+            let mut kind = kind_of(&dir, &path, &found).map_err(naming(&path))?;
+            if kind == Kind::File {
+                let held =
+                    if found.nlink() == 1 || linked.insert(found.ino()) { taken_by(&found) } else { 0 };
+                match spare_bytes.checked_sub(found.len().saturating_sub(held)) {
+                    Some(left) => spare_bytes = left,
+                    None => kind = Kind::Other,
+                }
+            }
             if matches!(kind, Kind::Merged | Kind::Opaque) {
                 pending.extend(dir.list(&path)?);
             }
             entries.insert(path, Entry { kind, mode: found.mode() & 0o777 });
         }
         Ok(Upper { dir, entries })
+    }
+
+    /// Puts it on the disk, which the overlay does not.
+    pub fn sync(&self) -> io::Result<()> {
+        let entries =
+            self.entries.iter().filter(|(_, entry)| entry.kind == Kind::File || entry.is_directory());
+        self.dir.sync(&entries.map(|(path, _)| path).collect::<Vec<_>>())
     }
 
     pub fn kind(&self, path: &Path) -> Option<Kind> {

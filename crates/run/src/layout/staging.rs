@@ -44,6 +44,7 @@ impl Layout {
                 self.warnings.push(format!("what the server `{}` writes is not held for review", server.id));
             }
         }
+        self.staged.max_bytes = policy.sandbox.disk_mb << 20;
         self.access.staged = self.staged.roots().cloned().collect();
         Ok(())
     }

@@ -31,7 +31,7 @@ pub(super) fn judge<'a>(
     for change in changes {
         let (Change { before, after, .. }, path) = (change, change.path());
         let now = State::of(&layer.host, path)?;
-        if now.is(after) {
+        if now.is(after) && !now.is_closed() {
             continue;
         }
         let is_expected = (now == *before && !change.is_contested)
@@ -68,10 +68,18 @@ pub(super) fn carry_out(layer: &Layer, judged: &[Judged]) -> io::Result<()> {
     let attempt = |each: &Judged, step: fn(&Layer, &Path, &Judged) -> io::Result<()>| {
         step(layer, each.change.path(), each).map_err(naming(&layer.root.join(each.change.path())))
     };
+    wanted().try_for_each(|each| attempt(each, open))?;
     wanted().rev().try_for_each(|each| attempt(each, clear))?;
     wanted().try_for_each(|each| attempt(each, make))?;
     // Last, since a directory's mode may forbid writing in it.
     wanted().rev().try_for_each(|each| attempt(each, close))
+}
+
+fn open(layer: &Layer, path: &Path, Judged { now, .. }: &Judged) -> io::Result<()> {
+    match now {
+        State::Directory { mode } if now.is_closed() => set_mode(layer, path, mode | 0o700),
+        _ => Ok(()),
+    }
 }
 
 fn clear(layer: &Layer, path: &Path, Judged { change, now, .. }: &Judged) -> io::Result<()> {

@@ -55,7 +55,7 @@ words! {
     }
 }
 
-pub(super) fn describe(layer: &Layer, judged: &[Judged]) -> Vec<Difference> {
+pub(super) fn describe(layer: &Layer, judged: &[Judged], with_patches: bool) -> Vec<Difference> {
     let is_file = |state: &State| matches!(state, State::File { size: 1.., digest: Some(_), .. });
     let mut deleted: HashMap<&State, Vec<&Path>> = HashMap::new();
     for each in judged
@@ -84,17 +84,16 @@ pub(super) fn describe(layer: &Layer, judged: &[Judged]) -> Vec<Difference> {
         };
         let is_usual = !matches!(after, State::Directory { mode } if mode & 0o002 != 0);
         if renamed.contains(&path)
+            || now == after
             || (edit != Edit::Modified && parents.contains(path) && is_usual && !is_conflict)
         {
             return None;
         }
         let patch = match from.is_some() || now.clone().with_mode(0) == after.clone().with_mode(0) {
             true => Some(String::new()),
-            false => {
-                text(&layer.host, path, now).zip(text(&layer.upper.dir, path, after)).map(|(old, new)| {
-                    TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new).unified_diff().to_string()
-                })
-            }
+            false => text(&layer.host, path, now)
+                .zip(text(&layer.upper.dir, path, after))
+                .map(|(old, new)| if with_patches { hunks(&old, &new) } else { String::new() }),
         };
         let octal = |state: &State| state.full_mode().map(|mode| format!("{mode:06o}"));
         Some(Difference {
@@ -111,10 +110,24 @@ pub(super) fn describe(layer: &Layer, judged: &[Judged]) -> Vec<Difference> {
     judged.iter().filter_map(describe).collect()
 }
 
+/// Only a line feed ends a line, as for `patch`.
+fn hunks(old: &str, new: &str) -> String {
+    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    let mut settings = TextDiff::configure();
+    settings.timeout(PATIENCE).newline_terminated(true).diff_slices(&old, &new).unified_diff().to_string()
+}
+
+/// A byte that is no UTF-8 is spelled out, or one of them would hide a whole script from its reader.
 fn text(dir: &Dir, path: &Path, state: &State) -> Option<String> {
     match state {
         State::File { .. } => {
-            String::from_utf8(dir.read(path, MAX_TEXT_BYTES).ok()??).ok().filter(|it| !it.contains('\0'))
+            let content = dir.read(path, MAX_TEXT_BYTES).ok()?.filter(|content| !content.contains(&0))?;
+            Some(
+                content
+                    .utf8_chunks()
+                    .map(|it| format!("{}{}", it.valid(), it.invalid().escape_ascii()))
+                    .collect(),
+            )
         }
         State::Link(target) => Some(target.to_string_lossy().into()),
         _ => Some(String::new()),

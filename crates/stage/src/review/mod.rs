@@ -21,7 +21,7 @@ use crate::record::Record;
 use crate::stage::failure;
 use crate::{GitChange, Returned, Stage, git};
 
-const SURVEYS: &str = "changes.json";
+pub(crate) const SURVEYS: &str = "changes.json";
 const MAX_NAMED: usize = 10;
 
 /// The changes of one run. Nobody else can apply or discard them while this lasts.
@@ -62,10 +62,10 @@ impl Review {
     }
 
     /// What applying would do now, to files and to repositories.
-    pub fn differences(&self) -> Result<(Vec<Difference>, Vec<GitChange>)> {
+    pub fn differences(&self, with_patches: bool) -> Result<(Vec<Difference>, Vec<GitChange>)> {
         let list = || {
             let layers = self.stage.layers(self.run)?;
-            differences(&layers, &self.surveys)
+            differences(&layers, &self.surveys, with_patches)
         };
         list().map_err(failure(self.run))
     }
@@ -139,10 +139,15 @@ fn surveys_of(stage: &Stage) -> io::Result<Vec<Survey>> {
     Ok(serde_json::from_slice(&fs::read(stage.directory.join(SURVEYS))?)?)
 }
 
-fn differences(layers: &[Layer], surveys: &[Survey]) -> io::Result<(Vec<Difference>, Vec<GitChange>)> {
+fn differences(
+    layers: &[Layer],
+    surveys: &[Survey],
+    with_patches: bool,
+) -> io::Result<(Vec<Difference>, Vec<GitChange>)> {
     let (mut files, mut git) = (Vec::new(), Vec::new());
     for (layer, survey) in surveyed(layers, surveys) {
-        files.extend(difference::describe(layer, &apply::judge(layer, &survey.changes, OnConflict::Refuse)?));
+        let judged = apply::judge(layer, &survey.changes, OnConflict::Refuse)?;
+        files.extend(difference::describe(layer, &judged, with_patches));
     }
     for (layer, at) in repositories(layers, surveys) {
         git.extend(git::Plan::new(layer, at)?.changes);

@@ -64,6 +64,11 @@ impl State {
         matches!(self, State::Directory { .. })
     }
 
+    /// Whether it is a directory that its owner cannot write in.
+    pub fn is_closed(&self) -> bool {
+        matches!(self, State::Directory { mode } if mode & 0o300 != 0o300)
+    }
+
     /// Its type and permissions, as `stat` has them.
     pub fn full_mode(&self) -> Option<u32> {
         match self {

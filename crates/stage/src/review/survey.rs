@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use crate::upper::{Entry, Kind};
 
 const PROTECTED: &str = "it is denied or read-only";
 const OF_GIT: &str = "it could lead git to run something";
-const SPECIAL: &str = "it is a pipe or a socket, or lies too deep";
+const SPECIAL: &str = "it is a pipe or a socket, lies too deep, or has holes or hard links beyond `disk_mb`";
 
 /// Paths are kept as `OsString`, which can be stored even if it is no text.
 #[derive(Default, Serialize, Deserialize)]
@@ -63,8 +64,11 @@ impl Survey {
                 let after = entry.map_or(Ok(State::Absent), |entry| {
                     State::of(&layer.upper.dir, &path).map(|state| state.with_mode(entry.mode))
                 })?;
-                if before != after {
-                    let is_contested = !before.is_directory() && layer.changed_on_host(&path)?;
+                // A closed directory must be opened for what changes in it, and closed again.
+                if before != after || before.is_closed() {
+                    let is_contested = !before.is_directory()
+                        && (layer.changed_on_host(&path)?
+                            || (before != State::Absent && may_have_arrived(layer, &path, entry)?));
                     survey.changes.push(Change { path: path.into(), before, after, is_contested });
                 }
             }
@@ -89,6 +93,22 @@ fn touched(layer: &Layer) -> io::Result<BTreeMap<PathBuf, Option<Entry>>> {
         }
     }
     Ok(touched)
+}
+
+/// Whether the user may have moved a directory above `path` here during the run, which stamps none of its files.
+fn may_have_arrived(layer: &Layer, path: &Path, entry: Option<Entry>) -> io::Result<bool> {
+    for (directory, above) in path.ancestors().skip(1).zip(path.ancestors().skip(2)) {
+        let Some(found) = layer.host.stat(directory)? else { continue };
+        // Saving a file in it sets both times, and a move only one. Before a removal, either will do.
+        let is_moved = (found.ctime(), found.ctime_nsec()) != (found.mtime(), found.mtime_nsec());
+        if (is_moved || entry.is_none())
+            && layer.changed_on_host(directory)?
+            && layer.changed_on_host(above)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn objection(layer: &Layer, path: &Path, entry: Option<Entry>) -> io::Result<Option<&'static str>> {
