@@ -42,6 +42,7 @@ mod failover;
 mod federation;
 mod files;
 mod git;
+mod git_meanwhile;
 mod git_staged;
 mod harness;
 mod hub;

@@ -17,7 +17,7 @@ mod support;
 mod upper;
 
 pub use git::config::GitConfig;
-pub use git::{GitChange, Returned};
+pub use git::{GitChange, Returned, host_git};
 pub use meter::Meter;
 pub use review::{Applied, Difference, Edit, OnConflict, Review};
 pub use stage::{Manifest, Settled, Stage, discard, has_abandoned, settle_abandoned};

@@ -1,7 +1,7 @@
 //! The user's git identity, and nothing else of a configuration that can hold tokens and programs.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -9,8 +9,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::Caller;
 
 const SETTINGS: [(&str, &str); 3] = [("user", "name"), ("user", "email"), ("init", "defaultbranch")];
-/// Never from `PATH`, which can lead into a directory that a program has written.
-const GIT: [&str; 3] = ["/usr/bin/git", "/usr/local/bin/git", "/run/current-system/sw/bin/git"];
 
 const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
@@ -41,10 +39,7 @@ impl Author {
             command.envs(chosen.map(|file| ("GIT_CONFIG_GLOBAL", file)));
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
         };
-        GIT.iter()
-            .find(|git| Path::new(git).exists())
-            .and_then(ask)
-            .map_or(Author::Known(String::new()), Author::Asked)
+        proxenos_stage::host_git().and_then(ask).map_or(Author::Known(String::new()), Author::Asked)
     }
 
     /// The identity as a git configuration file.

@@ -25,6 +25,8 @@ use crate::guard::Guard;
 
 /// Where git finds the user's name inside.
 pub(crate) const GIT_CONFIG: &str = "/etc/gitconfig";
+/// No object is ever removed from a staged repository, so each run would pack the same ones anew.
+const NO_UPKEEP: &str = "[gc]\nauto = 0\n[maintenance]\nauto = false\n";
 const SCRATCH: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 /// What a program can see of the host, besides the system's directories. Links are resolved.
@@ -105,7 +107,9 @@ impl Layout {
             layout.mount(&caller.directory, Source::Directory);
         }
         if !layout.is_shared(Path::new(GIT_CONFIG)) && (author.is_some() || !has_image) {
-            layout.mount(GIT_CONFIG, Source::File(author.map(author::Author::config).unwrap_or_default()));
+            let identity = author.map(author::Author::config).unwrap_or_default();
+            let upkeep = if layout.access.staged.is_empty() { "" } else { NO_UPKEEP };
+            layout.mount(GIT_CONFIG, Source::File(identity + upkeep));
         }
         Ok(layout)
     }

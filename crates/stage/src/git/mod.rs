@@ -3,24 +3,27 @@
 //! Only listed kinds of file come back. Where the host has moved a ref meanwhile, its value stays, and the
 //! program's is kept under `refs/proxenos/RUN`.
 
+mod change;
 mod checkout;
 pub(crate) mod config;
 mod index;
 mod nested;
+mod objects;
 mod refs;
 mod settings;
 mod step;
 
 use std::collections::HashSet;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fmt, io};
 
+pub use change::{GitChange, Returned};
 use config::GitConfig;
 pub(crate) use nested::leads_to_staged;
+pub use objects::host_git;
 use proxenos_proto::Result;
 use proxenos_proto::name::RunId;
 use proxenos_store::Store;
-use serde::Serialize;
 use step::Step;
 
 use crate::layer::Layer;
@@ -33,33 +36,13 @@ const MAX_FILE_BYTES: u64 = 512 << 20;
 /// Of submodules in submodules, and of the slashes in their names.
 const MAX_DEPTH: usize = 40;
 
-/// What came back of a run's git directories, and what did not.
-#[derive(Debug, Default, Serialize)]
-#[serde(transparent)]
-pub struct Returned(pub Vec<GitChange>);
-
-/// One thing that a program did to a repository. The texts are the program's.
-#[derive(Debug, Clone, Serialize)]
-#[serde(tag = "change", rename_all = "snake_case")]
-#[allow(missing_docs, reason = "each variant says what its fields are")]
-pub enum GitChange {
-    /// The ref `name` is made, moved or removed.
-    Ref { repository: String, name: String, from: Option<String>, to: Option<String> },
-    /// The setting `key` is made, changed or removed.
-    Setting { repository: String, key: String },
-    /// The host has moved `name` too, so the program's commit is `kept_as` another ref.
-    SetAside { repository: String, name: String, kept_as: String },
-    /// `what` does not come back, and `why`.
-    LeftOut { repository: String, what: String, why: &'static str },
-    /// A nested repository that could run something is `renamed`.
-    Disarmed { repository: String, renamed: String },
-}
-
 /// What is to be done to the host for one git directory and its submodules.
 #[derive(Default)]
-pub(crate) struct Plan {
-    pub changes: Vec<GitChange>,
+struct Plan {
+    changes: Vec<GitChange>,
     steps: Vec<Step>,
+    /// Whether the new objects are read and checked, which takes as long as fetching them.
+    is_checked: bool,
 }
 
 /// A git directory within a layer.
@@ -76,7 +59,7 @@ pub(crate) fn bring_back<'a>(
 ) -> Result<Returned> {
     let mut returned = Returned::default();
     for (layer, at) in repositories {
-        let Plan { changes, steps } = Plan::new(layer, at).map_err(failure(run))?;
+        let Plan { changes, steps, .. } = Plan::new(layer, at, true).map_err(failure(run))?;
         if !changes.is_empty() {
             Record::git_returned(&changes).write(store, run)?;
         }
@@ -86,9 +69,15 @@ pub(crate) fn bring_back<'a>(
     Ok(returned)
 }
 
+/// What bringing it back would change, if its objects are sound.
+pub(crate) fn preview(layer: &Layer, at: &Path) -> io::Result<Vec<GitChange>> {
+    Ok(Plan::new(layer, at, false)?.changes)
+}
+
 impl Plan {
-    pub fn new(layer: &Layer, at: &Path) -> io::Result<Plan> {
-        let (mut plan, repository) = (Plan::default(), Repository { layer, at: at.into() });
+    fn new(layer: &Layer, at: &Path, is_checked: bool) -> io::Result<Plan> {
+        let (mut plan, repository) =
+            (Plan { is_checked, ..Plan::default() }, Repository { layer, at: at.into() });
         let directory = layer.root.join(at);
         let tree = directory.parent().filter(|_| directory.ends_with(".git"));
         layer.manifest.vacant.iter().for_each(|vacant| plan.disarm(layer, vacant));
@@ -137,15 +126,22 @@ impl Repository<'_> {
             }
             plan.steps.extend(["objects", "refs"].map(|name| Step::Directory(self.path(name))));
         }
-        self.plan_objects(plan)?;
-        self.plan_plain("shallow", plan)?;
-        self.plan_plain("info/exclude", plan)?;
-        settings::plan(self, plan)?;
+        if !objects::plan(self, plan)? {
+            let why = "an object is damaged; `git fsck --lost-found` finds the commits that came back";
+            plan.leave_out(self, "all but its sound objects", why);
+            return self.plan_modules(&self.path("modules"), plan);
+        }
+        if !self.is_wrecked() {
+            self.plan_plain("shallow", plan)?;
+            self.plan_plain("info/exclude", plan)?;
+            settings::plan(self, plan)?;
+        }
         refs::plan(self, plan)?;
         checkout::plan(self, self, tree, plan)?;
         for at in upper.directories(&self.path("worktrees")) {
             self.plan_linked(&Repository { layer: self.layer, at }, plan)?;
         }
+        self.plan_unlinked(plan)?;
         let is_hook = |path: &Path| path.extension().is_none_or(|extension| extension != "sample");
         let hooks = upper.below(&self.path("hooks")).map(|(path, _)| path).filter(|path| is_hook(path));
         let others = ["commondir", "config.worktree", "info/attributes", "objects/info/alternates"]
@@ -156,33 +152,6 @@ impl Repository<'_> {
             plan.leave_out(self, &name, "it could make git run something");
         }
         self.plan_modules(&self.path("modules"), plan)
-    }
-
-    /// Nothing that the host has is replaced or removed, whatever the program has repacked.
-    fn plan_objects(&self, plan: &mut Plan) -> io::Result<()> {
-        let is_object = |path: &Path| {
-            let name = path.strip_prefix(&self.at).ok().and_then(Path::to_str).unwrap_or_default();
-            match name.split('/').collect::<Vec<_>>()[..] {
-                ["objects", "pack", file] => {
-                    file.strip_prefix("pack-").and_then(|it| it.split_once('.')).is_some_and(|(id, kind)| {
-                        refs::is_hex(id) && ["pack", "idx", "rev", "mtimes", "promisor"].contains(&kind)
-                    })
-                }
-                ["objects", fan, rest] => fan.len() == 2 && refs::is_hex(fan) && refs::is_hex(rest),
-                ["lfs", "objects", one, two, id] => [one, two, id].into_iter().all(refs::is_hex),
-                _ => false,
-            }
-        };
-        let files = self.layer.upper.below(&self.at).filter(|(_, entry)| entry.kind == Kind::File);
-        let mut objects: Vec<_> = files.map(|(path, _)| path).filter(|path| is_object(path)).collect();
-        // Git finds a pack by its index.
-        objects.sort_by_key(|path| path.extension().is_some_and(|extension| extension == "idx"));
-        for path in objects {
-            if self.layer.host.stat(path)?.is_none() {
-                plan.steps.push(Step::Object(path.into()));
-            }
-        }
-        Ok(())
     }
 
     /// A file of mere data, unless the host has written it too.
@@ -199,10 +168,12 @@ impl Repository<'_> {
     /// Makes the program's log of `name` the log of `new_name`. Lines that the host has added stay.
     fn plan_log(&self, name: &str, new_name: &str, plan: &mut Plan) -> io::Result<()> {
         let path = self.path("logs").join(new_name);
-        let Some(mut new) = self.staged(&self.path("logs").join(name), MAX_FILE_BYTES) else { return Ok(()) };
+        // A power cut can leave it empty.
+        let staged = self.staged(&self.path("logs").join(name), MAX_FILE_BYTES).filter(|log| !log.is_empty());
+        let Some(mut new) = staged else { return Ok(()) };
         let old = self.layer.host.read(&path, MAX_FILE_BYTES)?;
         if let Some(old) = &old
-            && self.layer.changed_on_host(&path)?
+            && (self.layer.changed_on_host(&path)? || self.is_wrecked())
         {
             let known: HashSet<_> = old.split_inclusive(|byte| *byte == b'\n').collect();
             let added = new.split_inclusive(|byte| *byte == b'\n').filter(|line| !known.contains(line));
@@ -239,6 +210,29 @@ impl Repository<'_> {
         checkout::plan(self, own, Some(tree), plan)
     }
 
+    /// Forgets the work trees that the program has removed. Those that it could not see only looked gone.
+    fn plan_unlinked(&self, plan: &mut Plan) -> io::Result<()> {
+        let (layer, directory) = (self.layer, self.path("worktrees"));
+        if layer.upper.kind(&directory).is_none() || self.is_wrecked() {
+            return Ok(());
+        }
+        for at in layer.host.list(&directory)? {
+            let is_removed = layer.upper.covers(&at) && !layer.upper.dir.is_directory(&at);
+            let pointer = layer.host.read(&at.join("gitdir"), refs::MAX_REF_BYTES)?;
+            let dot_git =
+                pointer.and_then(|text| nested::follow(&layer.root.join(&at), str::from_utf8(&text).ok()?));
+            let is_gone = dot_git.is_some_and(|dot_git| {
+                layer.manifest.writable.iter().any(|writable| dot_git.starts_with(writable))
+                    && matches!(dot_git.try_exists(), Ok(false))
+            });
+            // A submodule's commits are kept in there.
+            if is_removed && is_gone && layer.host.stat(&at.join("modules"))?.is_none() {
+                plan.steps.push(Step::RemoveTree(at));
+            }
+        }
+        Ok(())
+    }
+
     /// A submodule's name may hold slashes.
     fn plan_modules(&self, directory: &Path, plan: &mut Plan) -> io::Result<()> {
         for at in
@@ -272,6 +266,12 @@ impl Repository<'_> {
         self.staged(&self.path("HEAD"), refs::MAX_REF_BYTES).as_deref().and_then(refs::value_of).is_some()
     }
 
+    /// Whether the program has destroyed the host's repository, and perhaps begun another in its place.
+    fn is_wrecked(&self) -> bool {
+        let is_gone = |name| self.layer.upper.covers(&self.path(name));
+        (is_gone("objects") || is_gone("refs")) && self.is_on_host()
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.at.join(name)
     }
@@ -282,6 +282,7 @@ impl Repository<'_> {
 
     /// The file that the program wrote at `path`, if it is a fit one.
     fn staged(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+        self.layer.upper.kind(path).filter(|kind| *kind == Kind::File)?;
         self.layer.upper.dir.read(path, limit).ok().flatten()
     }
 
@@ -295,36 +296,5 @@ impl Repository<'_> {
 
     fn moved(&self, name: &str, from: Option<String>, to: Option<String>) -> GitChange {
         GitChange::Ref { repository: self.name(), name: name.into(), from, to }
-    }
-}
-
-impl GitChange {
-    /// Whether the host ends up otherwise than the program left it.
-    pub fn is_surprise(&self) -> bool {
-        !matches!(self, GitChange::Ref { .. } | GitChange::Setting { .. })
-    }
-}
-
-impl fmt::Display for GitChange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let short = |value: &Option<String>| match value.as_deref() {
-            None => "nothing".to_owned(),
-            Some(value) => value.strip_prefix("ref: ").map_or_else(|| format!("{value:.12}"), Into::into),
-        };
-        match self {
-            GitChange::Ref { repository, name, from, to } => {
-                write!(f, "{repository}: {name} goes from {} to {}", short(from), short(to))
-            }
-            GitChange::Setting { repository, key } => write!(f, "{repository}: the setting {key} changes"),
-            GitChange::SetAside { repository, name, kept_as } => {
-                write!(f, "{repository}: {name} has moved on the host too, so the run's is kept as {kept_as}")
-            }
-            GitChange::LeftOut { repository, what, why } => {
-                write!(f, "{repository}: {what} is left out: {why}")
-            }
-            GitChange::Disarmed { repository, renamed } => {
-                write!(f, "{repository} could make git run something, so it is renamed to {renamed}")
-            }
-        }
     }
 }

@@ -20,8 +20,14 @@ pub(super) fn is_armed(manifest: &Manifest, directory: &Path) -> bool {
     let is_plain = match tree.stat(dot_git) {
         Ok(None) => Ok(true),
         Ok(Some(found)) if found.is_dir() => is_plain(&tree),
-        _ => (tree.read(dot_git, MAX_REF_BYTES))
-            .map(|text| text.is_some_and(|text| leads_to_staged(manifest, directory, &text))),
+        _ => tree.read(dot_git, MAX_REF_BYTES).map(|text| {
+            // A linked work tree's index was checked against that tree, which need not be this one.
+            let is_linked = |own: PathBuf| own.parent().is_some_and(|above| above.ends_with("worktrees"));
+            text.is_some_and(|text| {
+                leads_to_staged(manifest, directory, &text)
+                    && !target_of(directory, &text).is_some_and(is_linked)
+            })
+        }),
     };
     !is_plain.unwrap_or(false)
 }
@@ -40,13 +46,16 @@ pub(super) fn disarm(directory: &Path, new_name: &Path) -> io::Result<()> {
 
 /// Whether a `.git` file in `directory` leads to a submodule or a work tree of a staged repository.
 pub(crate) fn leads_to_staged(manifest: &Manifest, directory: &Path, text: &[u8]) -> bool {
-    let target = str::from_utf8(text).ok().and_then(|text| text.strip_prefix("gitdir: "));
-    let Some(target) = target.and_then(|target| follow(directory, target)) else { return false };
+    let Some(target) = target_of(directory, text) else { return false };
     // Logs come back with any name and content, so they could be dressed up as a repository.
     manifest.repositories.iter().filter_map(|repository| target.strip_prefix(repository).ok()).any(|rest| {
         (rest.starts_with("modules") || rest.starts_with("worktrees"))
             && !rest.iter().any(|part| part == "logs")
     })
+}
+
+fn target_of(directory: &Path, text: &[u8]) -> Option<PathBuf> {
+    follow(directory, str::from_utf8(text).ok()?.strip_prefix("gitdir: ")?)
 }
 
 /// Where `text` leads from `directory`. After a name, which may be a link, `..` could lead anywhere.
@@ -80,5 +89,7 @@ fn is_plain(tree: &Dir) -> io::Result<bool> {
         && (is_absent("hooks") || tree.is_directory(&path("hooks")))
         && tree.list(&path("hooks"))?.iter().all(is_sample)
         && (is_absent("index")
-            || read("index")?.and_then(|it| index::gitlinks(&it, 20)).is_some_and(|links| links.is_empty())))
+            || read("index")?
+                .and_then(|it| index::parse(&it, 20))
+                .is_some_and(|index| index.gitlinks.is_empty())))
 }

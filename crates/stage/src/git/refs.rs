@@ -1,6 +1,6 @@
 //! Branches and tags, compared by value: either side may have packed them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -15,12 +15,12 @@ type Refs = BTreeMap<String, String>;
 
 pub(super) fn plan(repository: &Repository, plan: &mut Plan) -> io::Result<()> {
     let (layer, packed_path) = (repository.layer, repository.path(PACKED));
-    if layer.upper.kind(&repository.path("refs")).or(layer.upper.kind(&packed_path)).is_none() {
+    if ["refs", "logs/refs", PACKED].iter().all(|name| layer.upper.kind(&repository.path(name)).is_none()) {
         return Ok(());
     }
     let packed = layer.host.read(&packed_path, MAX_FILE_BYTES)?;
-    let (mut ours, mut theirs) =
-        (unpack(packed.as_deref()), unpack(repository.seen(&packed_path)?.as_deref()));
+    let seen_packed = repository.seen(&packed_path)?;
+    let (mut ours, mut theirs) = (unpack(packed.as_deref()), unpack(seen_packed.as_deref()));
     for (name, path) in loose_on_host(repository)? {
         let value = layer.host.read(&path, MAX_REF_BYTES)?.as_deref().and_then(value_of);
         ours.extend(value.clone().map(|value| (name.clone(), value)));
@@ -28,12 +28,19 @@ pub(super) fn plan(repository: &Repository, plan: &mut Plan) -> io::Result<()> {
     }
     for (path, _) in layer.upper.below(&repository.path("refs")).filter(|(_, entry)| entry.kind == Kind::File)
     {
-        let value = repository.staged(path, MAX_REF_BYTES).as_deref().and_then(value_of);
-        theirs.extend(name_of(repository, path).zip(value));
+        let Some(name) = name_of(repository, path) else { continue };
+        // An empty one, as a power cut leaves it, is no wish to have the host's removed.
+        let value = repository.staged(path, MAX_REF_BYTES).as_deref().and_then(value_of).or_else(|| {
+            plan.leave_out(repository, &name, "it is damaged");
+            ours.get(&name).cloned()
+        });
+        theirs.extend(value.map(|value| (name, value)));
     }
 
-    // A program that has wrecked the repository has not asked for each branch to go.
-    let is_whole = repository.seen(&repository.path("HEAD"))?.as_deref().and_then(value_of).is_some();
+    // A program that has wrecked the repository has not asked for each branch to go. Git empties this list to
+    // its heading, and never removes it.
+    let is_whole = repository.seen(&repository.path("HEAD"))?.as_deref().and_then(value_of).is_some()
+        && (!layer.upper.covers(&packed_path) || seen_packed.is_some_and(|list| list.ends_with(b"\n")));
     let mut removed = BTreeSet::new();
     for (name, old) in ours.iter().filter(|(name, _)| is_whole && !theirs.contains_key(*name)) {
         if !has_moved_on_host(repository, name, old)? {
@@ -45,9 +52,12 @@ pub(super) fn plan(repository: &Repository, plan: &mut Plan) -> io::Result<()> {
         plan.changes.push(repository.moved(name, ours.remove(name), None));
     }
 
-    for (name, new) in theirs.iter().filter(|(name, new)| ours.get(*name) != Some(new)) {
+    for (name, new) in &theirs {
         let old = ours.get(name);
-        if name.starts_with("refs/replace/") {
+        if old == Some(new) {
+            // The stashes below the first are only in its log.
+            repository.plan_log(name, name, plan)?;
+        } else if name.starts_with("refs/replace/") {
             plan.leave_out(repository, name, "it would disguise an object");
         } else if collides(&ours, name)
             || old.map_or(Ok(false), |old| has_moved_on_host(repository, name, old))?
@@ -55,8 +65,9 @@ pub(super) fn plan(repository: &Repository, plan: &mut Plan) -> io::Result<()> {
             set_aside(repository, name, new, plan)?;
         } else {
             let path = repository.path(name);
-            repository.plan_log(name, name, plan)?;
             plan.write(path.clone(), layer.host.read(&path, MAX_REF_BYTES)?, Some(format!("{new}\n").into()));
+            // Second, or after an interruption the log would say that the host has had this commit.
+            repository.plan_log(name, name, plan)?;
             plan.changes.push(repository.moved(name, old.cloned(), Some(new.clone())));
         }
     }
@@ -66,10 +77,14 @@ pub(super) fn plan(repository: &Repository, plan: &mut Plan) -> io::Result<()> {
 /// Keeps the program's commit under a name of the run's own, unless the host has had it too.
 pub(super) fn set_aside(repository: &Repository, name: &str, value: &str, plan: &mut Plan) -> io::Result<()> {
     let log = repository.layer.host.read(&repository.path("logs").join(name), MAX_FILE_BYTES)?;
-    if !is_id(value) || column(log.as_deref(), 1).any(|id| id == value.as_bytes()) {
+    if !is_id(value) || reached(log.as_deref()).any(|id| id == value.as_bytes()) {
         return Ok(());
     }
-    let kept_as = format!("refs/proxenos/{}/{}", repository.layer.run, name.trim_start_matches("refs/"));
+    let under_run = |name: &str| format!("refs/proxenos/{}/{name}", repository.layer.run);
+    // A work tree may have a name that no ref can.
+    let kept_as = Some(under_run(name.trim_start_matches("refs/")))
+        .filter(|name| is_name(name))
+        .unwrap_or_else(|| under_run(value));
     let path = repository.path(&kept_as);
     repository.plan_log(name, &kept_as, plan)?;
     plan.write(
@@ -88,7 +103,13 @@ pub(super) fn is_users_move(repository: &Repository, name: &str) -> io::Result<b
         Some(loose) => value_of(&loose),
         None => unpack(host.read(&repository.path(PACKED), MAX_FILE_BYTES)?.as_deref()).remove(name),
     };
-    let theirs = repository.staged(&path, MAX_REF_BYTES).as_deref().and_then(value_of);
+    let theirs = match repository.staged(&path, MAX_REF_BYTES) {
+        Some(loose) => value_of(&loose),
+        None if repository.layer.upper.covers(&path) => {
+            unpack(repository.seen(&repository.path(PACKED))?.as_deref()).remove(name)
+        }
+        None => None,
+    };
     ours.filter(|ours| Some(ours) != theirs.as_ref())
         .map_or(Ok(false), |ours| has_moved_on_host(repository, name, &ours))
 }
@@ -103,7 +124,7 @@ pub(super) fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-fn is_id(text: &str) -> bool {
+pub(super) fn is_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && is_hex(text)
 }
 
@@ -122,21 +143,42 @@ fn name_of(repository: &Repository, path: &Path) -> Option<String> {
     path.strip_prefix(&repository.at).ok()?.to_str().filter(|name| is_name(name)).map(Into::into)
 }
 
+/// Whether the host's `value` of `name` may be one that the program has not built on.
 fn has_moved_on_host(repository: &Repository, name: &str, value: &str) -> io::Result<bool> {
-    let (layer, path) = (repository.layer, repository.path(name));
+    let (layer, path, log) = (repository.layer, repository.path(name), repository.path("logs").join(name));
+    if repository.is_wrecked() {
+        return Ok(true);
+    }
     if layer.host.stat(&path)?.is_some_and(|found| found.is_file()) {
         return layer.changed_on_host(&path);
     }
-    // Packing rewrites the file for all of them. If the program started from this value, it is not news.
-    let log = repository.staged(&repository.path("logs").join(name), MAX_FILE_BYTES);
-    let was_start = column(log.as_deref(), 0).any(|id| id == value.as_bytes());
-    Ok(!was_start && layer.changed_on_host(&repository.path(PACKED))?)
+    if !layer.changed_on_host(&repository.path(PACKED))? {
+        return Ok(false);
+    }
+    // Packing rewrites the file for all of them, so the logs must tell.
+    let (ours, theirs) =
+        (layer.host.read(&log, MAX_FILE_BYTES)?.unwrap_or_default(), repository.staged(&log, MAX_FILE_BYTES));
+    let known: HashSet<_> = ours.split(|byte| *byte == b'\n').collect();
+    let mut added = theirs
+        .as_deref()
+        .unwrap_or_default()
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !known.contains(line));
+    let was_start = added.any(|line| line.starts_with(value.as_bytes()));
+    Ok(!was_start && reached_at(&ours, value).is_none_or(|second| second >= layer.began.0))
 }
 
-/// A reflog's old ids, or its new ones.
-fn column(log: Option<&[u8]>, number: usize) -> impl Iterator<Item = &[u8]> {
+/// When a reflog's last entry was made, if that led to `value`. It reads `OLD NEW NAME <ADDRESS> SECOND ZONE`.
+fn reached_at(log: &[u8], value: &str) -> Option<i64> {
+    let log = String::from_utf8_lossy(log);
+    let entry = log.lines().next_back()?.split('\t').next()?;
+    entry.rsplit(' ').nth(1).filter(|_| entry.split(' ').nth(1) == Some(value))?.parse().ok()
+}
+
+/// The ids that a reflog's entries led to.
+fn reached(log: Option<&[u8]>) -> impl Iterator<Item = &[u8]> {
     let lines = log.unwrap_or_default().split(|byte| *byte == b'\n');
-    lines.filter_map(move |line| line.split(|byte| *byte == b' ').nth(number))
+    lines.filter_map(|line| line.split(|byte| *byte == b' ').nth(1))
 }
 
 /// A name cannot be both a ref and a directory of refs.

@@ -20,6 +20,8 @@ pub(super) enum Step {
     Directory(PathBuf),
     /// Copies a file that is named after its content.
     Object(PathBuf),
+    /// Puts objects on the disk, before a ref leads to them and their stage is gone.
+    Sync(Vec<PathBuf>),
     /// Replaces `old` by `new`, under git's own lock. `None` is no file.
     Write {
         path: PathBuf,
@@ -40,6 +42,7 @@ impl Step {
         let make_parent = |path: &Path| host.make(path.parent().unwrap_or(path));
         let (path, outcome) = match self {
             Step::Disarm { directory, new_name } => (directory, nested::disarm(directory, new_name)),
+            Step::Sync(paths) => return host.sync(paths),
             Step::Directory(path)
             | Step::Object(path)
             | Step::Write { path, .. }

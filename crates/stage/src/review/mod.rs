@@ -120,7 +120,7 @@ pub(crate) fn seal(stage: &Stage, layers: &[Layer]) -> io::Result<usize> {
     fs::write(stage.directory.join(SURVEYS), serde_json::to_vec(&surveys)?)?;
     let mut count = surveys.iter().map(|survey| survey.changes.len() + survey.left_out.len()).sum();
     for (layer, at) in repositories(layers, &surveys) {
-        count += git::Plan::new(layer, at)?.changes.len();
+        count += git::preview(layer, at)?.len();
     }
     Ok(count)
 }
@@ -150,7 +150,7 @@ fn differences(
         files.extend(difference::describe(layer, &judged, with_patches));
     }
     for (layer, at) in repositories(layers, surveys) {
-        git.extend(git::Plan::new(layer, at)?.changes);
+        git.extend(git::preview(layer, at)?);
     }
     Ok((files, git))
 }
