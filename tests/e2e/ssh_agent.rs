@@ -44,25 +44,28 @@ fn start_server(world: &World, port: u16) -> Running {
 
 #[test]
 fn a_push_is_signed_by_the_hosts_agent_and_recorded() {
-    if !have(&["git", "sshd", "ssh", "ssh-agent"]) {
-        return;
-    }
-    let (world, port) = (World::new(), free_port());
-    let ((_agent, key), _server) = (start_agent(&world), start_server(&world, port));
-    let user = world.host("git init -q --bare ../remote; git init -qb work; id -un").ok();
-    let flags = format!("--ssh-agent --allow git.test:22 --connect-to git.test:22:127.0.0.1:{port}");
-    let push = format!(
-        "export GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no -o BatchMode=yes'
+    scenario(&["git", "sshd", "ssh", "ssh-agent"], |world| {
+        // The server needs a user whom the system knows.
+        let (far, port) = (World::new(), free_port());
+        let (_agent, key) = start_agent(world);
+        far.write("../key.pub", world.read("../key.pub"));
+        let _server = start_server(&far, port);
+        let user = far.host("git init -q --bare ../remote; id -un").ok();
+        world.host("git init -qb work").ok();
+        let flags = format!("--ssh-agent --allow git.test:22 --connect-to git.test:22:127.0.0.1:{port}");
+        let push = format!(
+            "export GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no -o BatchMode=yes'
         git -c user.name=A -c user.email=a@a.test commit -q --allow-empty -m first
         git remote add origin {user}@git.test:{}/remote; git push -qu origin work",
-        world.root.display()
-    );
-    with_agent(&world, world.inside(&flags, &push)).ok();
-    assert_eq!(world.recorded("ssh_signature", &["key", "user"]), [format!("{key} {user}")]);
-    let pushed = "git -C ../remote log --format=%s work; git rev-parse --abbrev-ref @{upstream}";
-    assert_eq!(world.host(pushed).ok(), "first\norigin/work");
-    world.proxenos("init --from-run last").ok();
-    assert_has(&world.read("agent.yaml"), "ssh_agent: true");
+            far.root.display()
+        );
+        with_agent(world, world.inside(&flags, &push)).ok();
+        assert_eq!(world.recorded("ssh_signature", &["key", "user"]), [format!("{key} {user}")]);
+        assert_eq!(far.host("git -C ../remote log --format=%s work").ok(), "first");
+        assert_eq!(world.host("git rev-parse --abbrev-ref @{upstream}").ok(), "origin/work");
+        world.proxenos("init --from-run last").ok();
+        assert_has(&world.read("agent.yaml"), "ssh_agent: true");
+    });
 }
 
 #[test]
