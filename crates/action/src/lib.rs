@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use attempt::{Attempt, Protocol};
 use budget::Hold;
-pub use budget::{Cost, Estimate, Line, Price, Settlement, Statement};
+pub use budget::{Cost, Estimate, Line, Outlay, Price, RunOutlay, Settlement, Statement};
 pub use calls::{ModelCall, ToolCall};
 use consent::Asker;
 pub use consent::Consent;

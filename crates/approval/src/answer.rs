@@ -7,7 +7,7 @@ use proxenos_store::{Durability, Identity, Store, Tx};
 
 use crate::hosts::Scope;
 use crate::record::Closing;
-use crate::{Approval, table};
+use crate::{Approval, Glance, table};
 
 /// What to ring a supervisor with, to have it look at its questions.
 pub const WAKE: u8 = b'a';
@@ -31,6 +31,17 @@ pub fn waiting(store: &Store) -> Result<Vec<Approval>> {
     store.read(|sql| table::waiting(sql, "true", []))
 }
 
+/// How many questions are open.
+pub fn count(store: &Store) -> Result<u64> {
+    store.read(table::count)
+}
+
+/// Up to `limit` open questions after the first `skipped`. Those that expire soonest come first, so that tasks,
+/// which wait for days, cannot crowd out a call. Arguments of over `most_bytes` are not read.
+pub fn most_urgent(store: &Store, skipped: u32, limit: u32, most_bytes: u32) -> Result<Vec<Glance>> {
+    store.read(|sql| table::most_urgent(sql, skipped, limit, most_bytes))
+}
+
 /// The one open question whose id starts with `prefix`, with or without `hg_`.
 pub fn find(store: &Store, prefix: &str) -> Result<Approval> {
     let digits = prefix.strip_prefix(ID_PREFIX).unwrap_or(prefix);
@@ -51,7 +62,12 @@ pub fn find(store: &Store, prefix: &str) -> Result<Approval> {
 ///
 /// An answer that does not count is an error, and leaves the question open.
 pub fn answer(store: &Store, approval: &Approval, answer: Answer) -> Result<bool> {
-    let closing = answer.judge(approval, "command")?;
+    answer_by(store, approval, answer, "command")
+}
+
+/// The same, where `by` is what the record has as `decided_by`.
+pub fn answer_by(store: &Store, approval: &Approval, answer: Answer, by: &'static str) -> Result<bool> {
+    let closing = answer.judge(approval, by)?;
     let approves = match closing {
         Closing::Decided { verdict: Verdict::Approved, .. } => true,
         Closing::Decided { verdict, .. } if verdict != Verdict::Denied => {

@@ -40,6 +40,15 @@ pub struct Approval {
     pub arguments: Box<RawValue>,
 }
 
+/// A question in a list.
+#[derive(Debug, Clone)]
+pub struct Glance {
+    /// The question.
+    pub approval: Approval,
+    /// If false, `null` stands in for arguments that were too long to read.
+    pub is_whole: bool,
+}
+
 impl Approval {
     /// Whether it is about a host, whose approval has a [scope](hosts::Scope).
     pub fn is_about_host(&self) -> bool {

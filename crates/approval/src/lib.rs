@@ -16,8 +16,8 @@ mod standing;
 mod table;
 mod webhook;
 
-pub use answer::{Answer, WAKE, answer, close_run, find, waiting};
-pub use approval::{Approval, indented};
+pub use answer::{Answer, WAKE, answer, answer_by, close_run, count, find, most_urgent, waiting};
+pub use approval::{Approval, Glance, indented};
 pub use question::Question;
 pub use queue::{Open, Queue};
 pub use request::Request;

@@ -9,9 +9,9 @@ use proxenos_store::rusqlite::{self, Connection, Params, Row, params};
 use proxenos_store::{Identity, Tx, parsed, query, sql_error};
 use serde_json::value::RawValue;
 
-use crate::Approval;
 use crate::hosts::{self, Scope};
 use crate::record::{Closing, Record};
+use crate::{Approval, Glance};
 
 const SELECT: &str = "SELECT id, run, identity, kind, server, subject, digest, approver, asked, expires,
     on_timeout, arguments FROM approvals INDEXED BY waiting WHERE outcome IS NULL";
@@ -73,6 +73,22 @@ pub fn waiting(sql: &Connection, condition: &str, params: impl Params) -> Result
     let mut found = select().map_err(sql_error)?;
     found.sort_by_key(|approval| approval.asked);
     Ok(found)
+}
+
+pub fn count(sql: &Connection) -> Result<u64> {
+    let select = "SELECT count(*) FROM approvals INDEXED BY waiting WHERE outcome IS NULL";
+    Ok(query::one(sql, select, [], |row| row.get(0))?.unwrap_or_default())
+}
+
+pub fn most_urgent(sql: &Connection, skipped: u32, limit: u32, most_bytes: u32) -> Result<Vec<Glance>> {
+    let select = "SELECT id, run, identity, kind, server, subject, digest, approver, asked, expires, on_timeout,
+            iif(octet_length(arguments) <= ?3, arguments, 'null'), octet_length(arguments) <= ?3
+        FROM approvals WHERE rowid IN (
+            SELECT rowid FROM approvals INDEXED BY waiting WHERE outcome IS NULL ORDER BY expires, id LIMIT ?2 OFFSET ?1
+        ) ORDER BY expires, id";
+    query::all(sql, select, [skipped, limit, most_bytes], |row| {
+        Ok(Glance { approval: approval(row)?, is_whole: row.get(12)? })
+    })
 }
 
 /// How many of a run's questions, or of those with no run, open or closed, have an id that starts with `prefix`.

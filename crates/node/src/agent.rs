@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use proxenos_net::{Dialer, Member};
+use proxenos_policy::Spending;
 use proxenos_proto::Result;
 use proxenos_proto::bytes::Secret;
 use proxenos_proto::history::History;
@@ -63,6 +64,11 @@ impl Agent {
     /// Whether the Agentfile that `up` was given has skills.
     pub fn offers_skills(&self) -> Result<bool> {
         self.setup()?.map_or(Ok(false), |setup| Ok(!setup.policy()?.skills.is_empty()))
+    }
+
+    /// The caps of the Agentfile that `up` was given.
+    pub fn spending(&self) -> Result<Spending> {
+        self.setup()?.map_or(Ok(Spending::default()), |setup| Ok(setup.policy()?.spending))
     }
 
     pub(crate) fn history(&self) -> Result<History> {

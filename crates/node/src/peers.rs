@@ -38,6 +38,11 @@ impl Agent {
         self.store.read(|sql| all(sql, select, [self.name()], read))
     }
 
+    /// The operator's word on `id`.
+    pub fn peer(&self, id: AgentId) -> Result<Peer> {
+        self.store.read(|sql| get(sql, self, id))
+    }
+
     /// The id that `peer` stands for: itself, or else that of the peer with this local name.
     pub fn resolve(&self, peer: &str) -> Result<AgentId> {
         if peer.starts_with("did:") {

@@ -1,6 +1,7 @@
 //! Reading tasks. It needs no node, since both sides keep all that was said.
 
 mod bill;
+mod browse;
 mod outline;
 mod page;
 
@@ -120,13 +121,13 @@ impl Agent {
         self.store.read(|sql| Dossier::whole(sql, self, tasks::find(sql, self, prefix)?))
     }
 
-    /// The task that the approval `id` is about.
-    pub fn task_held_by(&self, id: &str) -> Result<Option<Dossier>> {
+    /// The task that the approval `id` is about, without its content if that is over `most_bytes`.
+    pub fn task_held_by(&self, id: &str, most_bytes: u64) -> Result<Option<Dossier>> {
         let select = "SELECT id FROM tasks INDEXED BY active_tasks
             WHERE identity = ?1 AND (stage = 'held' AND approval = ?2 OR stage = 'unpaid' AND machine ->> '$.side.requester.purchase.asked[1]' = ?2)";
         let task: Option<String> =
             self.store.read(|sql| one(sql, select, [self.name(), id], |row| row.get(0)))?;
-        task.map(|task| self.task(&task)).transpose()
+        task.map(|task| self.task_within(&task, None, most_bytes)).transpose()
     }
 
     /// The latest `limit` tasks that came before `head` in its conversation, the oldest first. A conversation
@@ -166,7 +167,11 @@ impl Dossier {
 
     /// Without its content, if that is large.
     pub(crate) fn brief(sql: &Connection, agent: &Agent, snapshot: Snapshot) -> Result<Dossier> {
-        let read = if entries::bytes(sql, &snapshot.head)? <= LISTED_BYTES {
+        Dossier::within(sql, agent, snapshot, LISTED_BYTES)
+    }
+
+    fn within(sql: &Connection, agent: &Agent, snapshot: Snapshot, most_bytes: u64) -> Result<Dossier> {
+        let read = if entries::bytes(sql, &snapshot.head)? <= most_bytes {
             Dossier::whole
         } else {
             Dossier::without_content

@@ -2,6 +2,7 @@
 
 mod audit;
 mod database;
+mod excerpt;
 mod feed;
 mod gap;
 mod home;
@@ -35,6 +36,7 @@ use rusqlite::Connection;
 
 use crate::database::Database;
 pub use crate::database::{parsed, sql_error};
+pub use crate::excerpt::{Excerpt, Stretch};
 pub use crate::feed::JournalEnd;
 pub use crate::gap::Gap;
 pub use crate::home::{make_private, sync_directory};

@@ -79,6 +79,12 @@ impl Store {
         self.select_runs(&format!("{filter} ORDER BY number DESC LIMIT ?"), [limit])
     }
 
+    /// Up to `limit` of the runs that began before `run`, the newest first.
+    pub fn runs_before(&self, run: RunId, limit: usize) -> Result<Vec<RunInfo>> {
+        let clauses = "WHERE number < (SELECT number FROM runs WHERE run = ?) ORDER BY number DESC LIMIT ?";
+        self.select_runs(clauses, (run.to_string(), limit))
+    }
+
     /// The one run whose id starts with `prefix_or_last`, or for `last` the newest that is no server.
     pub fn find_run(&self, prefix_or_last: &str) -> Result<RunInfo> {
         let mut found = match prefix_or_last {

@@ -49,7 +49,7 @@ pub fn held_request(context: &Context, approval: &Approval) -> Result<Option<Tas
         return Ok(None);
     }
     let agent = context.agent_of(context.store()?.identity(&approval.identity)?)?;
-    Ok(agent.task_held_by(&approval.id)?.map(|task| task.view()))
+    Ok(agent.task_held_by(&approval.id, u64::MAX)?.map(|task| task.view()))
 }
 
 fn list(context: &Context, agent: &Agent, limit: u64) -> Result<()> {

@@ -3,6 +3,7 @@
 mod estimate;
 mod hold;
 mod ledger;
+mod outlay;
 mod statement;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub use hold::Settlement;
 pub(crate) use hold::{Hold, settle_all};
 use ledger::Room;
 pub(crate) use ledger::{Account, Kind};
+pub use outlay::{Outlay, RunOutlay};
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::journal::Event;

@@ -1,8 +1,9 @@
 use std::time::SystemTime;
 
 use proxenos_proto::Reason;
+use proxenos_proto::journal::Record;
 use proxenos_proto::name::RunId;
-use proxenos_store::{Durability, RunInfo, RunStatus};
+use proxenos_store::{Durability, RunInfo, RunStatus, Stretch};
 use rustix::fs::{CWD, Mode, OFlags};
 
 use crate::{Fixture, said};
@@ -90,4 +91,31 @@ fn dead_supervisors_are_found_and_a_claim_in_progress_is_left_alone() {
     [live.run(), RunId(1)].into_iter().for_each(|run| start(&f, run));
     assert_eq!(ids(&f.store.abandoned_runs().unwrap()), [RunId(1)]);
     assert_eq!([held, killed, claiming, forgotten].map(|path| path.exists()), [true, false, true, false]);
+}
+
+#[test]
+fn a_page_of_runs_goes_on_where_the_last_ended() {
+    let f = Fixture::new();
+    [7, 3, 9, 1].into_iter().for_each(|run| start(&f, RunId(run)));
+    assert_eq!(ids(&f.store.runs_before(RunId(1), 2).unwrap()), [RunId(9), RunId(3)]);
+    assert_eq!(ids(&f.store.runs_before(RunId(3), 2).unwrap()), [RunId(7)]);
+}
+
+#[test]
+fn an_excerpt_searches_only_so_far_and_the_next_loses_nothing() {
+    let (f, run) = (Fixture::new(), RunId(7));
+    start(&f, run);
+    ["a", "b"].into_iter().for_each(|text| drop(f.append(&f.store, Some(run), text)));
+    f.execute(
+        "WITH RECURSIVE n(i) AS (SELECT 5 UNION ALL SELECT i + 1 FROM n WHERE i < 100004)
+        INSERT INTO records SELECT (1 << 40) + i, NULL, 'another', x'' FROM n",
+    );
+    let (mut pages, mut from) = (Vec::new(), None);
+    while pages.is_empty() || from.is_some() {
+        let excerpt =
+            f.store.excerpt(f.agent.info(), Stretch { run: Some(run), from, limit: 2 }, |_| true).unwrap();
+        pages.push(Vec::from_iter(excerpt.lines.iter().map(|line| Record::parse(line).unwrap().seq)));
+        from = excerpt.next;
+    }
+    assert_eq!(pages, [vec![], vec![4, 3], vec![2]]);
 }
