@@ -48,6 +48,9 @@ pub fn clipped(text: &str, most: usize) -> Cow<'_, str> {
 }
 
 fn spell(text: &str, out: &mut String) {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.render_to(out);
+    }
     let mut shown = String::new();
     for piece in text.split_inclusive(|_| true) {
         shown.clear();
