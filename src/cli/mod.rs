@@ -13,6 +13,7 @@ pub mod reputation;
 pub mod tasks;
 pub mod telemetry;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -119,6 +120,12 @@ pub enum Command {
     Unwire {
         /// claude, codex, cursor, gemini or opencode
         agent: proxenos_wiring::Agent,
+    },
+    /// Serve pages of runs, spending, approvals, tasks and the journal to a browser on this machine
+    Console {
+        /// An IP address of loopback, and a port. Port 0 picks a free one
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+        listen: SocketAddr,
     },
     /// Say what is wrong with this installation, and how to mend it
     Doctor {

@@ -10,6 +10,8 @@ mod backup;
 mod changes;
 #[cfg(target_os = "linux")]
 mod config;
+#[cfg(all(target_os = "linux", feature = "console"))]
+mod console;
 #[cfg(target_os = "linux")]
 mod doctor;
 mod federation;
@@ -57,6 +59,14 @@ impl Command {
             Command::Network(command) => return network::execute(context, command),
             #[cfg(target_os = "linux")]
             Command::Doctor { apparmor_profile } => return Ok(doctor::doctor(context, apparmor_profile)?),
+            #[cfg(all(target_os = "linux", feature = "console"))]
+            Command::Console { listen } => console::console(context, listen)?,
+            #[cfg(not(feature = "console"))]
+            Command::Console { .. } => {
+                let error =
+                    proxenos_proto::Reason::ConsoleOff.error("this binary was built without the console");
+                return Err(error.hint("Build it with the Cargo feature `console`.").into());
+            }
             Command::Init(arguments) => init::init(context, &arguments)?,
             Command::Validate(arguments) => validate::validate(context, &arguments)?,
             Command::Completions { shell } => reference::completions(shell)?,

@@ -23,6 +23,10 @@ mod backup_tasks;
 mod budget;
 mod changes;
 mod clients;
+#[cfg(feature = "console")]
+mod console;
+#[cfg(feature = "console")]
+mod console_browser;
 mod constle_peers;
 mod delegation;
 mod delegation_inside;

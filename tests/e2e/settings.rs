@@ -10,7 +10,7 @@ fn a_setting_is_checked_stored_recorded_and_restored() {
     let world = World::new();
     let defaults = json!({
         "listen": null, "socks5": null, "retention": "30d", "endorsements": [], "replay_database": null,
-        "devices": "on", "otlp": null, "otlp_headers": null,
+        "console": "on", "devices": "on", "otlp": null, "otlp_headers": null,
     });
     assert_eq!(world.proxenos("config get --json").json(), defaults);
     assert!(world.proxenos("identity list --json").json_lines().is_empty());

@@ -92,6 +92,12 @@ reasons! {
     SettingsInvalid "settings_invalid"
         "A coding agent's settings cannot be edited, and were left as they were."
         "Correct the file at the place shown, then try again."
+    ConsoleOff "console_off"
+        "The console is turned off."
+        "Run `proxenos config set console on`."
+    PageNotFound "page_not_found"
+        "The console has no such page."
+        "Go on from its overview."
 
     AgentfileInvalid "agentfile_invalid"
         "The Agentfile has an error."

@@ -2,6 +2,8 @@
 
 pub mod a2a;
 pub mod agent;
+#[cfg(feature = "console")]
+pub mod browser;
 pub mod clock;
 pub mod collector;
 mod dockerd;

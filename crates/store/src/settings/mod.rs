@@ -29,6 +29,8 @@ words! {
         Retention = "retention",
         /// [`Settings::endorsements`].
         Endorsements = "endorsements",
+        /// [`Settings::console`].
+        Console = "console",
         /// [`Settings::replay_database`].
         ReplayDatabase = "replay_database",
         /// [`Settings::devices`].
@@ -51,6 +53,8 @@ pub struct Settings {
     pub retention: Retention,
     /// The publishers whose endorsements are shown.
     pub endorsements: Vec<AgentId>,
+    /// Whether `console` may serve.
+    pub console: Switch,
     /// Where the listeners for declared peers share the ids of the calls that they have taken.
     pub replay_database: Option<Database>,
     /// Whether skills may reach devices.
@@ -86,6 +90,7 @@ impl Settings {
             Key::Socks5 => self.socks5 = Some(text.parse()?),
             Key::Retention => self.retention = text.parse()?,
             Key::Endorsements => self.endorsements = values::ids(text)?,
+            Key::Console => self.console = text.parse()?,
             Key::ReplayDatabase => self.replay_database = Some(text.parse()?),
             Key::Devices => self.devices = text.parse()?,
             Key::Otlp => self.otlp = Some(text.parse()?),
