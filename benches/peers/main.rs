@@ -4,6 +4,7 @@
 
 mod a2a;
 mod audit;
+mod console;
 #[path = "../../tests/e2e/harness/dockerd.rs"]
 mod dockerd;
 mod hub;
@@ -38,6 +39,7 @@ const GROUPS: &[Group] = &[
     ("stored", tasks::measure_stored),
     ("a2a", a2a::measure),
     ("audit", audit::measure),
+    ("console", console::measure),
     ("hub", || hub::measure(serve_hub)),
 ];
 

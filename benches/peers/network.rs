@@ -82,7 +82,7 @@ pub fn text(object: &Value, key: &str) -> Result<String> {
 }
 
 /// Starts a server, and returns what it says once it serves.
-fn serving(command: &mut Command) -> Result<(Daemon, Value)> {
+pub fn serving(command: &mut Command) -> Result<(Daemon, Value)> {
     let mut daemon = Daemon(command.arg("--json").stdout(Stdio::piped()).spawn()?);
     let line =
         BufReader::new(daemon.0.stdout.as_mut().ok_or("no output")?).lines().next().ok_or("it ended")??;

@@ -88,7 +88,7 @@ fn large_file(network: &Network) -> Result {
 }
 
 /// Has both nodes store `count` real tasks.
-fn fill(network: &Network, count: usize) -> Result {
+pub fn fill(network: &Network, count: usize) -> Result {
     let id = text(&json_of(&mut network.requester.proxenos(&["identity", "show"]))?, "id")?.parse()?;
     let (place, peer) = (Place::new(&network.requester.path("state"), id), network.provider_id.parse()?);
     let send_one = |_| -> Result {
