@@ -164,6 +164,16 @@ fn a_damaged_store_fails_and_hides_no_other_finding() {
 }
 
 #[test]
+fn a_restore_is_a_warning_until_it_is_confirmed() {
+    let world = World::new();
+    let alice = Party::new(&world, "alice");
+    alice.proxenos("restore --in-place").ok();
+    assert_has(examine(&alice, 0).has("key", "warn", "restore"), "restore --confirm");
+    alice.proxenos("restore --confirm").ok();
+    assert_eq!(examine(&alice, 0).levels("key"), ["ok"]);
+}
+
+#[test]
 fn a_home_in_memory_or_short_of_space_is_found() {
     scenario(&["unshare"], |world| {
         for (size, level, code) in [(100, "warn", 0), (8, "fail", 1)] {
