@@ -154,6 +154,28 @@ fn exposed_keys_fail_until_the_fix_is_pasted() {
 }
 
 #[test]
+fn a_home_that_cannot_be_written_fails() {
+    scenario(&[], |world| {
+        // Root can write anywhere.
+        if world.is_root() {
+            return;
+        }
+        let doctor = || world.proxenos("doctor --json");
+        let report = Report::of(doctor().env("PROXENOS_HOME", "/usr/proxenos/home"), 1);
+        report.has("modes", "fail", "you cannot write to /usr:");
+        assert_eq!(report.levels("modes"), ["fail"]);
+
+        world.host("proxenos identity create alice; chmod 400 ../state/store.db").ok();
+        world
+            .host(Report::of(doctor(), 1).has("modes", "fail", "store.db").split_once("yours: ").unwrap().1)
+            .ok();
+        // SQLite gives its log the database's mode.
+        world.host("chmod u+w ../state/store.*").ok();
+        assert_eq!(Report::of(doctor(), 0).levels("modes"), ["ok"]);
+    });
+}
+
+#[test]
 fn a_damaged_store_fails_and_hides_no_other_finding() {
     let world = World::new();
     world
@@ -171,6 +193,10 @@ fn a_restore_is_a_warning_until_it_is_confirmed() {
     assert_has(examine(&alice, 0).has("key", "warn", "restore"), "restore --confirm");
     alice.proxenos("restore --confirm").ok();
     assert_eq!(examine(&alice, 0).levels("key"), ["ok"]);
+    world.host("PROXENOS_HOME=../alice PROXENOS_PASSPHRASE='a long passphrase' proxenos identity export alice.id").ok();
+    assert_eq!(examine(&alice, 0).levels("key"), ["info"]);
+    // A party ends its node by a command that needs its key.
+    std::fs::remove_dir_all(alice.home()).unwrap();
 }
 
 #[test]
@@ -213,6 +239,8 @@ fn wiring_that_leads_nowhere_fails() {
     assert_has(examine(1).has("wiring", "fail", "which does not exist"), "proxenos wire codex");
     world.proxenos("wire codex").ok();
     examine(0).has("wiring", "ok", "Codex starts this program");
+    let elsewhere = world.proxenos("doctor --json").env("PROXENOS_HOME", world.root.join("other"));
+    Report::of(elsewhere, 0).has("wiring", "info", "uses another home");
     world.host("sed -i s/default/gone/ ../home/.codex/config.toml; echo '{' >../home/.claude.json").ok();
     let report = examine(1);
     report.has("wiring", "fail", "acts as `gone`");

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::IFlags;
+use rustix::fs::{Access, IFlags};
 
 use crate::finding::{Check, Finding, flaw, quoted};
 
@@ -20,8 +20,13 @@ pub fn examine(home: &Path) -> Vec<Finding> {
     let mut findings = modes(home);
     // A home that is yet to be made will be where its parent is.
     if let Some(place) = home.ancestors().find(|path| path.exists()) {
+        if let Some(closed) = unwritable(home, place) {
+            findings.retain(|finding| finding.fix.is_some());
+            findings.push(closed);
+        }
         let unreadable = |check: Check| move |error| check.fail(unreadable(place, &error));
-        findings.push(filesystem(place).unwrap_or_else(unreadable(Check::Filesystem)));
+        let found = rustix::fs::statfs(place).map(|found| filesystem(place, found.f_type as u32));
+        findings.push(found.map_err(io::Error::from).unwrap_or_else(unreadable(Check::Filesystem)));
         findings.push(space(place).unwrap_or_else(unreadable(Check::Space)));
     }
     findings
@@ -66,6 +71,21 @@ fn modes(home: &Path) -> Vec<Finding> {
     findings
 }
 
+/// `place` is the home, or the directory in which it would be made.
+fn unwritable(home: &Path, place: &Path) -> Option<Finding> {
+    let store = ["store.db", "store.db-wal", "store.db-shm", "store.lock"].map(|name| home.join(name));
+    let mut paths = [place.to_owned()].into_iter().chain(store).filter(|path| path.exists());
+    let (error, path) =
+        paths.find_map(|path| Some((rustix::fs::access(&path, Access::WRITE_OK).err()?, path)))?;
+    Some(Check::Modes.fail(flaw(
+        format!("you cannot write to {}: {error}", path.display()),
+        format!(
+            "Set PROXENOS_HOME to a directory of your own. Or, if it is yours: chmod u+w {}",
+            quoted(&path)
+        ),
+    )))
+}
+
 fn exposed_mode(path: &Path) -> Option<u32> {
     let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
     Some(found.mode() & 0o777).filter(|mode| mode & 0o077 != 0)
@@ -78,8 +98,8 @@ fn entries(directory: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// The numbers are those of `statfs(2)`.
-fn filesystem(place: &Path) -> io::Result<Finding> {
+/// `kind` is a number of `statfs(2)`.
+fn filesystem(place: &Path, kind: u32) -> Finding {
     let elsewhere = "Set PROXENOS_HOME to a directory on a local ext4 or XFS disk";
     let copies = |name: &str, other_way: &str| {
         Check::Filesystem.warn(flaw(
@@ -95,7 +115,7 @@ fn filesystem(place: &Path) -> io::Result<Finding> {
             format!("{elsewhere}."),
         ))
     };
-    Ok(match rustix::fs::statfs(place)?.f_type as u32 {
+    match kind {
         0x9123_683e if is_written_in_place(place) => {
             Check::Filesystem.ok("the home is on Btrfs with copy-on-write off; keep it out of snapshots")
         }
@@ -112,7 +132,7 @@ fn filesystem(place: &Path) -> io::Result<Finding> {
             format!("{elsewhere}."),
         )),
         _ => Check::Filesystem.ok("the home is on no copy-on-write, network or memory file system"),
-    })
+    }
 }
 
 /// A directory passes the attribute on only to new files, so the keys that exist are asked too.
@@ -142,4 +162,17 @@ fn space(place: &Path) -> io::Result<Finding> {
 
 fn unreadable(path: &Path, error: &io::Error) -> crate::finding::Flaw {
     flaw(format!("cannot read {}: {error}", path.display()), "Set PROXENOS_HOME to a directory of your own.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::finding::Level;
+
+    #[test]
+    fn network_file_systems_fail_and_those_that_copy_warn() {
+        let levels = [0x6969, 0xff53_4d42, 0x0102_1997, 0x2fc1_2fc1, 0xef53]
+            .map(|it| filesystem(Path::new("/"), it).level);
+        assert_eq!(levels, [Level::Fail, Level::Fail, Level::Fail, Level::Warn, Level::Ok]);
+    }
 }
