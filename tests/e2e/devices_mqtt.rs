@@ -102,6 +102,24 @@ fn a_command_is_ok_only_when_the_device_then_reports_its_value() {
 }
 
 #[test]
+fn a_state_that_only_looks_like_the_command_confirms_nothing() {
+    if !have(&TOOLS) {
+        return;
+    }
+    let world = &World::new();
+    let (hub, broker) = (Hub::open(world), Broker::start(world, ""));
+    let (alice, mut bob, mut device) = (hub.member("alice"), hub.member("bob"), broker.listen());
+    let devices = [("listed", &*format!("{LAMP}, values: [mW, MW]")), ("free", LAMP)];
+    bob.serve(&skills(&format!("mqtt: 'mqtt://127.0.0.1:{}'", broker.port), &devices));
+    for (skill, sent, alike) in [("listed", "MW", "mW"), ("free", "MW", "mW"), ("free", "v1.10", "V1.10")] {
+        let task = alice.post(&bob, &format!(r#"--skill {skill} --args {{"value":"{sent}"}}"#));
+        device.expect(&format!("lamp/set {sent}"));
+        [alike, sent].iter().for_each(|state| broker.publish("-t lamp/state", state));
+        assert_eq!(confirmed(alice.wait(&task, 0)), json!({ "value": sent }));
+    }
+}
+
+#[test]
 fn a_broker_that_goes_away_leaves_the_effect_unknown() {
     if !have(&TOOLS) {
         return;

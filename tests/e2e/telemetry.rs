@@ -5,6 +5,7 @@ use std::io::Write;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::backup::unlocked;
 use crate::harness::collector::Collector;
 use crate::harness::network::Hub;
 use crate::harness::{Server, World, assert_has, assert_lacks, comes_true, free_port, have, read_head};
@@ -125,6 +126,7 @@ fn a_batch_that_is_not_taken_waits_and_the_collector_is_left_alone_if_it_should_
         ("429 600", "429 Too Many Requests", true),
         ("401", "[collector_refused]", true),
         ("page", "a web page", true),
+        ("json", "something other than OTLP", true),
         ("hang", "did not answer in time [collector_unreachable]", true),
     ] {
         collector.answers(answer);
@@ -160,6 +162,25 @@ fn a_program_starts_whatever_the_collector_does_and_a_kill_loses_nothing() {
     assert!(comes_true(|| journal(world).contains("run_interrupted")));
     world.proxenos("telemetry send").ok();
     assert_eq!(collector.journal(), journal(world));
+}
+
+#[test]
+fn an_identity_brings_no_collector_to_another_home_and_all_its_records() {
+    let world = &World::new();
+    let Some(collector) = named(world) else { return };
+    world.proxenos("config set otlp_headers Authorization=a-secret-token").ok();
+    run(world);
+    unlocked(world.proxenos("identity export moved.id")).ok();
+
+    let there = |words: &str| world.proxenos(words).env("PROXENOS_HOME", world.root.join("there"));
+    there("config set devices off").ok();
+    let settings = there("config get").ok();
+    unlocked(there("identity import moved.id")).ok();
+    assert_eq!(there("config get").ok(), settings);
+    there(&format!("config set otlp {}", collector.url)).ok();
+    let first_epoch = there("audit --epoch 1 --json").json_lines().len();
+    let all = first_epoch + there("audit --json").json_lines().len();
+    assert_eq!(there("telemetry --json").json()["waiting"], all);
 }
 
 #[test]

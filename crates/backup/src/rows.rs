@@ -14,7 +14,9 @@ use proxenos_store::settings::Key;
 use proxenos_store::{Durability, IdentityInfo, Store, Tx, sql_error};
 
 /// They describe the machine, or matter only for minutes.
-const LEFT_BEHIND: [&str; 4] = ["trusted_files", "remembered_hosts", "peer_calls", "collector"];
+const LEFT_BEHIND: [&str; 5] = ["trusted_files", "remembered_hosts", "peer_calls", "collector", "exported"];
+/// Where a home's records go, and what it has turned off, are no part of an identity.
+const TRAVELS: &str = "key NOT IN ('otlp', 'otlp_headers', 'devices', 'console')";
 const ITS_JOURNALS: &str = "(SELECT number FROM journals WHERE identity = ?1)";
 const ITS_TASKS: &str = "(SELECT number FROM tasks WHERE identity = ?1)";
 /// Where the numbers of a journal and of a task begin, in the place of a record and of an entry.
@@ -83,8 +85,9 @@ pub fn replace_identity(from: &Connection, info: &IdentityInfo, tx: &Tx, name: &
 
 /// Replaces the settings that hold for a whole home.
 pub fn copy_shared_settings(from: &Connection, tx: &Tx) -> Result<()> {
-    tx.execute("DELETE FROM settings WHERE identity = ''", [])?;
-    copy(from, "SELECT * FROM settings WHERE identity = ?", "", tx.sql(), "settings").map_err(sql_error)
+    tx.execute(&format!("DELETE FROM settings WHERE identity = '' AND {TRAVELS}"), [])?;
+    let select = format!("SELECT * FROM settings WHERE identity = ? AND {TRAVELS}");
+    copy(from, &select, "", tx.sql(), "settings").map_err(sql_error)
 }
 
 /// The home's SOCKS5 proxy as it is stored, with its login.

@@ -44,7 +44,7 @@ pub enum Outcome {
 
 enum Checked<'a> {
     Modbus(&'a Modbus, Option<Vec<u16>>),
-    Mqtt(&'a Mqtt, Option<&'a str>, Option<String>),
+    Mqtt(&'a Mqtt, Option<&'a str>, Option<(String, &'a Writes)>),
 }
 
 /// Gives the error with which to give up.
@@ -89,7 +89,9 @@ impl<'a> Driver<'a> {
             Point::Modbus(point) => {
                 Checked::Modbus(point, value.map(|value| registers::encode(point, &value)).transpose()?)
             }
-            Point::Mqtt(point) => Checked::Mqtt(point, self.password.as_deref(), value),
+            Point::Mqtt(point) => {
+                Checked::Mqtt(point, self.password.as_deref(), value.map(|value| (value, writes)))
+            }
         }))
     }
 }

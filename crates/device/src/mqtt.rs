@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use proxenos_net::{Tap, Unanswered, tls};
-use proxenos_policy::device::{MAX_VALUE_BYTES, Mqtt, is_same};
+use proxenos_policy::device::{MAX_VALUE_BYTES, Mqtt, Writes};
 use proxenos_proto::{Because, Reason, Result};
 use rumqttc::mqttbytes::v4::{Connect, ConnectReturnCode, Packet, Publish, Subscribe, SubscribeReasonCode};
 use rumqttc::mqttbytes::{self, QoS};
@@ -47,15 +47,15 @@ struct State {
 pub async fn exchange(
     point: &Mqtt,
     password: Option<&str>,
-    value: Option<String>,
+    value: Option<(String, &Writes)>,
     mut stop: Stop<'_>,
 ) -> Result<Outcome, Unanswered> {
     let (mut session, tap) =
         until(&mut stop, Session::open(point, password)).await.map_err(Unanswered::unsent)?;
     let outcome = match value {
-        Some(value) => {
+        Some((value, writes)) => {
             tap.reset();
-            match session.set(value, &mut stop).await {
+            match session.set(value, writes, &mut stop).await {
                 Err(error) => return Err(Unanswered { error, was_sent: tap.shut() }),
                 outcome => outcome,
             }
@@ -138,11 +138,13 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn set(&mut self, wanted: String, stop: &mut Stop<'_>) -> Result<Outcome> {
+    async fn set(&mut self, wanted: String, writes: &Writes, stop: &mut Stop<'_>) -> Result<Outcome> {
         let mut found = None;
-        match (until(stop, self.command(&wanted, &mut found)).await, found) {
+        match (until(stop, self.command(&wanted, writes, &mut found)).await, found) {
             (Ok(()), found) => Outcome::known(&found.unwrap_or(wanted), false),
-            (Err(error), Some(found)) if error.reason != Reason::Stopped && !is_same(&found, &wanted) => {
+            (Err(error), Some(found))
+                if error.reason != Reason::Stopped && !writes.confirms(&wanted, &found) =>
+            {
                 Ok(Outcome::Differs { wanted, found })
             }
             (Err(error), _) => Err(error),
@@ -150,7 +152,7 @@ impl<'a> Session<'a> {
     }
 
     /// Returns once the broker has taken the command, and the latest state, kept in `found`, is `wanted`.
-    async fn command(&mut self, wanted: &str, found: &mut Option<String>) -> Result<()> {
+    async fn command(&mut self, wanted: &str, writes: &Writes, found: &mut Option<String>) -> Result<()> {
         let topic = self.point.command_topic.as_ref().ok_or(Reason::ValueRefused)?;
         let payload = match &self.point.field {
             Some(field) => serde_json::to_string(&HashMap::from([(field, as_json(wanted)?)]))
@@ -161,7 +163,7 @@ impl<'a> Session<'a> {
         let command = Publish { pkid: PACKET_ID, ..Publish::new(topic, QoS::AtLeastOnce, payload) };
         self.send(Packet::Publish(command)).await?;
         let mut is_taken = false;
-        while !(is_taken && found.as_deref().is_some_and(|found| is_same(found, wanted))) {
+        while !(is_taken && found.as_deref().is_some_and(|found| writes.confirms(wanted, found))) {
             let packet = self.receive().await?;
             is_taken |= matches!(packet, Packet::PubAck(_));
             // Section 3.3.1.3: only what the broker had kept from before the subscription is marked.

@@ -155,10 +155,19 @@ impl Writes {
             }
         }
     }
+
+    /// Whether a device that reports `found` has the value `sent`, which was admitted. Free text must be exact,
+    /// since `mW` is not `MW`, nor version `1.10` version `1.1`.
+    pub fn confirms(&self, sent: &str, found: &str) -> bool {
+        match self {
+            Writes::Between(..) => is_same(sent, found),
+            _ => self.admit(found).is_some_and(|found| found == sent),
+        }
+    }
 }
 
 /// Whether two values are the same number, or the same text in any case.
-pub fn is_same(one: &str, other: &str) -> bool {
+fn is_same(one: &str, other: &str) -> bool {
     // Above this, different whole numbers become the same float.
     let exact = |text: &str| text.parse().ok().filter(|Number(number)| number.abs() < 2_f64.powi(53));
     one.eq_ignore_ascii_case(other) || exact(one).is_some_and(|one| Some(one) == exact(other))

@@ -132,8 +132,15 @@ impl Client {
             if is_page(headers) {
                 return Err(refusal("answered with a web page, and not with OTLP"));
             }
-            let answer = ExportLogsServiceResponse::decode(&body[..]).ok().filter(|_| is_protobuf);
-            let partial = answer.and_then(|answer| answer.partial_success);
+            let partial = match body.trim_ascii() {
+                // Some collectors answer in JSON, whatever they were sent.
+                b"" | b"{}" | br#"{"partialSuccess":{}}"# if !is_protobuf => None,
+                _ => {
+                    (ExportLogsServiceResponse::decode(&body[..]).ok().filter(|_| is_protobuf))
+                        .ok_or_else(|| refusal("answered with something other than OTLP"))?
+                        .partial_success
+                }
+            };
             return Ok(partial.filter(|partial| partial.rejected_log_records > 0).map(|partial| Rejected {
                 records: partial.rejected_log_records.unsigned_abs(),
                 error: self.error(

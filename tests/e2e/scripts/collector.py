@@ -1,7 +1,7 @@
 """collector.py PORT: takes OTLP/HTTP logs on loopback, and reads them with OpenTelemetry's own classes.
 
 It prints its URL, and adds each request to `requests.jsonl`. The file `answer` chooses what it says:
-`take`, `partial`, `page`, `hang`, or a status code that may have seconds for Retry-After behind it.
+`take`, `partial`, `page`, `json`, `hang`, or a status code that may have seconds for Retry-After behind it.
 """
 
 import json
@@ -60,6 +60,8 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif answer == "page":
             self.say(200, b"<h1>Welcome</h1>", "text/html; charset=utf-8")
+        elif answer == "json":
+            self.say(200, b'{"error":"no such route"}', "application/json")
         elif answer.isdigit():
             token = headers.get("authorization", "nobody").split()[-1]
             status = Status(message=f"not for {token}\x1b[2J")

@@ -1,7 +1,7 @@
 //! A skill's device.
 
 use proxenos_policy::Backend;
-use proxenos_policy::device::{Device, Point, Table, is_same};
+use proxenos_policy::device::{Device, Point, Table, Writes};
 
 use crate::{assert_problem, ours, valid};
 
@@ -89,5 +89,6 @@ fn a_value_is_sent_as_it_was_checked() {
     for (value, sent) in [("on", Some("ON")), ("1.50", Some("1.5")), ("ONE", None)] {
         assert_eq!(list.admit(value).as_deref(), sent, "{value}");
     }
-    assert!(!is_same("9007199254740993", "9007199254740992"));
+    assert!(!Writes::Between(None, None).confirms("9007199254740993", "9007199254740992"));
+    assert!(Writes::Between(None, None).confirms("1.1", "1.10") && !Writes::Anything.confirms("1.1", "1.10"));
 }
