@@ -2,7 +2,7 @@
 
 use proxenos_approval::hosts::Scope;
 use proxenos_approval::{Answer, Approval, Request};
-use proxenos_node::TaskView;
+use proxenos_node::{Dossier, TaskView};
 use proxenos_proto::approval::{Decision, MAX_DECISION};
 use proxenos_proto::{Reason, Result};
 use serde::Serialize;
@@ -20,6 +20,8 @@ struct Listed<'a> {
     approval: &'a Approval,
     #[serde(skip_serializing_if = "Option::is_none")]
     task: Option<TaskView>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    attached: Vec<(&'static str, &'a str)>,
 }
 
 pub fn list(context: &Context, id: Option<&str>) -> Result<()> {
@@ -30,7 +32,9 @@ pub fn list(context: &Context, id: Option<&str>) -> Result<()> {
     };
     if context.json {
         return waiting.iter().try_for_each(|approval| {
-            output::json(&Listed { approval, task: held_request(context, approval)? })
+            let held = held_request(context, approval)?;
+            let attached = held.iter().flat_map(Dossier::attached).collect();
+            output::json(&Listed { approval, task: held.as_ref().map(Dossier::view), attached })
         });
     }
     if waiting.is_empty() {
@@ -77,10 +81,12 @@ fn describe(context: &Context, approval: &Approval) -> Result<Vec<String>> {
     ];
     lines.extend(approval.approver_pubkey.map(|key| format!("  Needs the signature of {key}.")));
     lines.extend(proxenos_approval::indented(&approval.arguments)?.iter().map(|line| format!("  | {line}")));
-    if let Some(task) = held_request(context, approval)? {
+    if let Some(held) = held_request(context, approval)? {
+        let task = held.view();
         lines.push("  The request:".into());
         lines.extend(task.request.iter().flat_map(|text| text.lines()).map(|line| format!("  | {line}")));
         lines.extend(task.files.iter().map(|file| format!("  file of {} bytes: {}", file.size, file.name)));
+        lines.extend(held.attached().iter().map(|(what, piece)| format!("  {what}: {piece}")));
     }
     Ok(lines)
 }

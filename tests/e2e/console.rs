@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::approvals::{Bank, PAY, agent, history, question, waiting};
+use crate::harness::a2a::{Door, at_once, saying};
 use crate::harness::network::{Hub, facts};
 use crate::harness::{Cmd, Running, Server, World, assert_has, assert_lacks, comes_true, have};
 use crate::models::Provider;
@@ -202,6 +203,34 @@ fn what_is_too_long_for_the_list_is_approved_only_on_its_own_page() {
     let again = |id| visitor.post("answer", &[("id", id), ("shown", shown), ("answer", "approve")]);
     assert_eq!([again(&id), again(&next)], ["404", "400"]);
     assert_eq!(bank.calls().len(), 1);
+}
+
+#[test]
+fn all_that_a_task_carries_is_shown_before_it_is_approved() {
+    if !have(PROGRAMS) {
+        return;
+    }
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let (mut alice, bob) = (hub.member("alice"), hub.member("bob"));
+    alice.serve("inbound: { policy: approve }\nskills: [{ id: echo, run: [cat] }]");
+    let part =
+        json!({ "text": "x", "filename": "mark-1", "mediaType": "a/mark-2", "metadata": { "a": "mark-3" } });
+    let more = json!({ "parts": [part], "metadata": { "a": "mark-4" }, "extensions": ["mark-5"], "contextId": "mark-6" });
+    let mut request = at_once(saying("x", more));
+    request["metadata"] = json!({ "a": "mark-7" });
+    Door::open(&bob, &alice).send(&request);
+
+    let visitor = Console::start(&world, "alice").enter();
+    let page = visitor.sees("approvals", "The request");
+    for shown in [page, alice.proxenos("approvals").ok(), alice.proxenos("approvals --json").ok()] {
+        (1..=7).for_each(|mark| assert_has(&shown, &format!("mark-{mark}")));
+    }
+    let id = alice.proxenos("approvals --json").json()["id"].as_str().unwrap().to_owned();
+    let banner = || visitor.text(&format!("approvals?answered={id}"));
+    assert_lacks(&banner(), "is in the journal");
+    assert_eq!(visitor.answer("approvals", &[("answer", "deny")]), "303");
+    assert_has(&banner(), &format!("Denied The answer to {id} is in the journal"));
 }
 
 #[test]

@@ -8,18 +8,27 @@ const REST_FACTOR = 10;
 // How long a button that approves is dead after it has appeared or moved.
 const SETTLING = 800;
 
-const pulse = document.getElementById("pulse");
+const pulse = /** @type {HTMLElement} */ (document.getElementById("pulse"));
+/** @type {WeakMap<Element, number>} */
 const deadUntil = new WeakMap();
 let lastText = "";
+/** @type {(value?: unknown) => void} */
 let wake = () => {};
 
-const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? node.getAttribute?.("class")}`;
+/** @param {Node} node */
+const keyOf = (node) =>
+  node instanceof Element ? `${node.nodeName} ${node.getAttribute("data-key") ?? node.getAttribute("class")}` : node.nodeName;
 const grantingButtons = () => [...document.querySelectorAll("button[data-grants]")];
+/** @param {Element} button */
 const placeOf = (button) => Math.round(button.getBoundingClientRect().top);
 
+/**
+ * @param {Node | null} old
+ * @param {Node | null} fresh
+ */
 function morph(old, fresh) {
-  if (old === pulse) return;
-  if (old.nodeType !== Node.ELEMENT_NODE) {
+  if (!old || !fresh || old === pulse) return;
+  if (!(old instanceof Element && fresh instanceof Element)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
@@ -29,16 +38,17 @@ function morph(old, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
+  /** @type {Map<string, ChildNode[]>} */
   const spare = new Map();
   for (const child of [...old.childNodes].reverse()) {
     const key = keyOf(child);
     if (!spare.has(key)) spare.set(key, []);
-    spare.get(key).push(child);
+    spare.get(key)?.push(child);
   }
-  const pairs = [...fresh.childNodes].map((child) => [spare.get(keyOf(child))?.pop(), child]);
+  const pairs = [...fresh.childNodes].map((child) => ({ kept: spare.get(keyOf(child))?.pop(), child }));
   for (const unused of spare.values()) unused.forEach((child) => child.remove());
   let place = old.firstChild;
-  for (const [kept, child] of pairs) {
+  for (const { kept, child } of pairs) {
     if (kept) morph(kept, child);
     if (kept === place) place = place.nextSibling;
     else old.insertBefore(kept ?? child, place);
@@ -46,12 +56,14 @@ function morph(old, fresh) {
 }
 
 // An agent chooses when its questions come and go, so it could slide one under a click meant for another.
+/** @param {Element} button */
 function settle(button) {
   clearTimeout(deadUntil.get(button));
   button.setAttribute("aria-disabled", "true");
   deadUntil.set(button, setTimeout(() => button.removeAttribute("aria-disabled"), SETTLING));
 }
 
+/** @param {string} text */
 function show(text) {
   const fresh = new DOMParser().parseFromString(text, "text/html");
   // A refusal of this browser has no place in the page.
@@ -62,6 +74,10 @@ function show(text) {
   grantingButtons().filter((button) => places.get(button) !== placeOf(button)).forEach(settle);
 }
 
+/**
+ * @param {string} words
+ * @param {string} tone
+ */
 function report(words, tone) {
   if (pulse.textContent !== words) pulse.textContent = words;
   pulse.className = `pulse ${tone}`;
@@ -82,8 +98,8 @@ document.addEventListener("submit", (event) => {
   if (event.submitter?.getAttribute("aria-disabled")) event.preventDefault();
 });
 document.addEventListener("visibilitychange", () => document.hidden || wake());
-// The second click of a double click must not land on the next question.
-grantingButtons().forEach((button) => document.querySelector("[data-key=answered]") && settle(button));
+// The second click of a double click must not land on a question that the first has brought up.
+grantingButtons().forEach(settle);
 
 report("Live", "good");
 for (let took = 0; ; ) {

@@ -29,12 +29,12 @@ pub fn answer(store: &Store, form: &Form) -> Result<String> {
         ),
         _ => return Err(Reason::RequestMalformed.error("the form holds no answer")),
     };
-    let approves = proxenos_approval::answer_by(store, &approval, answer, "console")?;
+    proxenos_approval::answer_by(store, &approval, answer, "console")?;
     if approval.run.is_none() {
         // The answer stands either way: a node also looks by itself.
         let _ = tell_node(store, &approval);
     }
-    Ok(href("approvals", &[(if approves { "approved" } else { "denied" }, &approval.id)]))
+    Ok(href("approvals", &[("answered", &approval.id)]))
 }
 
 fn tell_node(store: &Store, approval: &Approval) -> Result<()> {

@@ -20,6 +20,8 @@ use crate::home::Home;
 use crate::pages::{self, Download, Page};
 use crate::visit::{ASSETS, Visit};
 
+/// A larger page is not fetched again and again.
+const MOST_LIVE_BYTES: usize = 2 << 20;
 /// A signed decision at its largest, escaped.
 const MAX_FORM: usize = 4 * MAX_DECISION;
 const FORM_TIME: Duration = Duration::from_secs(10);
@@ -82,7 +84,7 @@ fn show(visit: &Visit, name: &str) -> Result<Response<Body>> {
     };
     let (status, page) =
         shown.map_or_else(|error| (status(&error), Page::refusal(&error)), |page| (StatusCode::OK, page));
-    Ok(response(status, HTML, visit.framed(&page, true)))
+    Ok(response(status, HTML, visit.framed(&page, page.content.0.len() <= MOST_LIVE_BYTES)))
 }
 
 /// These need no ticket: they are the same in every copy of the binary, and a refusal's page uses them.

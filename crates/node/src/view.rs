@@ -1,5 +1,6 @@
 //! Reading tasks. It needs no node, since both sides keep all that was said.
 
+mod attached;
 mod bill;
 mod browse;
 mod outline;

@@ -51,17 +51,18 @@ fn spell(text: &str, out: &mut String) {
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return text.render_to(out);
     }
-    let mut shown = String::new();
+    let (mut shown, mut is_in_span) = (String::new(), false);
     for piece in text.split_inclusive(|_| true) {
         shown.clear();
         // Writing to a string cannot fail.
         let _ = write!(shown, "{}", Escaped(piece));
-        let _ = if shown == piece {
-            Escaper::new(out).write_str(piece)
-        } else {
-            write!(out, "<span class=\"unseen\">{shown}</span>")
-        };
+        if is_in_span != (shown != piece) {
+            is_in_span = !is_in_span;
+            out.push_str(if is_in_span { "<span class=\"unseen\">" } else { "</span>" });
+        }
+        let _ = Escaper::new(out).write_str(&shown);
     }
+    out.push_str(if is_in_span { "</span>" } else { "" });
 }
 
 #[cfg(test)]
@@ -71,8 +72,8 @@ mod tests {
     #[test]
     fn markup_stays_text_and_invisibles_are_spelled_out() {
         assert_eq!(
-            Text("<b a=\"1\">&\u{202e}é\n").render().0,
-            r#"<bdi>&lt;b a=&quot;1&quot;&gt;&amp;<span class="unseen">\u202e</span>é<span class="unseen">\u000a</span></bdi>"#
+            Text("<b a=\"1\">&\u{202e}\u{7f}é\n").render().0,
+            r#"<bdi>&lt;b a=&quot;1&quot;&gt;&amp;<span class="unseen">\u202e\u007f</span>é<span class="unseen">\u000a</span></bdi>"#
         );
     }
 

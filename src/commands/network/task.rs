@@ -44,12 +44,12 @@ pub fn task(context: &Context, action: Task) -> Result<u8> {
 }
 
 /// The task that an approval is about. The queue has only its hash.
-pub fn held_request(context: &Context, approval: &Approval) -> Result<Option<TaskView>> {
+pub fn held_request(context: &Context, approval: &Approval) -> Result<Option<Dossier>> {
     if approval.run.is_some() {
         return Ok(None);
     }
     let agent = context.agent_of(context.store()?.identity(&approval.identity)?)?;
-    Ok(agent.task_held_by(&approval.id, u64::MAX)?.map(|task| task.view()))
+    agent.task_held_by(&approval.id, u64::MAX)
 }
 
 fn list(context: &Context, agent: &Agent, limit: u64) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The queue of questions. A form that can approve is only ever below the whole of its question.
 
 use maud::{Markup, html};
-use proxenos_approval::{Approval, Glance};
+use proxenos_approval::{Approval, Decided, Glance};
 use proxenos_node::Dossier;
 use proxenos_pages::{Block, Text, Tone, ago, badge, empty, heading, notice, pager};
 use proxenos_proto::approval::Json;
@@ -19,12 +19,17 @@ pub fn queue(visit: &Visit) -> Result<Page> {
     let listed = proxenos_approval::most_urgent(visit.store, skipped, SHOWN, MOST_BYTES)?;
     let shown = u64::from(skipped) + u64::from(SHOWN);
     let next = (visit.waiting > shown).then(|| visit.link("approvals", &[("skip", &shown.to_string())]));
+    let answered = visit.query.text("answered");
+    // Anyone can write an address, so the store says what was decided.
+    let verdict = match visit.store.read(|sql| proxenos_approval::decided(sql, answered)) {
+        Ok(Some(Decided::Approved)) => Some((Tone::Good, "Approved")),
+        Ok(Some(Decided::Denied)) => Some((Tone::Plain, "Denied")),
+        _ => None,
+    };
     let content = html! {
         (heading("Approvals", "Calls, hosts, tasks and payments that wait for you, the most urgent first."))
-        @for (field, tone, word) in [("approved", Tone::Good, "Approved"), ("denied", Tone::Plain, "Denied")] {
-            @if let Some(id) = visit.query.get::<String>(field)? {
-                div data-key="answered" role="status" { (notice(tone, word, html! { "Your answer to " code.id { (Text(&id)) } " is in the journal." })) }
-            }
+        @if let Some((tone, word)) = verdict {
+            div data-key="answered" role="status" { (notice(tone, word, html! { "The answer to " code.id { (Text(answered)) } " is in the journal." })) }
         }
         @for glance in &listed { (question(visit, glance, MOST_BYTES.into())?) }
         @if listed.is_empty() {
@@ -85,7 +90,11 @@ fn question(visit: &Visit, Glance { approval, is_whole }: &Glance, most_bytes: u
                 @if let Err(error) = &held {
                     (super::trouble(error))
                 } @else if is_whole {
-                    @if let Some(request) = task.and_then(|task| task.asked.first()) { h3 { "The request" } (task::parts(request)) h3 { "The terms" } }
+                    @if let Some((task, request)) = task.and_then(|task| Some((task, task.asked.first()?))) {
+                        h3 { "The request" } (task::parts(request))
+                        @for (what, piece) in task.attached() { p.muted { (what) } (Block(piece)) }
+                        h3 { "The terms" }
+                    }
                     (Block(&Json::arguments(Some(&approval.arguments))?.indented()))
                 } @else {
                     p { "It is too long for this list, so it cannot be approved here. " a href=(visit.link("approval", &[("id", id)])) { "Read all of it" } }
