@@ -1,7 +1,7 @@
 //! Messages, artifacts and parts.
 
 use proxenos_proto::wire::{self, FileRef};
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, present};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
@@ -197,8 +197,4 @@ impl<'de> Deserialize<'de> for Role {
         let roles = [("ROLE_USER", Role::User), ("ROLE_AGENT", Role::Agent)];
         protojson::enumeration(from, "ROLE_UNSPECIFIED", &roles).map(Option::unwrap_or_default)
     }
-}
-
-fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(from).map(Some)
 }

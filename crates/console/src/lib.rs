@@ -15,7 +15,7 @@ mod visit;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hyper::server::conn::http1;
@@ -23,7 +23,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use proxenos_net::off_thread;
 use proxenos_proto::name::Name;
-use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_proto::{Because, Error, Reason, Result, locked};
 use proxenos_store::Store;
 use proxenos_store::settings::Switch;
 use tokio::net::{TcpListener, TcpStream};
@@ -131,9 +131,4 @@ fn check_is_on(store: &Store) -> Result<()> {
     } else {
         Err(Reason::ConsoleOff.into())
     }
-}
-
-/// No mutex here guards anything that a panic could leave half changed.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

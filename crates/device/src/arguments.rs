@@ -1,7 +1,7 @@
 //! What a caller sends: nothing or `{}` to read, and a value, bare or as `{"value": ...}`, to write.
 
-use proxenos_proto::{Reason, Result};
-use serde::{Deserialize, Deserializer};
+use proxenos_proto::{Reason, Result, present};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// Any other key is refused, since a caller who names a register or a topic expects it to count.
@@ -47,11 +47,6 @@ pub fn scalar(json: &str) -> Option<String> {
         b'{' | b'[' => None,
         _ => (json != "null").then(|| json.into()),
     }
-}
-
-/// Keeps `null` from passing for a read.
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(deserializer).map(Some)
 }
 
 #[cfg(test)]

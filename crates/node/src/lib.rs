@@ -46,8 +46,6 @@ mod way;
 mod witness;
 mod work;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use agent::Agent;
 pub use credit::{Checked, Finding, Flaw, Pages};
 pub use directory::Found;
@@ -61,6 +59,7 @@ pub use node::{HubStatus, Node, Status};
 pub use payment::Purse;
 pub use peers::Peer;
 pub use pins::Fork;
+use proxenos_proto::locked;
 use proxenos_store::random;
 pub use reputation::Posted;
 pub use request::{Request, Sent};
@@ -73,8 +72,3 @@ pub use tables::hubs::{Hub, of as hubs_of};
 pub use view::{Decider, Dossier, FileView, Outline, TaskView};
 pub use witness::{Opinion, Twin};
 pub use work::{check_devices, check_skill};
-
-/// No mutex here guards anything that a panic could leave half changed.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

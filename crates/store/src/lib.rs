@@ -28,9 +28,9 @@ mod witness;
 mod writer;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Because, Reason, Result, locked};
 pub use rusqlite;
 use rusqlite::Connection;
 
@@ -129,11 +129,6 @@ impl Store {
         drop(writer);
         self.0.database.check_health()
     }
-}
-
-/// No mutex here guards anything that a panic could leave half changed.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `N` bytes from the system's source of randomness.

@@ -21,8 +21,8 @@ mod reply;
 mod request;
 mod stdio;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use catalog::Catalog;
@@ -36,7 +36,7 @@ use open::{OpenRequests, Ticket};
 use proxenos_action::{Actions, Attempt, Permit, ToolCall};
 use proxenos_net::{Body, Drain, Redactor, Upstream, body};
 use proxenos_policy::{McpServer, Pricing, Transport};
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, locked};
 use refusal::Refusal;
 use reply::{Cleared, Failure, Reply};
 use request::Screened;
@@ -234,8 +234,4 @@ impl Server {
             Server::Stdio(server) => server.send(request).await,
         }
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

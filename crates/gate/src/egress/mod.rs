@@ -10,7 +10,7 @@ mod question;
 mod refused;
 mod tunnel;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{io, net};
 
@@ -19,6 +19,7 @@ use connection::Paths;
 use proxenos_action::Actions;
 use proxenos_inspect::Inspector;
 use proxenos_net::Dialer;
+use proxenos_proto::locked;
 use proxenos_sandbox::Sockets;
 pub use publish::Published;
 use tokio::net::{TcpListener, TcpStream};
@@ -158,8 +159,4 @@ impl Gate {
     fn capture(&self) -> MutexGuard<'_, Capture> {
         locked(&self.capture)
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,9 +1,10 @@
 //! Messages, artifacts and parts, with A2A 1.0's fields. Data and metadata keep their exact text.
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::FileRef;
+use crate::present;
 
 /// One turn of a conversation. Its role, task and context follow from the entry that holds it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -108,8 +109,4 @@ impl Part {
     pub fn as_text(&self) -> Option<&str> {
         self.text.as_deref().or(self.data.as_deref().map(RawValue::get)).or(self.url.as_deref())
     }
-}
-
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(deserializer).map(Some)
 }

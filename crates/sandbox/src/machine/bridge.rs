@@ -7,11 +7,11 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, locked};
 use rustix::fs::Mode;
 
 use super::files;
-use super::link::{Link, Notes, Reader, Side, Stream, locked};
+use super::link::{Link, Notes, Reader, Side, Stream};
 use super::notes::{FLUSH_TIME, FromGuest, FromHost, Modes, Plan, Size, Wire};
 use super::pump::{self, Pending};
 use crate::channel::{Channel, Handover, Order, Report};

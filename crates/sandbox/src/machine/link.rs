@@ -9,8 +9,9 @@ use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use proxenos_proto::locked;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -241,10 +242,6 @@ impl Drop for Place {
     fn drop(&mut self) {
         locked(&self.link.0.streams).remove(&self.number);
     }
-}
-
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -9,14 +9,14 @@ mod payments;
 mod workers;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use bytes::Bytes;
 use proxenos_net::{Dialer, HubClient, Member};
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
-use proxenos_proto::{Because, Error, Reason, Result, words};
+use proxenos_proto::{Because, Error, Reason, Result, locked, words};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -157,8 +157,4 @@ fn passing(error: Error) -> Error {
 
 fn too_slow(peer: &Peer) -> Error {
     Reason::HubUnreachable.error(format!("the peer hub {} did not answer in time", peer.url))
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -22,11 +22,12 @@ use fuser::{
     ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite, Request, Session,
     SessionACL, TimeOrNow, WriteFlags,
 };
+use proxenos_proto::locked;
 use rustix::fs::{Access, CWD, FileType as Kind, Mode, OFlags, RawDir, SeekFrom};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tree::{Change, Opened, Result, Tree};
 
-use super::link::{MAX_FILE_BYTES, locked};
+use super::link::MAX_FILE_BYTES;
 use super::pump;
 
 /// How long the guest may go on believing what it was told of a name or a file.

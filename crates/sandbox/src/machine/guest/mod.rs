@@ -11,12 +11,12 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use egress::Egress;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, locked};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::Mode;
 use rustix::time::ClockId;
 
-use super::link::{Link, Notes, Side, Stream, locked};
+use super::link::{Link, Notes, Side, Stream};
 use super::notes::{FLUSH_TIME, FromGuest, FromHost, Plan, Wire};
 use super::pump::{self, Pending};
 use crate::channel::{Channel, Handover, RawSockets, Report, SocketRequest};
