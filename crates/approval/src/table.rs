@@ -33,7 +33,7 @@ pub fn open(tx: &mut Tx, identity: &Identity, approval: &Approval, salt: Option<
         approval.on_timeout,
         approval.arguments.get(),
     ];
-    let insert = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, NULL)";
+    let insert = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?)";
     tx.sql().execute(insert, values).map_err(sql_error)?;
     tx.append(identity, approval.run, &Record::asked(approval)).map(drop)
 }

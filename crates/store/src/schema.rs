@@ -21,8 +21,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0007_settings.sql"),
     include_str!("../migrations/0008_gaps.sql"),
     include_str!("../migrations/0009_witnesses.sql"),
-    include_str!("../migrations/0010_hosts.sql"),
-    include_str!("../migrations/0011_telemetry.sql"),
+    include_str!("../migrations/0010_telemetry.sql"),
 ];
 
 /// Brings the database up to date. One that already is costs one read and no lock.
