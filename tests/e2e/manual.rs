@@ -50,13 +50,19 @@ fn every_link_leads_to_a_file_and_a_heading() {
 #[test]
 fn every_promise_names_tests_that_exist() {
     let source: String = files(manual().parent().unwrap(), "rs").into_iter().map(|(_, text)| text).collect();
+    let source = source.split_whitespace().collect::<Vec<_>>().join(" ");
     let page = fs::read_to_string(manual().join("security.md")).unwrap();
-    let rows: Vec<_> = page.split_once("| Promise | Test |\n|---|---|\n").unwrap().1.lines().collect();
-    assert!(rows.len() > 30);
+    let tables = page.split("| Promise | Test |\n|---|---|\n").skip(1);
+    let rows: Vec<_> = tables.flat_map(|rest| rest.lines().take_while(|line| !line.is_empty())).collect();
+    assert!(rows.len() > 70);
     for row in rows {
         let tests: Vec<_> = row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2).collect();
-        let exists =
-            |name: &&str| [format!("{name}("), format!("mod {name};")].iter().any(|it| source.contains(it));
+        // A case of the suite for every backend takes the site, and a macro makes its tests.
+        let exists = |name: &&str| {
+            [format!("#[test] fn {name}()"), format!("fn {name}(site: &Site)")]
+                .iter()
+                .any(|it| source.contains(it))
+        };
         assert!(!tests.is_empty() && tests.iter().all(exists), "{row}");
     }
 }
