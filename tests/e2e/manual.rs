@@ -48,6 +48,15 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 #[test]
+fn the_readme_leads_to_every_page() {
+    let root = manual().parent().unwrap();
+    let readme = fs::read_to_string(root.join("README.md")).unwrap();
+    for (path, _) in files(manual(), "md") {
+        assert_has(&readme, &format!("]({})", path.strip_prefix(root).unwrap().display()));
+    }
+}
+
+#[test]
 fn every_promise_names_tests_that_exist() {
     let source: String = files(manual().parent().unwrap(), "rs").into_iter().map(|(_, text)| text).collect();
     let source = source.split_whitespace().collect::<Vec<_>>().join(" ");
