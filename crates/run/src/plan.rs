@@ -10,7 +10,7 @@ use proxenos_gate::egress::Capture;
 use proxenos_image::Image;
 use proxenos_policy::Policy;
 use proxenos_proto::{Because, Error, Reason, Result};
-use proxenos_sandbox::{Alias, Enforcement, Landlock, Launched, Limits, Mount, Root, Source, Spec};
+use proxenos_sandbox::{Enforcement, Landlock, Launched, Limits, Mount, Root, Source, Spec};
 
 use crate::backend::{self, Backend};
 use crate::layout::{Access, Layout};
@@ -125,8 +125,7 @@ impl Plan {
             root: backend::root_of(self.image()),
             mounts: [self.layout.mounts(), preset.files].concat(),
             captured: [&self.captured[..], &self.fronts].concat(),
-            alias: (self.fronts.first().filter(|_| policy.sandbox.ssh_agent))
-                .map(|&address| Alias { path: gates::ssh::SOCKET.into(), address }),
+            alias: gates::alias(policy, &self.fronts),
             published: BTreeSet::from_iter(policy.sandbox.network.publish.iter().map(|ports| ports.inside))
                 .into_iter()
                 .collect(),

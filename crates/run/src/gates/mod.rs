@@ -1,20 +1,25 @@
-//! The gates of one run but egress: their addresses inside, their secrets outside, and their tasks.
+//! The gates of one run but egress: their secrets outside, and their tasks.
 
 mod checks;
 mod delegation;
-mod peers;
+mod fronts;
 pub(crate) mod ssh;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::sync::Arc;
 
 pub(crate) use checks::{obstacles, warnings};
 pub use delegation::{NodeSocket, RUN_HEADER};
+use fronts::Front;
+pub(crate) use fronts::{addresses, alias, server_variable, variables};
+use hyper::body::Incoming;
+use hyper::{Request, Response};
 use proxenos_action::Actions;
 use proxenos_approval::Webhook;
 use proxenos_gate::front;
 use proxenos_model::ModelGate;
-use proxenos_net::{Dialer, Upstream};
+use proxenos_net::{Body, Dialer, Upstream};
+use proxenos_peer::PeerGate;
 use proxenos_policy::{Model, Network, Policy, Transport, Url};
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Reason, Result};
@@ -24,61 +29,15 @@ use tokio::task::JoinSet;
 use crate::Caller;
 use crate::servers::Servers;
 
-/// Below the kernel's range for outgoing connections, and above the ports that servers favour.
-const FIRST_PORT: u16 = 28_400;
+const CANNOT_START: &str = "cannot start a gate";
 
 /// The gates in service.
 #[derive(Default)]
 pub(crate) struct Gates {
     models: Vec<Arc<ModelGate>>,
     tools: Vec<Arc<ToolGate>>,
-    peers: Option<Arc<proxenos_peer::PeerGate>>,
+    peers: Option<Arc<PeerGate>>,
     fronts: JoinSet<()>,
-}
-
-/// An address for the ssh-agent, the peers, each model API, each server and the node. Some clients take plain HTTP only at
-/// 127.0.0.1.
-pub(crate) fn addresses(policy: &Policy, captured: &[SocketAddr]) -> Vec<SocketAddr> {
-    let is_taken = |port: &u16| {
-        captured.iter().any(|address| address.port() == *port)
-            || policy.sandbox.network.publish.iter().any(|ports| ports.inside == *port)
-    };
-    let free = (FIRST_PORT..=u16::MAX).filter(|port| !is_taken(port));
-    let node = usize::from(!policy.hires().is_empty());
-    let ssh = usize::from(policy.sandbox.ssh_agent);
-    free.take(ssh + peers::fronts(policy) + policy.models.len() + policy.mcp_servers.len() + node)
-        .map(|port| (Ipv4Addr::LOCALHOST, port).into())
-        .collect()
-}
-
-/// The variables that lead clients to the gates at `addresses`.
-pub(crate) fn variables(policy: &Policy, addresses: &[SocketAddr]) -> Vec<(String, String)> {
-    let mut addresses = addresses.iter().copied();
-    let ssh = policy
-        .sandbox
-        .ssh_agent
-        .then(|| addresses.next())
-        .map(|_| (ssh::VARIABLE.into(), ssh::SOCKET.into()));
-    let mut variables = Vec::from_iter(ssh.into_iter().chain(peers::variable(policy, &mut addresses)));
-    for (model, address) in policy.models.iter().zip(&mut addresses) {
-        variables.extend(
-            proxenos_model::variables(model.provider, address)
-                .into_iter()
-                .map(|(name, value)| (name.into(), value)),
-        );
-    }
-    for (server, address) in policy.mcp_servers.iter().zip(&mut addresses) {
-        let url = format!("http://{address}{}", proxenos_tool::PATH);
-        variables
-            .extend(["PROXENOS", "CONSTLE"].map(|prefix| (server_variable(prefix, &server.id), url.clone())));
-    }
-    variables.extend(addresses.flat_map(delegation::variables));
-    variables
-}
-
-/// The variable that holds the URL of the server `id`.
-pub(crate) fn server_variable(prefix: &str, id: &str) -> String {
-    format!("{prefix}_MCP_{}_URL", id.to_ascii_uppercase().replace('-', "_"))
 }
 
 impl Gates {
@@ -92,49 +51,42 @@ impl Gates {
         (run, node): (RunId, Option<NodeSocket>),
         listeners: Vec<TcpListener>,
     ) -> Result<()> {
-        const ATTEMPT: &str = "cannot start a gate";
-        let (policy, mut listeners) = (actions.policy(), listeners.into_iter());
-        let upstream = |url| upstream(url, &policy.sandbox.network, dialer);
-        if let Some(listener) = policy.sandbox.ssh_agent.then(|| listeners.next()).flatten() {
-            let gate = ssh::serve(listener, actions.clone(), caller.required(ssh::VARIABLE)?.into());
-            self.fronts.spawn(gate.because(Reason::SandboxFailed, ATTEMPT)?);
-        }
-        self.open_peers(actions, dialer, &mut listeners)?;
-        for (model, listener) in policy.models.iter().zip(&mut listeners) {
-            let gate = Arc::new(ModelGate::new(
-                actions.clone(),
-                model,
-                key_of(model, caller)?,
-                upstream(&model.url),
-            )?);
-            self.models.push(gate.clone());
-            self.fronts.spawn(
-                front::serve(listener, move |request| gate.clone().handle(request))
-                    .because(Reason::SandboxFailed, ATTEMPT)?,
-            );
-        }
-        for (server, listener) in policy.mcp_servers.iter().zip(&mut listeners) {
-            let backend = match &server.transport {
-                Transport::Http { url, secret_ref } => Backend::Http {
-                    upstream: upstream(url),
-                    token: secret_ref.as_ref().map(|name| secret(name, caller)).transpose()?,
-                },
-                Transport::Stdio { .. } => Backend::Stdio(servers.launcher(server)),
-            };
-            let gate = Arc::new(ToolGate::new(actions.clone(), server, backend)?);
-            self.tools.push(gate.clone());
-            self.fronts.spawn(
-                front::serve(listener, move |request| gate.clone().handle(request))
-                    .because(Reason::SandboxFailed, ATTEMPT)?,
-            );
-        }
-        if let Some(listener) = listeners.next() {
-            let node =
-                node.ok_or_else(|| Reason::NotEnforceable.error("this run has no node to hire through"))?;
-            self.fronts.spawn(
-                front::serve(listener, move |request| delegation::handle(node.clone(), run, request))
-                    .because(Reason::SandboxFailed, ATTEMPT)?,
-            );
+        let policy = actions.policy();
+        let upstream = |url: &Url| upstream(url, &policy.sandbox.network, dialer);
+        for (front, listener) in Front::all(policy).zip(listeners) {
+            match front {
+                Front::Ssh => {
+                    let gate = ssh::serve(listener, actions.clone(), caller.required(ssh::VARIABLE)?.into());
+                    self.fronts.spawn(gate.because(Reason::SandboxFailed, CANNOT_START)?);
+                }
+                Front::Peers => {
+                    let gate = self.peers.insert(PeerGate::open(actions.clone(), upstream)?).clone();
+                    self.serve(listener, move |request| gate.clone().handle(request))?;
+                }
+                Front::Model(model) => {
+                    let key = key_of(model, caller)?;
+                    let gate = Arc::new(ModelGate::new(actions.clone(), model, key, upstream(&model.url))?);
+                    self.models.push(gate.clone());
+                    self.serve(listener, move |request| gate.clone().handle(request))?;
+                }
+                Front::Server(server) => {
+                    let backend = match &server.transport {
+                        Transport::Http { url, secret_ref } => Backend::Http {
+                            upstream: upstream(url),
+                            token: secret_ref.as_ref().map(|name| secret(name, caller)).transpose()?,
+                        },
+                        Transport::Stdio { .. } => Backend::Stdio(servers.launcher(server)),
+                    };
+                    let gate = Arc::new(ToolGate::new(actions.clone(), server, backend)?);
+                    self.tools.push(gate.clone());
+                    self.serve(listener, move |request| gate.clone().handle(request))?;
+                }
+                Front::Node => {
+                    let missing = || Reason::NotEnforceable.error("this run has no node to hire through");
+                    let node = node.clone().ok_or_else(missing)?;
+                    self.serve(listener, move |request| delegation::handle(node.clone(), run, request))?;
+                }
+            }
         }
         Ok(())
     }
@@ -155,6 +107,15 @@ impl Gates {
         for gate in &self.models {
             gate.finish().await;
         }
+    }
+
+    fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
+        &mut self,
+        listener: TcpListener,
+        handle: impl Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.fronts.spawn(front::serve(listener, handle).because(Reason::SandboxFailed, CANNOT_START)?);
+        Ok(())
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 /// The host's variable, and the program's.
 pub(crate) const VARIABLE: &str = "SSH_AUTH_SOCK";
 /// Where the init listens for the gate. Every backend has scratch there.
-pub(crate) const SOCKET: &str = "/dev/shm/ssh-agent";
+pub(super) const SOCKET: &str = "/dev/shm/ssh-agent";
 
 /// OpenSSH's own bound.
 const MAX_MESSAGE_BYTES: u32 = 256 << 10;
