@@ -47,10 +47,7 @@ impl Backend {
                 let error = Reason::NotEnforceable.error("the docker backend runs only images");
                 Err(error.hint("Name one with --image, or leave out --backend."))
             }
-            SandboxKind::Docker => {
-                Engine::require(|name| Some(caller.variable(name)?.to_string_lossy().into()))
-                    .map(Backend::Docker)
-            }
+            SandboxKind::Docker => Engine::require(|name| caller.text(name)).map(Backend::Docker),
             SandboxKind::Microvm => {
                 let found = Host::find(&caller.state, caller.search_path(), wants_emulation(caller));
                 found.map(Backend::Machine).map_err(|cause| match sandbox.chosen_kind {

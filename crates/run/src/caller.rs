@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use proxenos_net::Dialer;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Reason, Result};
 
@@ -32,6 +34,16 @@ impl Caller {
     /// The host's variable, unless it is unset or empty.
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// The same, as text.
+    pub(crate) fn text(&self, name: &str) -> Option<String> {
+        Some(self.variable(name)?.to_string_lossy().into())
+    }
+
+    /// Keeps to the proxy and the certificates that the host's variables name.
+    pub(crate) fn dialer(&self) -> Arc<Dialer> {
+        Arc::new(Dialer::new(|name| self.text(name)))
     }
 
     /// The host's variable, which a policy has named.

@@ -1,14 +1,14 @@
 //! MCP servers that are programs. Each process is a run of its own, which inherits nothing from the agent's.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use proxenos_action::{Actions, Refused};
 use proxenos_net::Drain;
 use proxenos_policy::{McpServer, Policy};
 use proxenos_proto::name::RunId;
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Because, Reason, Result, locked};
 use proxenos_sandbox::{Signal, closed};
 use proxenos_store::{Identity, Store};
 use proxenos_tool::{Launcher, Process};
@@ -23,6 +23,8 @@ use crate::{Caller, Control, Outcome, Prepared};
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 /// Longer than any run takes to stop.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How many of the servers' refusals are kept for the summary.
+const MAX_REFUSED: usize = 100;
 
 /// The servers that one run has started.
 pub(crate) struct Servers(Arc<Shared>);
@@ -67,7 +69,7 @@ impl Servers {
     pub async fn finish(self) -> Vec<Refused> {
         self.0.is_over.send_replace(true);
         self.0.runs.finish(PATIENCE).await;
-        std::mem::take(&mut self.0.refused.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut locked(&self.0.refused))
     }
 }
 
@@ -125,9 +127,9 @@ impl Shared {
         let trouble = match outcome {
             Err(error) => error.message,
             Ok(Outcome { exit_code, errors, refused, .. }) => {
-                let mut all = self.refused.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut all = locked(&self.refused);
                 for mut refused in refused {
-                    if !all.iter().any(|known| known.attempt == refused.attempt) && all.len() < 100 {
+                    if !all.iter().any(|known| known.attempt == refused.attempt) && all.len() < MAX_REFUSED {
                         refused.server = Some(id.into());
                         all.push(refused);
                     }

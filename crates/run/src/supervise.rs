@@ -1,6 +1,6 @@
 //! The course of a run: prepared, recorded, started, watched, wound up, recorded again.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,6 @@ use std::time::Duration;
 use proxenos_action::{Actions, Ending, Permit, Refused, Setting, Start};
 use proxenos_gate::egress::{EgressGate, Published};
 use proxenos_inspect::Inspector;
-use proxenos_net::Dialer;
 use proxenos_policy::Policy;
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Error, Reason, Result};
@@ -21,8 +20,9 @@ use tokio::time::{Instant, timeout};
 use crate::backend::Backend;
 use crate::gates::{self, Gates, NodeSocket};
 use crate::guard::Guard;
+use crate::operator::{Inbox, Message, Operator, doorbell};
 use crate::servers::Servers;
-use crate::watch::{Inbox, Message, Operator, Watch};
+use crate::watch::Watch;
 use crate::{Caller, Plan, trust};
 
 pub(crate) const EXIT_LIMIT: i32 = 124;
@@ -134,8 +134,7 @@ impl Prepared {
         let Prepared { policy, caller, plan, sandbox, mut stage, published, node, backend, inspector } = self;
         store.warm_up(&identity);
         let liveness = store.claim_run()?;
-        let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
-        let doorbell = doorbell.because(Reason::SandboxFailed, "cannot listen for `stop`")?;
+        let doorbell = doorbell(&liveness)?;
         let (mut sandbox, mut sockets) = tokio::select! {
             ready = sandbox.ready() => ready?,
             // A native one is ready at once, and its program gets the signal.
@@ -157,7 +156,7 @@ impl Prepared {
         let (run, start, (notify, notices)) =
             (liveness.run(), plan.start(&policy, &caller, &backend), unbounded_channel());
         let mut inbox = Inbox { operator, doorbell, notices };
-        let dialer = Arc::new(Dialer::new(|name| Some(caller.variable(name)?.to_string_lossy().into())));
+        let dialer = caller.dialer();
         let setting = Setting {
             store: store.clone(),
             identity: identity.clone(),

@@ -2,10 +2,9 @@
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use proxenos_proto::reason::Because;
-use proxenos_proto::{Error, Reason, Result};
+use proxenos_proto::{Because, Error, Reason, Result, locked};
 use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::channel::{AsyncChannel, Channel, Order, Report, lost};
@@ -15,7 +14,7 @@ use crate::sys;
 use crate::terminal::{Prompt, Relay, Terminal};
 
 /// The inits of all programs that this process has started. When it stops, none of them is watched.
-static STARTED: std::sync::Mutex<Vec<Weak<Channel>>> = std::sync::Mutex::new(Vec::new());
+static STARTED: Mutex<Vec<Weak<Channel>>> = Mutex::new(Vec::new());
 
 /// A finished sandbox. Dropping it ends everything inside, and waits until that is done.
 pub struct Sandbox {
@@ -80,7 +79,7 @@ impl Sandbox {
         self.relay = relay.because(Reason::SandboxFailed, "cannot relay the terminal")?;
         self.order(&Order::Start { in_background: self.is_in_background() });
         {
-            let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut started = locked(&STARTED);
             started.retain(|init| init.strong_count() > 0);
             started.push(Arc::downgrade(&self.channel.channel));
         }
@@ -223,7 +222,7 @@ impl Drop for Sandbox {
 }
 
 fn broadcast_to_all(signal: Signal) {
-    for init in STARTED.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade) {
+    for init in locked(&STARTED).iter().filter_map(Weak::upgrade) {
         // An init that cannot be reached has ended.
         let _ = init.offer(&Order::Broadcast(signal.as_raw()));
     }

@@ -162,6 +162,12 @@ impl Dir {
     }
 }
 
+/// Removes the directory at `path`, whose parents no program can change, whatever one has left in it.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    Dir::open(&path.canonicalize()?)?.empty()?;
+    fs::remove_dir(path)
+}
+
 /// Adds `path` to an error.
 pub(crate) fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))

@@ -16,6 +16,7 @@ mod stage;
 mod support;
 mod upper;
 
+pub use dir::remove_tree;
 pub use git::config::GitConfig;
 pub use git::{GitChange, Returned, host_git};
 pub use meter::Meter;

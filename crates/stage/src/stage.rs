@@ -14,7 +14,7 @@ use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_store::{Store, make_private};
 use serde::{Deserialize, Serialize};
 
-use crate::dir::{Dir, naming};
+use crate::dir::{Dir, naming, remove_tree};
 use crate::layer::Layer;
 use crate::record::Record;
 use crate::upper::Upper;
@@ -264,9 +264,7 @@ fn lock(directory: &Path) -> io::Result<File> {
 }
 
 fn remove(directory: &Path) -> io::Result<()> {
-    let stage = Dir::open(&directory.canonicalize()?)?;
     // First, so that nobody takes what is left for the whole.
-    stage.remove(Path::new(MANIFEST))?;
-    stage.empty()?;
-    fs::remove_dir(directory)
+    Dir::open(&directory.canonicalize()?)?.remove(Path::new(MANIFEST))?;
+    remove_tree(directory)
 }

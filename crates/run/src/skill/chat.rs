@@ -1,19 +1,17 @@
 //! One task of a `model` skill: a run with no program, whose one action is a call through the model gate.
 
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use proxenos_action::{Actions, Ending, Given, Setting, Start};
 use proxenos_model::{Dialogue, ModelGate};
-use proxenos_net::Dialer;
 use proxenos_policy::{Chat, Egress, Isolation, Model};
-use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::{Identity, Store};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, timeout};
 
-use crate::watch::{Inbox, Message};
+use crate::operator::{Inbox, Message, doorbell};
 use crate::{Caller, child, gates};
 
 /// How long a call that was called off is still read, so that it may cost its price and not its hold.
@@ -55,12 +53,10 @@ impl Question<'_> {
         let Question { chat, caller, dialogue } = self;
         let api = api(chat)?;
         let key = gates::key_of(api, caller)?;
-        let dialer = Dialer::new(|name| Some(caller.variable(name)?.to_string_lossy().into()));
-        let upstream = gates::upstream(&api.url, &chat.policy.sandbox.network, &dialer.into());
+        let upstream = gates::upstream(&api.url, &chat.policy.sandbox.network, &caller.dialer());
 
         let liveness = store.claim_run()?;
-        let doorbell = liveness.as_fd().try_clone_to_owned().and_then(proxenos_sandbox::watch);
-        let doorbell = doorbell.because(Reason::StoreUnavailable, "cannot listen for `stop`")?;
+        let doorbell = doorbell(&liveness)?;
         let ((_control, operator), (notify, notices)) = (child::unattended(), unbounded_channel());
         let setting =
             Setting { store, identity, run: liveness.run(), policy: chat.policy.clone(), notices: notify };

@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::{Request, Response};
 use proxenos_net::local::{Listener, Trust};
-use proxenos_net::{Dialer, Redactor, Unanswered, Upstream};
+use proxenos_net::{Redactor, Unanswered, Upstream};
 use proxenos_policy::{Address, Endpoint};
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::{Because, Error, Reason, Result};
@@ -35,8 +35,7 @@ impl Server {
                 (Upstream::checked(Listener::Unix(socket.clone(), trust), false, named), path.clone())
             }
             Address::Tcp(url) => {
-                let dialer = Dialer::new(|name| Some(caller.variable(name)?.to_string_lossy().into()));
-                let listener = Listener::Tcp(dialer.into(), url.target.clone(), trust);
+                let listener = Listener::Tcp(caller.dialer(), url.target.clone(), trust);
                 let query = url.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
                 (
                     Upstream::checked(listener, url.is_tls(), url.target.clone()),

@@ -1,4 +1,4 @@
-//! Reading and removing a tree that a program has written, and may still be writing.
+//! Reading a tree that a program has written, and may still be writing.
 //!
 //! Nothing here follows a link, recurses, or is stopped by the modes that the program left.
 
@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 /// Opens the directory at `path`, whose parents the program cannot change.
@@ -34,32 +34,6 @@ pub(super) fn names(directory: &OwnedFd) -> io::Result<impl Iterator<Item = io::
     let all = Dir::read_from(directory)?
         .map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
     Ok(all.filter(|name| !name.as_ref().is_ok_and(|name| name == "." || name == "..")))
-}
-
-/// Removes `path` and all below it. Each directory is first moved up to the top, so depth costs nothing.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
-    let root = open_root(path)?;
-    let mut left = names(&root)?.collect::<io::Result<Vec<_>>>()?;
-    while let Some(name) = left.pop() {
-        let Some(directory) = unlink_or_open(&root, &name)? else { continue };
-        for inner in names(&directory)? {
-            let inner = inner?;
-            if let Some(below) = unlink_or_open(&directory, &inner)? {
-                let unique = rustix::fs::fstat(below)?.st_ino.to_string();
-                rustix::fs::renameat(&directory, inner, &root, &unique)?;
-                left.push(unique.into());
-            }
-        }
-        rustix::fs::unlinkat(&root, name, AtFlags::REMOVEDIR)?;
-    }
-    std::fs::remove_dir(path)
-}
-
-fn unlink_or_open(parent: &OwnedFd, name: &OsStr) -> io::Result<Option<OwnedFd>> {
-    match rustix::fs::unlinkat(parent, name, AtFlags::empty()) {
-        Err(Errno::ISDIR) => open_below(parent, name.as_ref(), FileType::Directory).map(Some),
-        unlinked => Ok(unlinked.map(|()| None)?),
-    }
 }
 
 /// Opens what `found` refers to, after giving its owner back the rights to it. Its kind is checked

@@ -195,7 +195,7 @@ impl Drop for Removed {
             return;
         }
         // What is left after a failure goes with the next sweep.
-        let remove = move || drop(tree::remove(&root));
+        let remove = move || drop(proxenos_stage::remove_tree(&root));
         match tokio::runtime::Handle::try_current() {
             Ok(runtime) => drop(runtime.spawn_blocking(remove)),
             Err(_) => remove(),

@@ -17,8 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use mounts::open as open_path;
 use program::Program;
-use proxenos_proto::reason::Because;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Because, Reason, Result};
 use rustix::process::{DumpableBehavior, Signal, WaitOptions};
 pub(crate) use streams::Streams;
 

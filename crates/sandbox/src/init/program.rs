@@ -7,8 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use proxenos_proto::reason::Because;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Because, Reason, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Access;
 use rustix::io::Errno;

@@ -3,8 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use proxenos_proto::reason::Because;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Because, Reason, Result};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::Step;
