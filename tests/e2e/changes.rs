@@ -31,6 +31,23 @@ fn is_stage_gone(world: &World) -> bool {
 }
 
 #[test]
+fn changes_that_a_newer_version_staged_are_left_whole() {
+    scenario(&[], |world| {
+        world.inside("--review", "echo new >file").ok();
+        let set_version = |from, to| {
+            world.host(&format!("sed -i 's/\"v\":{from}/\"v\":{to}/' ../state/changes/*/manifest.json")).ok()
+        };
+        set_version(1, 2);
+        for verb in ["diff", "apply", "discard"] {
+            assert_has(&world.proxenos(&format!("{verb} last")).exits(1).stderr, "format 2 is not known");
+        }
+        set_version(2, 1);
+        world.proxenos("apply last").ok();
+        assert_eq!(world.read("file"), "new\n");
+    });
+}
+
+#[test]
 fn applying_gives_the_tree_that_a_direct_run_would_have() {
     scenario(&[], |world| {
         let expected = edited(world);

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use proxenos_proto::name::RunId;
+use proxenos_proto::version::V1;
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_store::{Store, make_private};
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,14 @@ pub struct Manifest {
     pub vacant: Vec<PathBuf>,
     /// How much may be staged.
     pub max_bytes: u64,
+}
+
+/// The manifest as it is stored. Its version is that of all the stage's files.
+#[derive(Serialize, Deserialize)]
+struct Stored<M> {
+    v: V1,
+    #[serde(flatten)]
+    manifest: M,
 }
 
 /// The upper layers of one run, locked.
@@ -83,7 +92,8 @@ impl Stage {
                 // The overlay's top has the mode of its upper layer.
                 fs::set_permissions(upper, fs::metadata(root)?.permissions())?;
             }
-            fs::write(stage.directory.join(MANIFEST), serde_json::to_vec(&stage.manifest)?)?;
+            let stored = Stored { v: V1, manifest: &stage.manifest };
+            fs::write(stage.directory.join(MANIFEST), serde_json::to_vec(&stored)?)?;
             Ok(stage)
         };
         create().because(Reason::StageFailed, "cannot make the run's stage")
@@ -200,8 +210,10 @@ impl Stage {
             manifest => manifest?,
         };
         // A power cut can leave it empty. Then nothing comes back.
-        let manifest =
-            if manifest.is_empty() { Manifest::default() } else { serde_json::from_slice(&manifest)? };
+        let manifest = match manifest.as_slice() {
+            [] => Manifest::default(),
+            stored => serde_json::from_slice::<Stored<Manifest>>(stored)?.manifest,
+        };
         Ok(Stage { directory, manifest, run: Some(run), _lock: lock })
     }
 }

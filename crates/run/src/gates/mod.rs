@@ -112,7 +112,7 @@ impl Gates {
     fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
         &mut self,
         listener: TcpListener,
-        handle: impl Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+        handle: impl Fn(Request<Incoming>) -> F + Send + Sync + 'static,
     ) -> Result<()> {
         self.fronts.spawn(front::serve(listener, handle).because(Reason::SandboxFailed, CANNOT_START)?);
         Ok(())
