@@ -1,12 +1,12 @@
 //! Hosts that the policy leaves to a person: one question for each, and what was answered in this run.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use proxenos_approval::hosts::{self, Scope};
 use proxenos_approval::{Question, Queue};
 use proxenos_proto::host::{Host, Target};
-use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_proto::{Because, Error, Reason, Result, locked};
 use serde_json::json;
 use serde_json::value::to_raw_value;
 use tokio::sync::watch;
@@ -58,7 +58,7 @@ impl Asker {
     }
 
     fn answer_about(&self, target: &Target) -> Result<Answer> {
-        let mut state = self.state();
+        let mut state = locked(&self.state);
         if let Some(answer) = state.answers.get(&target.host).filter(|answer| still_holds(answer)) {
             return Ok(answer.clone());
         }
@@ -100,10 +100,6 @@ impl Asker {
         let Session { store, identity, policy, .. } = &*self.session;
         Ok(policy.approver().is_none()
             && hosts::is_remembered(store, &identity.info().name, &self.directory, host)?)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

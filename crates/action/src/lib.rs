@@ -18,7 +18,7 @@ mod session;
 mod ssh;
 
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub use attempt::{Attempt, Protocol};
 use budget::Hold;
@@ -34,7 +34,7 @@ pub use peers::{Direction, Leg, MessageId, PeerAttempt, PeerReceive, PeerSend};
 use proxenos_approval::{Question, Queue, Rules};
 use proxenos_policy::{OnTimeout, Policy};
 use proxenos_proto::journal::Event;
-use proxenos_proto::{Error, Reason, Result};
+use proxenos_proto::{Error, Reason, Result, locked};
 use proxenos_store::{Durability, Tx};
 use refusals::Refusals;
 pub use refusals::Refused;
@@ -110,11 +110,11 @@ impl Actions {
     /// Records that `attempt` was refused, or that it failed after it was allowed.
     pub async fn refuse(&self, attempt: Attempt, cause: impl Into<Error>) -> Error {
         let cause = cause.into();
-        let record = self.refusals().count(attempt, &cause);
+        let record = locked(&self.refusals).count(attempt, &cause);
         if let Some(record) = record {
             // A refusal stands even if the journal cannot take it. It is then counted at the run's end.
             if self.session.record(Durability::Committed, Arc::new(record)).await.is_err() {
-                self.refusals().unrecorded += 1;
+                locked(&self.refusals).unrecorded += 1;
             }
         }
         cause
@@ -160,10 +160,6 @@ impl Actions {
         if error.reason == Reason::ApprovalTimeout && on_timeout == Some(OnTimeout::Abort) {
             self.abort(error.clone());
         }
-    }
-
-    fn refusals(&self) -> MutexGuard<'_, Refusals> {
-        self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -9,7 +9,7 @@ use proxenos_policy::{Digest, HumanGates, Isolation};
 use proxenos_proto::journal::Event;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, locked};
 use proxenos_store::{Durability, Identity, Pending, RunInfo, RunStatus, Store, Tx};
 use serde::Serialize;
 
@@ -143,7 +143,7 @@ impl Actions {
 
     /// Queues the run's last record at once. Awaiting the result tells whether it was written.
     pub fn end(&self, ending: Ending) -> Pending<()> {
-        let count = self.refusals().unrecorded;
+        let count = locked(&self.refusals).unrecorded;
         self.session.write(Durability::Synced, move |tx, session| {
             if count > 0 {
                 session.append(tx, &RefusalsCounted { count })?;
@@ -154,7 +154,7 @@ impl Actions {
 
     /// Each kind of refusal so far, in the order of first occurrence.
     pub fn refused(&self) -> Vec<Refused> {
-        self.refusals().kinds.clone()
+        locked(&self.refusals).kinds.clone()
     }
 }
 

@@ -12,7 +12,7 @@ use proxenos_proto::text::Invalid;
 use proxenos_proto::{Error, Reason, Result, serde_as_string, words};
 use proxenos_store::rusqlite::params;
 use proxenos_store::settings::Database;
-use proxenos_store::{Durability, Identity, Tx, fill_random, query, sql_error};
+use proxenos_store::{Durability, Identity, Tx, query, random, sql_error};
 use serde::Serialize;
 
 use crate::attempt::{MAX_NAME_BYTES, clip};
@@ -259,9 +259,7 @@ impl Event for PeerReceive {
 impl MessageId {
     /// A new one, of 32 hex digits.
     pub fn random() -> Result<MessageId> {
-        let mut id = Id([0; 16]);
-        fill_random(&mut id.0)?;
-        Ok(MessageId(id.to_string()))
+        Ok(MessageId(Id(random()?).to_string()))
     }
 
     /// The id as text.

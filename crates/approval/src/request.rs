@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use proxenos_proto::approval::{Decision, Json, subject_digest};
 use proxenos_proto::key::SigningKey;
-use proxenos_proto::{Because, Reason, Result};
-use serde::{Deserialize, Deserializer};
+use proxenos_proto::{Because, Reason, Result, present};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::Approval;
@@ -18,7 +18,7 @@ pub struct Request {
     digest: String,
 }
 
-/// A webhook's decision request, or a line of `approvals --json`.
+/// A webhook's decision request, or a line of `approvals --json`. `null` and absent arguments have different digests.
 #[derive(Deserialize)]
 struct Wire<'a> {
     #[serde(alias = "id")]
@@ -27,14 +27,14 @@ struct Wire<'a> {
     #[serde(borrow)]
     tool_call: Option<Call<'a>>,
     subject: Option<String>,
-    #[serde(borrow, default, deserialize_with = "even_null")]
+    #[serde(borrow, default, deserialize_with = "present")]
     arguments: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
 struct Call<'a> {
     name: String,
-    #[serde(borrow, default, deserialize_with = "even_null")]
+    #[serde(borrow, default, deserialize_with = "present")]
     arguments: Option<&'a RawValue>,
 }
 
@@ -89,9 +89,4 @@ impl Request {
         }
         Ok(Request { id, name, arguments: crate::approval::lines(&arguments), digest })
     }
-}
-
-/// `null` and absent arguments have different digests.
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
-    Deserialize::deserialize(deserializer).map(Some)
 }

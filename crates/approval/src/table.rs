@@ -1,12 +1,10 @@
 //! The table of questions, which changes only together with a journal record.
 
-use std::str::FromStr;
-
 use proxenos_proto::Result;
 use proxenos_proto::journal::Event;
-use proxenos_store::rusqlite::types::{FromSqlError, FromSqlResult};
+use proxenos_store::rusqlite::types::FromSqlError;
 use proxenos_store::rusqlite::{self, Connection, Params, Row, params};
-use proxenos_store::{Identity, Tx, parsed, query, sql_error};
+use proxenos_store::{Identity, Tx, parsed, parsed_or_null, query, sql_error};
 use serde_json::value::RawValue;
 
 use crate::hosts::{self, Scope};
@@ -34,7 +32,7 @@ pub fn open(tx: &mut Tx, identity: &Identity, approval: &Approval, salt: Option<
         approval.arguments.get(),
     ];
     let insert = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?)";
-    tx.sql().execute(insert, values).map_err(sql_error)?;
+    tx.execute(insert, values)?;
     tx.append(identity, approval.run, &Record::asked(approval)).map(drop)
 }
 
@@ -67,10 +65,7 @@ pub fn scope(sql: &Connection, id: &str) -> Result<Scope> {
 
 /// The open questions for which `condition` holds, the oldest first.
 pub fn waiting(sql: &Connection, condition: &str, params: impl Params) -> Result<Vec<Approval>> {
-    let select = || -> rusqlite::Result<Vec<_>> {
-        sql.prepare(&format!("{SELECT} AND {condition}"))?.query_map(params, approval)?.collect()
-    };
-    let mut found = select().map_err(sql_error)?;
+    let mut found = query::all(sql, &format!("{SELECT} AND {condition}"), params, approval)?;
     found.sort_by_key(|approval| approval.asked);
     Ok(found)
 }
@@ -100,23 +95,18 @@ pub fn namesakes(sql: &Connection, approval: &Approval, prefix: &str) -> Result<
 }
 
 fn approval(row: &Row) -> rusqlite::Result<Approval> {
-    let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
     Ok(Approval {
         id: row.get(0)?,
-        run: row.get_ref(1)?.as_str_or_null()?.map(parse).transpose()?,
-        identity: parse(text(2)?)?,
+        run: parsed_or_null(row, 1)?,
+        identity: parsed(row, 2)?,
         kind: row.get(3)?,
         server: row.get(4)?,
         subject: row.get(5)?,
         subject_digest: row.get(6)?,
-        approver_pubkey: row.get_ref(7)?.as_str_or_null()?.map(parse).transpose()?,
-        asked: parse(text(8)?)?,
-        expires: parse(text(9)?)?,
+        approver_pubkey: parsed_or_null(row, 7)?,
+        asked: parsed(row, 8)?,
+        expires: parsed(row, 9)?,
         on_timeout: row.get(10)?,
         arguments: RawValue::from_string(row.get(11)?).map_err(|cause| FromSqlError::Other(cause.into()))?,
     })
-}
-
-fn parse<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(text: &str) -> FromSqlResult<T> {
-    text.parse().map_err(|cause| FromSqlError::Other(Box::new(cause)))
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use proxenos_passphrase::{Kind, Passphrase, Reader, Writer, explain};
+use proxenos_passphrase::{Kind, Passphrase, Reader, Writer, damaged, explain};
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_store::{NewFile, make_private, sync_directory};
 
@@ -136,10 +136,6 @@ pub fn list(home: &Path, path: &str) -> Result<BTreeSet<Member>> {
         Ok(())
     })?;
     Ok(members)
-}
-
-pub fn damaged(how: impl std::fmt::Display) -> Error {
-    Reason::FileDamaged.error(format!("the file is damaged: {how}"))
 }
 
 fn field<const N: usize>(reader: &mut impl Read) -> Result<[u8; N]> {

@@ -5,13 +5,13 @@ use std::io::Read;
 use std::path::Path;
 
 use jiff::Timestamp;
-use proxenos_passphrase::{Kind, Passphrase};
+use proxenos_passphrase::{Kind, Passphrase, damaged};
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_store::{IdentityInfo, NewFile, Store};
 use serde::Serialize;
 use zeroize::Zeroizing;
 
-use crate::archive::{self, APPROVERS, DATABASE, FILES, KEYS, Member, Packer, damaged};
+use crate::archive::{self, APPROVERS, DATABASE, FILES, KEYS, Member, Packer};
 use crate::staging::Staging;
 use crate::{check, rows};
 

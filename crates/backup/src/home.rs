@@ -3,12 +3,11 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use proxenos_passphrase::{Kind, Passphrase};
+use proxenos_passphrase::{Kind, Passphrase, damaged};
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::{NewFile, Store};
 use serde::Serialize;
 
-use crate::archive::damaged;
 use crate::staging::Staging;
 use crate::{Contents, Resume, copy, rows, swap};
 

@@ -4,14 +4,14 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
-use proxenos_passphrase::{Kind, Passphrase};
+use proxenos_passphrase::{Kind, Passphrase, damaged};
 use proxenos_proto::journal::Event;
 use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::{Durability, Identity, IdentityInfo, NewFile, Store, Tx, make_private, sync_directory};
 use serde::Serialize;
 
-use crate::archive::{FILES, KEYS, damaged};
+use crate::archive::{FILES, KEYS};
 use crate::staging::{Staging, remove_if_there};
 use crate::{Contents, Resume, copy, rows};
 

@@ -11,7 +11,7 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::query::{all, one};
 use proxenos_store::rusqlite::{self, Connection, params_from_iter};
 use proxenos_store::settings::Key;
-use proxenos_store::{Durability, IdentityInfo, Store, Tx, sql_error};
+use proxenos_store::{Durability, IdentityInfo, SEQ_BITS, Store, Tx, sql_error};
 
 /// They describe the machine, or matter only for minutes.
 const LEFT_BEHIND: [&str; 5] = ["trusted_files", "remembered_hosts", "peer_calls", "collector", "exported"];
@@ -19,8 +19,7 @@ const LEFT_BEHIND: [&str; 5] = ["trusted_files", "remembered_hosts", "peer_calls
 const TRAVELS: &str = "key NOT IN ('otlp', 'otlp_headers', 'devices', 'console')";
 const ITS_JOURNALS: &str = "(SELECT number FROM journals WHERE identity = ?1)";
 const ITS_TASKS: &str = "(SELECT number FROM tasks WHERE identity = ?1)";
-/// Where the numbers of a journal and of a task begin, in the place of a record and of an entry.
-const JOURNAL_SHIFT: u32 = 40;
+/// Where the number of a task begins, in the place of an entry.
 const TASK_SHIFT: u32 = 21;
 
 struct Table {
@@ -111,7 +110,7 @@ pub fn forget_hosts(store: &Store) -> Result<()> {
 pub fn journal_sizes(sql: &Connection, name: &Name) -> Result<BTreeMap<u32, u64>> {
     let select = format!(
         "SELECT epoch, (SELECT count(*) FROM records
-            WHERE place BETWEEN number << {JOURNAL_SHIFT} AND ((number + 1) << {JOURNAL_SHIFT}) - 1)
+            WHERE place BETWEEN number << {SEQ_BITS} AND ((number + 1) << {SEQ_BITS}) - 1)
         FROM journals WHERE identity = ?"
     );
     Ok(all(sql, &select, [name.as_str()], |row| row.try_into())?.into_iter().collect::<BTreeMap<u32, u64>>())
@@ -123,7 +122,7 @@ impl Table {
         Ok(match self.name.as_str() {
             _ if self.has("identity", false) => "identity = ?1".into(),
             "identities" => "name = ?1".into(),
-            "records" => format!("place >> {JOURNAL_SHIFT} IN {ITS_JOURNALS}"),
+            "records" => format!("place >> {SEQ_BITS} IN {ITS_JOURNALS}"),
             "entries" => format!("place >> {TASK_SHIFT} IN {ITS_TASKS}"),
             _ if self.has("journal", true) => format!("journal IN {ITS_JOURNALS}"),
             _ if self.has("task", true) => format!("task IN {ITS_TASKS}"),
@@ -145,7 +144,7 @@ impl Placement<'_> {
             (_, "identity") | ("identities", "name") => return format!("'{}'", self.name),
             _ if !is_integer => return format!("\"{column}\""),
             ("journals", "number") | (_, "journal") => self.journals,
-            ("records", "place") | ("runs", "first_place" | "last_place") => self.journals << JOURNAL_SHIFT,
+            ("records", "place") | ("runs", "first_place" | "last_place") => self.journals << SEQ_BITS,
             ("tasks", "number") | (_, "task") => self.tasks,
             ("entries", "place") => self.tasks << TASK_SHIFT,
             // Nothing refers to it, so the database picks the next.

@@ -2,9 +2,10 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
+use proxenos_proto::locked;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// Watches the writes to one stream, and can end them.
@@ -33,28 +34,24 @@ impl Tap {
 
     /// Forgets what was written so far.
     pub fn reset(&self) {
-        self.flow().has_written = false;
+        locked(&self.0).has_written = false;
     }
 
     /// Whether anything was written since the last reset. Nothing more can be, so the answer stays true.
     pub fn shut(&self) -> bool {
-        let mut flow = self.flow();
+        let mut flow = locked(&self.0);
         flow.is_shut = true;
         flow.has_written
     }
 
     fn pass(&self, write: impl FnOnce() -> Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        let mut flow = self.flow();
+        let mut flow = locked(&self.0);
         if flow.is_shut {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
         let written = write();
         flow.has_written |= matches!(written, Poll::Ready(Ok(1..)));
         written
-    }
-
-    fn flow(&self) -> MutexGuard<'_, Flow> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

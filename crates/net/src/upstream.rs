@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Request, Response, Uri, Version};
 use hyper_util::rt::TokioIo;
 use proxenos_proto::host::Target;
-use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_proto::{Because, Error, Reason, Result, locked};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -196,27 +196,23 @@ impl Server {
 
     /// Once the response has been read, keeps the connection for the next request.
     async fn keep(self: Arc<Self>, mut connection: Connection) {
-        if connection.sender.ready().await.is_ok() && self.idle().len() < MAX_IDLE {
-            self.idle().push((connection, Instant::now()));
+        if connection.sender.ready().await.is_ok() && locked(&self.idle).len() < MAX_IDLE {
+            locked(&self.idle).push((connection, Instant::now()));
         }
     }
 
     /// A caller can be back with its next request before [`Server::keep`] has had its turn.
     async fn reuse(&self) -> Option<Connection> {
-        if self.idle().is_empty() {
+        if locked(&self.idle).is_empty() {
             tokio::task::yield_now().await;
         }
         self.take_idle()
     }
 
     fn take_idle(&self) -> Option<Connection> {
-        let (mut idle, limit) = (self.idle(), if self.is_tls { TLS_IDLE } else { PLAIN_IDLE });
+        let (mut idle, limit) = (locked(&self.idle), if self.is_tls { TLS_IDLE } else { PLAIN_IDLE });
         idle.retain(|(connection, since)| connection.sender.is_ready() && since.elapsed() < limit);
         idle.pop().map(|(connection, _)| connection)
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -294,11 +290,11 @@ mod tests {
         let send = async |path| upstream.send(Request::post(path).body(Bytes::new()).unwrap()).await;
         for path in ["/1", "/2"] {
             send(path).await.unwrap();
-            while upstream.0.idle().is_empty() {
+            while locked(&upstream.0.idle).is_empty() {
                 tokio::task::yield_now().await;
             }
             // However slow this machine is.
-            upstream.0.idle()[0].1 += TLS_IDLE;
+            locked(&upstream.0.idle)[0].1 += TLS_IDLE;
         }
         assert!(send("/3").await.unwrap_err().was_sent);
         assert_eq!(server.join().unwrap(), ["/1", "/2", "/3"]);

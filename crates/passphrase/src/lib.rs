@@ -52,7 +52,8 @@ fn unreadable(error: io::Error) -> Error {
     explain(error, Reason::FileUnreadable, "cannot read the file")
 }
 
-fn damaged(how: impl std::fmt::Display) -> Error {
+/// The error for a file that is not as it was written.
+pub fn damaged(how: impl std::fmt::Display) -> Error {
     Reason::FileDamaged.error(format!("the file is damaged: {how}"))
 }
 

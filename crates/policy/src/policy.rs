@@ -55,8 +55,7 @@ pub struct Policy {
     pub is_skill: bool,
     /// What may not work as the author expects. These quote the file, so escape them.
     pub warnings: Vec<String>,
-    /// Declared fields that have no checked form here.
-    pub(crate) shape_only: Vec<&'static str>,
+    pub(crate) unenforced: &'static [&'static str],
     /// For a stdio server or a skill, the targets that its agent may reach only through a gate.
     pub(crate) gated_for_parent: Vec<Target>,
     /// For a skill, what its agent and all its agent's skills can write.
@@ -89,9 +88,9 @@ pub struct Identity {
 }
 
 impl Policy {
-    /// The dotted names of declared fields that nothing enforces yet. A run must refuse to start on any.
-    pub fn unenforced(&self) -> Vec<&'static str> {
-        self.shape_only.clone()
+    /// The dotted names of declared fields that nothing enforces. A run must refuse to start on any.
+    pub fn unenforced(&self) -> &'static [&'static str] {
+        self.unenforced
     }
 
     /// The images of a run of it, with the backend of each: its own, and its servers'.

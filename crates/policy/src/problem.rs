@@ -22,13 +22,13 @@ pub struct Problems {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Problem {
     /// The line, from 1.
-    pub line: Option<u64>,
+    pub line: usize,
     /// The column in characters, from 1.
-    pub column: Option<u64>,
+    pub column: usize,
     /// What is wrong.
     pub message: String,
     /// What to do about it.
-    pub hint: Option<String>,
+    pub hint: String,
 }
 
 /// A line and a column, each from 1.
@@ -52,10 +52,10 @@ impl Place {
 impl Problem {
     pub(crate) fn at(place: Place, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Problem {
-            line: Some(place.line as u64),
-            column: Some(place.column as u64),
+            line: place.line,
+            column: place.column,
             message: shorten(message.into()),
-            hint: Some(shorten(hint.into())),
+            hint: shorten(hint.into()),
         }
     }
 }
@@ -66,8 +66,8 @@ impl Problems {
         problems.dedup();
         let lines: Vec<&str> = source.lines().collect();
         let excerpt = |problem: &Problem| {
-            let line = lines.get((problem.line? as usize).checked_sub(1)?)?;
-            Some(Excerpt::new(line, (problem.column? as usize).saturating_sub(1)))
+            let line = lines.get(problem.line.checked_sub(1)?)?;
+            Some(Excerpt::new(line, problem.column.saturating_sub(1)))
         };
         let list = problems.iter().map(|problem| (problem.clone(), excerpt(problem))).collect();
         Problems { file: file.into(), list }
@@ -81,7 +81,7 @@ impl Problems {
     /// Every problem as a compiler would show it, safe for a terminal, with no final newline.
     pub fn render(&self) -> String {
         let render = |(problem, excerpt): &(Problem, Option<Excerpt>)| {
-            let number = problem.line.unwrap_or_default().to_string();
+            let number = problem.line.to_string();
             let gutter = " ".repeat(number.len());
             let mut lines = vec![
                 format!("error: {}", Escaped(&problem.message)),
@@ -91,15 +91,14 @@ impl Problems {
                 lines.push(format!("{number} | {text}"));
                 lines.push(format!("{gutter} | {:caret$}^", ""));
             }
-            lines.extend(problem.hint.iter().map(|hint| format!("{gutter} = hint: {}", Escaped(hint))));
+            lines.push(format!("{gutter} = hint: {}", Escaped(&problem.hint)));
             lines.join("\n")
         };
         self.list.iter().map(render).collect::<Vec<_>>().join("\n\n")
     }
 
     fn locate(&self, problem: &Problem) -> String {
-        let numbers = problem.line.iter().chain(&problem.column);
-        numbers.fold(self.file.clone(), |place, number| format!("{place}:{number}"))
+        format!("{}:{}:{}", self.file, problem.line, problem.column)
     }
 }
 
@@ -146,8 +145,8 @@ impl Serialize for Problems {
 impl From<Problems> for Error {
     fn from(problems: Problems) -> Self {
         let error = Reason::AgentfileInvalid.error(problems.to_string());
-        match problems.iter().next().and_then(|first| first.hint.clone()) {
-            Some(hint) => error.hint(hint),
+        match problems.iter().next() {
+            Some(first) => error.hint(first.hint.clone()),
             None => error,
         }
     }

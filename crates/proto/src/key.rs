@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 pub use ed25519_dalek::SigningKey;
 use ed25519_dalek::{Signature, VerifyingKey};
 
 use crate::merkle::Hash;
-use crate::serde_as_string;
 use crate::text::Invalid;
+use crate::{locked, serde_as_string};
 
 const PREFIX: &str = "did:key:z";
 /// The multicodec `ed25519-pub`, as a varint.
@@ -37,15 +37,14 @@ impl DidKey {
     /// The same, for what comes with every letter, such as a key history. Recent successes are remembered.
     pub fn verifies_often(&self, message: &[u8], signature: &[u8; 64]) -> bool {
         static VERIFIED: Mutex<[Hash; 256]> = Mutex::new([Hash::ZERO; 256]);
-        let verified = || VERIFIED.lock().unwrap_or_else(PoisonError::into_inner);
         let digest = Hash::of(&[&self.0, signature, message]);
         let slot = usize::from(digest.0[0]);
-        if verified()[slot] == digest {
+        if locked(&VERIFIED)[slot] == digest {
             return true;
         }
         let holds = self.verifies(message, signature);
         if holds {
-            verified()[slot] = digest;
+            locked(&VERIFIED)[slot] = digest;
         }
         holds
     }

@@ -27,7 +27,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use reason::{Because, Error, Reason, Result};
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 
 /// Locks `mutex`, which must guard nothing that a panic could leave half changed.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -35,6 +34,6 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// For `deserialize_with`: a field that is `null` is there, and does not pass for an absent one.
-pub fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(from).map(Some)
+pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }

@@ -72,7 +72,7 @@ impl Store {
             head_line(sql, of)
         })?;
         // If a power cut could still undo these records, the checkpoint would be evidence of a fork.
-        self.0.database.sync()?;
+        self.sync()?;
         writeln!(out, "{head}").and_then(|()| out.flush()).because(Reason::FileUnwritable, EXPORTING)?;
         Ok(records)
     }

@@ -92,6 +92,14 @@ where
     row.get_ref(column)?.as_str()?.parse().map_err(invalid)
 }
 
+/// The same for a column that may be `NULL`.
+pub fn parsed_or_null<T>(row: &Row, column: usize) -> rusqlite::Result<Option<T>>
+where
+    T: FromStr<Err: std::error::Error + Send + Sync + 'static>,
+{
+    row.get_ref(column)?.as_str_or_null()?.map(|_| parsed(row, column)).transpose()
+}
+
 fn connect(home: &Path) -> rusqlite::Result<Connection> {
     let sql = Connection::open(home.join(FILE))?;
     sql.busy_timeout(PATIENCE)?;

@@ -63,9 +63,4 @@ impl Store {
         };
         self.read(|sql| scan(sql).map_err(sql_error))
     }
-
-    /// Makes every commit so far survive a power cut, whichever process made it.
-    pub fn sync(&self) -> Result<()> {
-        self.0.database.sync()
-    }
 }

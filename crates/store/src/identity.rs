@@ -7,12 +7,13 @@ use proxenos_proto::journal::IdentityCreated;
 use proxenos_proto::key::{DidKey, SigningKey};
 use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::{Connection, Row};
 use serde::Serialize;
 
 use crate::database::{parsed, sql_error};
 use crate::journal::JournalId;
 use crate::keys::KeyFiles;
+use crate::query::{all, one};
 use crate::{Durability, Identity, Signer, Store, Tx, fill_random};
 
 const SELECT: &str = "SELECT name, id, did_key, owner, created, key_index, journal FROM identities";
@@ -51,10 +52,7 @@ struct Draft {
 impl Store {
     /// All identities, by name. Reads no private key.
     pub fn identities(&self) -> Result<Vec<IdentityInfo>> {
-        let all = |sql: &Connection| -> rusqlite::Result<_> {
-            sql.prepare(&format!("{SELECT} ORDER BY name"))?.query_map([], info)?.collect()
-        };
-        self.read(|sql| all(sql).map_err(sql_error))
+        self.read(|sql| all(sql, &format!("{SELECT} ORDER BY name"), [], info))
     }
 
     /// The public part of one identity. Reads no private key.
@@ -159,7 +157,7 @@ pub(crate) fn get(sql: &Connection, name: &Name) -> Result<IdentityInfo> {
 }
 
 pub(crate) fn find(sql: &Connection, name: &Name) -> Result<Option<IdentityInfo>> {
-    sql.query_row(&format!("{SELECT} WHERE name = ?"), [name.as_str()], info).optional().map_err(sql_error)
+    one(sql, &format!("{SELECT} WHERE name = ?"), [name.as_str()], info)
 }
 
 fn info(row: &Row) -> rusqlite::Result<IdentityInfo> {

@@ -18,7 +18,8 @@ use crate::database::sql_error;
 use crate::query::one;
 use crate::{Identity, IdentityInfo, Signer, Tx};
 
-const SEQ_BITS: u32 = 40;
+/// How many low bits of a record's place are its `seq`. The rest are its journal's number.
+pub const SEQ_BITS: u32 = 40;
 /// The highest `seq` that has a place.
 pub const MAX_SEQ: u64 = (1 << SEQ_BITS) - 1;
 

@@ -35,12 +35,13 @@ pub use rusqlite;
 use rusqlite::Connection;
 
 use crate::database::Database;
-pub use crate::database::{parsed, sql_error};
+pub use crate::database::{parsed, parsed_or_null, sql_error};
 pub use crate::excerpt::{Excerpt, Stretch};
 pub use crate::feed::JournalEnd;
 pub use crate::gap::Gap;
 pub use crate::home::{make_private, sync_directory};
 pub use crate::identity::IdentityInfo;
+pub use crate::journal::SEQ_BITS;
 pub use crate::liveness::Liveness;
 pub use crate::new_file::NewFile;
 pub use crate::pending::Pending;
@@ -116,6 +117,11 @@ impl Store {
     /// Runs `job` on one snapshot. It neither waits for writers nor holds them up.
     pub fn read<T>(&self, job: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         self.0.database.with_connection(|sql| job(&*sql.transaction().map_err(sql_error)?))
+    }
+
+    /// Makes every commit so far survive a power cut, whichever process made it.
+    pub fn sync(&self) -> Result<()> {
+        self.0.database.sync()
     }
 
     /// Drops the old pages that the write-ahead log keeps, unless a slow reader needs them.

@@ -12,7 +12,7 @@ use proxenos_proto::{Because, Reason, Result};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::{RunInfo, Store, fill_random, home};
+use crate::{RunInfo, Store, home, random};
 
 const DIRECTORY: &str = "live";
 /// A FIFO is made and then opened. One that is younger than this may be between the two.
@@ -39,9 +39,7 @@ impl Liveness {
 impl Store {
     /// Mints a run's id, and shows from now on that this process supervises it.
     pub fn claim_run(&self) -> Result<Liveness> {
-        let mut random = [0; 8];
-        fill_random(&mut random)?;
-        let run = RunId(u64::from_ne_bytes(random));
+        let run = RunId(u64::from_ne_bytes(random()?));
         let path = self.fifo_path(run);
         let make = || rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR);
         let claim = || -> io::Result<_> {

@@ -21,7 +21,7 @@ impl Store {
             .and_then(|copy| copy.pragma_update(None, "journal_mode", "WAL"))
             .map_err(sql_error)?;
         // If a power cut could still undo these records, the copy would be evidence of a fork.
-        self.0.database.sync()
+        self.sync()
     }
 
     /// The epochs of the identity that this home has, in order.

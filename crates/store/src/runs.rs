@@ -1,17 +1,16 @@
 //! The table of runs, which changes only together with a journal record.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use proxenos_proto::journal::Event;
 use proxenos_proto::name::{Name, RunId};
-use proxenos_proto::{Reason, Result};
-use rusqlite::types::FromSqlError;
-use rusqlite::{Connection, OptionalExtension, Params, Row};
+use proxenos_proto::{Reason, Result, words};
+use rusqlite::{Connection, Params, Row};
 use serde::Serialize;
 
-use crate::database::{parsed, sql_error};
+use crate::database::{parsed, parsed_or_null};
+use crate::query::{all, one};
 use crate::{Identity, Store, Tx};
 
 const SELECT: &str =
@@ -40,34 +39,19 @@ pub struct RunInfo {
     pub parent: Option<RunId>,
 }
 
-/// Whether and how a run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RunStatus {
-    /// No end is recorded.
-    Running,
-    /// The program ended by itself.
-    Finished,
-    /// It failed, or a limit ended it.
-    Failed,
-    /// The operator stopped it.
-    Stopped,
-    /// Its supervisor died.
-    Interrupted,
-}
-
-impl RunStatus {
-    const ALL: [Self; 5] = [Self::Running, Self::Finished, Self::Failed, Self::Stopped, Self::Interrupted];
-
-    /// The status as one word.
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Finished => "finished",
-            Self::Failed => "failed",
-            Self::Stopped => "stopped",
-            Self::Interrupted => "interrupted",
-        }
+words! {
+    /// Whether and how a run ended.
+    pub enum RunStatus {
+        /// No end is recorded.
+        Running = "running",
+        /// The program ended by itself.
+        Finished = "finished",
+        /// It failed, or a limit ended it.
+        Failed = "failed",
+        /// The operator stopped it.
+        Stopped = "stopped",
+        /// Its supervisor died.
+        Interrupted = "interrupted",
     }
 }
 
@@ -102,10 +86,7 @@ impl Store {
     }
 
     fn select_runs(&self, clauses: &str, params: impl Params) -> Result<Vec<RunInfo>> {
-        let select = |sql: &Connection| -> rusqlite::Result<_> {
-            sql.prepare_cached(&format!("{SELECT} {clauses}"))?.query_map(params, info)?.collect()
-        };
-        self.read(|sql| select(sql).map_err(sql_error))
+        self.read(|sql| all(sql, &format!("{SELECT} {clauses}"), params, info))
     }
 }
 
@@ -170,28 +151,19 @@ impl Tx<'_> {
 /// The places between which all of a run's records lie.
 pub(crate) fn places(sql: &Connection, run: RunId) -> Result<Option<RangeInclusive<u64>>> {
     let span = |row: &Row| Ok(row.get(0)?..=row.get::<_, Option<u64>>(1)?.unwrap_or(u64::MAX));
-    let found =
-        sql.query_row("SELECT first_place, last_place FROM runs WHERE run = ?", [run.to_string()], span);
-    found.optional().map_err(sql_error)
-}
-
-impl fmt::Display for RunStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
+    one(sql, "SELECT first_place, last_place FROM runs WHERE run = ?", [run.to_string()], span)
 }
 
 fn info(row: &Row) -> rusqlite::Result<RunInfo> {
-    let (status, reason) = (row.get_ref(2)?.as_str()?, row.get_ref(6)?.as_str_or_null()?);
     Ok(RunInfo {
         run: parsed(row, 0)?,
         identity: parsed(row, 1)?,
-        status: RunStatus::ALL.into_iter().find(|s| s.as_str() == status).ok_or(FromSqlError::InvalidType)?,
+        status: parsed(row, 2)?,
         started: parsed(row, 3)?,
-        ended: row.get_ref(4)?.as_str_or_null()?.map(|_| parsed(row, 4)).transpose()?,
+        ended: parsed_or_null(row, 4)?,
         exit_code: row.get(5)?,
-        reason: reason.and_then(Reason::from_code),
+        reason: row.get_ref(6)?.as_str_or_null()?.and_then(Reason::from_code),
         program: row.get(7)?,
-        parent: row.get_ref(8)?.as_str_or_null()?.map(|_| parsed(row, 8)).transpose()?,
+        parent: parsed_or_null(row, 8)?,
     })
 }

@@ -100,7 +100,7 @@ impl Store {
     pub fn reload(&self, identity: &Identity) -> Result<()> {
         self.read(|sql| identity.follow(sql, self.home()))?;
         // Nobody may hear of a key that a power cut could take back.
-        self.0.database.sync()
+        self.sync()
     }
 }
 

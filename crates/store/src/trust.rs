@@ -5,17 +5,14 @@ use std::path::Path;
 
 use proxenos_proto::Result;
 
-use crate::database::sql_error;
+use crate::query::one;
 use crate::{Durability, Store};
 
 impl Store {
     /// Whether this is the content that was last confirmed at `path`. Paths are compared as given.
     pub fn is_trusted(&self, path: &Path, sha256: &[u8; 32]) -> Result<bool> {
-        self.read(|sql| {
-            sql.prepare("SELECT 1 FROM trusted_files WHERE path = ? AND sha256 = ?")
-                .and_then(|mut query| query.exists((path.as_os_str().as_bytes(), sha256)))
-                .map_err(sql_error)
-        })
+        let select = "SELECT 1 FROM trusted_files WHERE path = ? AND sha256 = ?";
+        Ok(self.read(|sql| one(sql, select, (path.as_os_str().as_bytes(), sha256), |_| Ok(())))?.is_some())
     }
 
     /// Confirms this content at `path`, in place of any earlier one.

@@ -8,7 +8,7 @@ use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
 use rusqlite::Connection;
 
-use crate::journal::{self, MAX_SEQ};
+use crate::journal::{self, MAX_SEQ, SEQ_BITS};
 use crate::query::{all, one};
 use crate::{IdentityInfo, Store, Tx, identity};
 
@@ -33,7 +33,7 @@ impl Store {
     pub fn synced_head(&self, name: &Name) -> Result<SyncedHead> {
         let (info, head, note) = self.read(|sql| head(sql, name))?;
         // If a power cut could still undo these records, the checkpoint would be evidence of a fork.
-        self.0.database.sync()?;
+        self.sync()?;
         Ok(SyncedHead { info, head, note })
     }
 
@@ -52,9 +52,9 @@ impl Store {
 
     /// How each of the identity's later epochs began, as far as this home has them.
     pub fn epoch_starts(&self, of: &IdentityInfo) -> Result<Vec<EpochStarted>> {
-        let select =
-            "SELECT line FROM journals JOIN records ON place = (number << 40) + 1 WHERE identity = ?";
-        let lines: Vec<String> = self.read(|sql| all(sql, select, [of.name.as_str()], |row| row.get(0)))?;
+        let select = "SELECT line FROM journals JOIN records ON place = (number << ?) + 1 WHERE identity = ?";
+        let lines: Vec<String> =
+            self.read(|sql| all(sql, select, (SEQ_BITS, of.name.as_str()), |row| row.get(0)))?;
         Ok(lines.iter().filter_map(|line| EpochStarted::of(&Record::parse(line).ok()?)).collect())
     }
 }

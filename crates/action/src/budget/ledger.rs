@@ -2,18 +2,19 @@
 
 use jiff::Timestamp;
 use proxenos_policy::Spending;
-use proxenos_proto::Result;
 use proxenos_proto::money::Usd;
-use proxenos_proto::name::RunId;
-use proxenos_store::rusqlite::{self, Connection, OptionalExtension, Params, Row};
-use proxenos_store::{Identity, Tx, sql_error};
+use proxenos_proto::name::{Name, RunId};
+use proxenos_proto::{Result, words};
+use proxenos_store::rusqlite::{self, Connection, Params, Row};
+use proxenos_store::{Identity, Tx, parsed, query, sql_error};
 
-/// What money is spent on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Model,
-    Tool,
-    Payment,
+words! {
+    /// What money is spent on.
+    pub(crate) enum Kind {
+        Model = "model",
+        Tool = "tool",
+        Payment = "payment",
+    }
 }
 
 /// Whose money it is, and its caps.
@@ -35,16 +36,6 @@ pub(super) struct Room {
 
 /// The first and last day of a period, as the tables write days.
 pub(super) struct Days(pub String, pub String);
-
-impl Kind {
-    pub(super) const fn as_str(self) -> &'static str {
-        match self {
-            Kind::Model => "model",
-            Kind::Tool => "tool",
-            Kind::Payment => "payment",
-        }
-    }
-}
 
 impl Days {
     pub fn day(now: Timestamp) -> Days {
@@ -68,14 +59,14 @@ pub(super) fn room(tx: &Tx, account: &Account) -> Result<Option<Room>> {
         caps.push(("run", cap, spent, sum(sql, "SELECT amount FROM holds WHERE run = ?", [&run])?));
     }
     if spending.per_day.or(spending.per_month).is_some() {
-        let held =
-            sum(sql, "SELECT amount FROM holds WHERE identity = ?", [account.identity.info().name.as_str()])?;
+        let name = &account.identity.info().name;
+        let held = held_by(sql, name)?;
         for (period, cap, days) in [
             ("day", spending.per_day, Days::day(tx.now())),
             ("month", spending.per_month, Days::month(tx.now())),
         ] {
             if let Some(cap) = cap {
-                caps.push((period, cap, spent_in(sql, account, days)?, held));
+                caps.push((period, cap, spent_in(sql, name, days)?, held));
             }
         }
     }
@@ -87,7 +78,7 @@ pub(super) fn room(tx: &Tx, account: &Account) -> Result<Option<Room>> {
 }
 
 pub(super) fn spent_today(tx: &Tx, account: &Account) -> Result<Usd> {
-    spent_in(tx.sql(), account, Days::day(tx.now()))
+    spent_in(tx.sql(), &account.identity.info().name, Days::day(tx.now()))
 }
 
 pub(super) fn hold(
@@ -111,35 +102,33 @@ pub(super) fn settle(
     cost: Option<Usd>,
 ) -> Result<Option<(Kind, Usd)>> {
     let run = run_column(run);
-    let found: Option<(String, String, String, String, u64)> = tx
-        .sql()
-        .prepare_cached("SELECT identity, day, kind, subject, amount FROM holds WHERE run = ? AND call = ?")
-        .and_then(|mut query| query.query_row((&run, call), |row| row.try_into()).optional())
-        .map_err(sql_error)?;
-    let Some((identity, day, kind, subject, held)) = found else { return Ok(None) };
-    let cost = cost.unwrap_or(Usd::saturating(held.into()));
+    let select = "SELECT identity, day, kind, subject, amount FROM holds WHERE run = ? AND call = ?";
+    let read = |row: &Row| -> rusqlite::Result<(String, String, Kind, String, Usd)> {
+        Ok((row.get(0)?, row.get(1)?, parsed(row, 2)?, row.get(3)?, amount(row, 4)?))
+    };
+    let Some((identity, day, kind, subject, held)) = query::one(tx.sql(), select, (&run, call), read)? else {
+        return Ok(None);
+    };
+    let cost = cost.unwrap_or(held);
     tx.execute("DELETE FROM holds WHERE run = ? AND call = ?", (&run, call))?;
     // The sums stop at the largest integer, since a server can claim any usage.
     tx.execute(
         "INSERT INTO spend VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT DO UPDATE
          SET amount = amount + min(excluded.amount, 0x7fffffffffffffff - amount), calls = calls + 1",
-        (&run, &day, &kind, subject, cost.units()),
+        (&run, &day, kind.as_str(), subject, cost.units()),
     )?;
     tx.execute(
         "INSERT INTO spend_by_day VALUES (?, ?, ?) ON CONFLICT DO UPDATE
          SET amount = amount + min(excluded.amount, 0x7fffffffffffffff - amount)",
         (identity, day, cost.units()),
     )?;
-    let known = [Kind::Model, Kind::Tool].into_iter().find(|known| known.as_str() == kind);
-    Ok(Some((known.unwrap_or(Kind::Payment), cost)))
+    Ok(Some((kind, cost)))
 }
 
 /// The run's calls that are under way. Its payments are not among them, since they outlast it.
 pub(super) fn open_calls(tx: &Tx, run: RunId) -> Result<Vec<u64>> {
-    let query = tx.sql().prepare_cached("SELECT call FROM holds WHERE run = ? AND kind != 'payment'");
-    query
-        .and_then(|mut query| query.query_map([run.to_string()], |row| row.get(0))?.collect())
-        .map_err(sql_error)
+    let select = "SELECT call FROM holds WHERE run = ? AND kind != 'payment'";
+    query::all(tx.sql(), select, [run.to_string()], |row| row.get(0))
 }
 
 /// Adds up the amounts that `select` yields. SQLite's own `sum` fails on overflow.
@@ -155,9 +144,13 @@ pub(super) fn amount(row: &Row, column: usize) -> rusqlite::Result<Usd> {
     row.get::<_, u64>(column).map(|units| Usd::saturating(units.into()))
 }
 
-fn spent_in(sql: &Connection, account: &Account, Days(first, last): Days) -> Result<Usd> {
+pub(super) fn spent_in(sql: &Connection, identity: &Name, Days(first, last): Days) -> Result<Usd> {
     let select = "SELECT amount FROM spend_by_day WHERE identity = ? AND day BETWEEN ? AND ?";
-    sum(sql, select, (account.identity.info().name.as_str(), first, last))
+    sum(sql, select, (identity.as_str(), first, last))
+}
+
+pub(super) fn held_by(sql: &Connection, identity: &Name) -> Result<Usd> {
+    sum(sql, "SELECT amount FROM holds WHERE identity = ?", [identity.as_str()])
 }
 
 fn run_column(run: Option<RunId>) -> String {

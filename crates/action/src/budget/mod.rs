@@ -141,10 +141,8 @@ fn try_hold(tx: &mut Tx, session: &Arc<Session>, action: &impl Action, price: &P
 
 /// Holds the price of `task`, or fails with nothing changed.
 pub(crate) fn hold_for_task(tx: &Tx, account: &Account, task: Id, peer: AgentId, price: Usd) -> Result<()> {
-    let flat =
-        Estimate { fixed: Cost::flat(price), per_token: Cost::flat(Usd::ZERO), tokens: 0, min_tokens: 0 };
     check_confirmed(tx, account)?;
-    fit(&Worst::Bounded(flat), ledger::room(tx, account)?)?;
+    fit(&Worst::Bounded(Estimate::flat(price)), ledger::room(tx, account)?)?;
     ledger::hold(tx, account, call_of(task), Kind::Payment, &peer.to_string(), price)
 }
 

@@ -6,7 +6,7 @@ use proxenos_proto::money::Usd;
 use proxenos_proto::name::{Name, RunId};
 use proxenos_store::{Store, query};
 
-use super::ledger::{Days, Kind, amount, sum};
+use super::ledger::{Days, Kind, amount, held_by, spent_in, sum};
 
 /// One identity's spending, as its caps count it.
 #[derive(Debug)]
@@ -38,14 +38,13 @@ impl Outlay {
     /// Reads it from one snapshot, with the `days` days up to `now`.
     pub fn read(store: &Store, identity: &Name, now: Timestamp, days: u16) -> Result<Outlay> {
         store.read(|sql| {
-            let select = "SELECT amount FROM spend_by_day WHERE identity = ? AND day BETWEEN ? AND ?";
-            let spent = |Days(first, last)| sum(sql, select, (identity.as_str(), first, last));
+            let spent = |days| spent_in(sql, identity, days);
             let moments = (0..days).rev().map(|back| now - SignedDuration::from_hours(24 * i64::from(back)));
             Ok(Outlay {
                 days: moments.map(|day| Ok((day, spent(Days::day(day))?))).collect::<Result<_>>()?,
                 day: spent(Days::day(now))?,
                 month: spent(Days::month(now))?,
-                held: sum(sql, "SELECT amount FROM holds WHERE identity = ?", [identity.as_str()])?,
+                held: held_by(sql, identity)?,
             })
         })
     }

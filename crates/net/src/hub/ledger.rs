@@ -14,7 +14,7 @@ use proxenos_proto::wire::Code;
 use proxenos_proto::{Error, Reason, Result};
 use serde::de::DeserializeOwned;
 
-use super::{By, HubClient, MAX_QUOTED, to_json};
+use super::{By, HubClient, MAX_QUOTED};
 
 /// A facilitator's answer: its signed word, or else its reason and its own words.
 type Answer = Result<Settlement, (Option<Code>, Option<String>)>;
@@ -27,22 +27,22 @@ impl HubClient {
 
     /// Has the amount put in escrow. If the payer is at another hub, only the payee can.
     pub async fn verify(&self, payment: &Payment) -> Result<Settlement> {
-        self.facilitate(By::Member, "/verify", payment, Verified::settlement).await
+        self.facilitate("/verify", payment, Verified::settlement).await
     }
 
     /// Takes what is in escrow, as the payee.
     pub async fn settle(&self, payment: &Payment) -> Result<Settlement> {
-        self.facilitate(By::Member, "/settle", payment, Settled::settlement).await
+        self.facilitate("/settle", payment, Settled::settlement).await
     }
 
     /// Gives it back, as the payee.
     pub async fn release(&self, payment: &Payment) -> Result<Settlement> {
-        self.facilitate(By::Member, "/release", payment, Verified::settlement).await
+        self.facilitate("/release", payment, Verified::settlement).await
     }
 
     /// What became of the task's escrow, whatever its terms, as the payer. If there is none, there never will be.
     pub async fn outcome(&self, payment: &Payment) -> Result<Settlement> {
-        self.facilitate(By::Member, "/v1/escrow", payment, Verified::settlement).await
+        self.facilitate("/v1/escrow", payment, Verified::settlement).await
     }
 
     /// The member's credit.
@@ -62,12 +62,11 @@ impl HubClient {
 
     async fn facilitate<T: DeserializeOwned>(
         &self,
-        by: By<'_>,
         path: &str,
         payment: &Payment,
         read: fn(T) -> Answer,
     ) -> Result<Settlement> {
-        let body = self.call(by, Method::POST, path, to_json(&payment.request())?.into()).await;
+        let body = self.post(path, &payment.request()).await;
         match read(body.and_then(|body| self.server.parse(&body)).map_err(undecided)?) {
             Ok(settlement) => settlement.of(&payment.terms).map(|_| settlement).map_err(undecided),
             Err((code, words)) => {

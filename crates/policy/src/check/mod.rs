@@ -30,7 +30,7 @@ pub(crate) fn policy(dialect: Dialect, file: At<Agentfile>, origin: &Origin) -> 
         check.constle_differences(&file);
     }
     let file = file.value;
-    let shape_only = check.shape_only(&file);
+    let unenforced = check.compliance(&file.compliance);
     let mcp_servers = check.servers(file.mcp.servers);
     let approver = check.approver(&file.human_gates);
     let mut policy = Policy {
@@ -47,7 +47,7 @@ pub(crate) fn policy(dialect: Dialect, file: At<Agentfile>, origin: &Origin) -> 
         inbound: file.inbound.policy.unwrap_or_default(),
         delegation: file.delegation.map(|delegation| check.delegation(delegation)),
         approver,
-        shape_only,
+        unenforced,
         ..Policy::default()
     };
     policy.skills = check.skills(file.skills, &policy);
@@ -119,15 +119,15 @@ impl Check<'_> {
         list.unwrap_or_default()
     }
 
-    /// Names the declared fields that the policy has no place for.
-    fn shape_only(&mut self, file: &Agentfile) -> Vec<&'static str> {
-        if let Some(level) = file.compliance.audit_log_level.as_ref().filter(|level| *level != "standard") {
+    /// Names the declared fields that nothing enforces.
+    fn compliance(&mut self, file: &file::Compliance) -> &'static [&'static str] {
+        if let Some(level) = file.audit_log_level.as_ref().filter(|level| *level != "standard") {
             self.warn(format!(
                 "`audit_log_level: {level}` has no effect: the journal always records the same"
             ));
         }
-        let has_regions = file.compliance.geo_restrictions.0 && !self.is_constle();
-        has_regions.then_some("compliance.geo_restrictions").into_iter().collect()
+        let has_regions = file.geo_restrictions.0 && !self.is_constle();
+        if has_regions { &["compliance.geo_restrictions"] } else { &[] }
     }
 
     /// A number up to `max`. Zero asks for the default, as in Constle.

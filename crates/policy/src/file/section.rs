@@ -163,19 +163,6 @@ pub(super) fn object_schema(about: &str, keys: &[Key], generator: &mut SchemaGen
 pub(super) fn closest<'a>(typed: &str, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let (typed, limit) = (typed.to_ascii_lowercase(), (typed.len() / 2).min(3));
     let similar = words.filter(|word| word.len().abs_diff(typed.len()) <= limit);
-    let scored = similar.map(|word| (edit_distance(&typed, &word.to_ascii_lowercase()), word));
+    let scored = similar.map(|word| (strsim::levenshtein(&typed, &word.to_ascii_lowercase()), word));
     scored.filter(|(distance, _)| *distance <= limit).min().map(|(_, word)| word)
-}
-
-fn edit_distance(from: &str, to: &str) -> usize {
-    let mut row: Vec<usize> = (0..=to.len()).collect();
-    for a in from.bytes() {
-        let mut diagonal = row[0];
-        row[0] += 1;
-        for (i, b) in to.bytes().enumerate() {
-            let best = (diagonal + usize::from(a != b)).min(row[i] + 1).min(row[i + 1] + 1);
-            diagonal = std::mem::replace(&mut row[i + 1], best);
-        }
-    }
-    row[to.len()]
 }

@@ -43,11 +43,11 @@ fn valid(file: impl AsRef<[u8]>) -> Policy {
 
 /// Asserts that the file has one problem, on `line`, whose message or hint holds `cause`.
 #[track_caller]
-fn assert_problem(file: impl AsRef<[u8]>, line: u64, cause: &str) {
+fn assert_problem(file: impl AsRef<[u8]>, line: usize, cause: &str) {
     let problems = parse(file).expect_err(cause);
     let [problem] = problems.iter().collect::<Vec<_>>()[..] else { panic!("{}", problems.render()) };
-    let said = format!("{} {}", problem.message, problem.hint.as_ref().expect("a hint"));
-    assert!(problem.line == Some(line) && said.contains(cause), "{line}, {cause}:\n{}", problems.render());
+    let said = format!("{} {}", problem.message, problem.hint);
+    assert!(problem.line == line && said.contains(cause), "{line}, {cause}:\n{}", problems.render());
 }
 
 #[track_caller]

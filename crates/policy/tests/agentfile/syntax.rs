@@ -97,7 +97,7 @@ fn hostile_files_fail_at_once() {
 #[test]
 fn all_unknown_keys_are_listed() {
     let problems = parse(ours("sandbx: {}\nlimits: { Max_Duration_Seconds: 1, colour: red }")).unwrap_err();
-    let hints: Vec<_> = problems.iter().map(|problem| problem.hint.as_deref().unwrap()).collect();
+    let hints: Vec<_> = problems.iter().map(|problem| problem.hint.as_str()).collect();
     assert!(hints[0].starts_with("Did you mean `sandbox`?"));
     assert!(hints[1].starts_with("Did you mean `max_duration_seconds`?"));
     assert_eq!(hints[2..], ["The keys here are max_duration_seconds."]);
@@ -144,7 +144,7 @@ proptest! {
             file.insert_str(file.floor_char_boundary(index.index(file.len())), &text);
         }
         if let Err(problems) = parse(&file) {
-            prop_assert!(problems.iter().all(|problem| problem.line.is_some() && problem.hint.is_some()));
+            prop_assert!(problems.iter().all(|problem| problem.line > 0 && !problem.hint.is_empty()));
             prop_assert!(problems.render().starts_with("error: "));
         }
     }

@@ -88,8 +88,7 @@ impl Step {
 
     /// The end of the journal before that of `head`.
     fn previous(&self, head: Anchor) -> Option<Anchor> {
-        let record = self.record(head).filter(|record| (record.seq, record.event) == (1, "epoch_started"))?;
-        let started: EpochStarted = serde_json::from_str(record.details.get()).ok()?;
+        let started = EpochStarted::of(&self.record(head).filter(|record| record.seq == 1)?)?;
         started.previous.filter(|previous| previous.epoch < head.epoch)
     }
 }
