@@ -232,3 +232,15 @@ fn a_home_is_free_as_soon_as_down_returns() {
     let reasons: Vec<_> = answers.iter().map(|answer| &answer["error"]["reason"]).collect();
     assert_eq!(reasons, ["home_not_empty"; 8]);
 }
+
+#[test]
+fn an_identity_with_a_quote_in_its_name_moves_like_any_other() {
+    let (old, new) = (World::new(), World::new());
+    let made = old.proxenos("identity create --json").arg("o'neil").json();
+    unlocked(old.proxenos("identity export moved")).ok();
+    let name = "a'||'b";
+    unlocked(new.proxenos("identity import").arg(old.path("moved")).arg("--as").arg(name)).ok();
+    let shown = new.proxenos("identity list --json").json();
+    assert_eq!((shown["name"].as_str(), &shown["id"]), (Some(name), &made["id"]));
+    new.proxenos("audit verify").ok();
+}

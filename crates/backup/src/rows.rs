@@ -140,8 +140,9 @@ impl Placement<'_> {
     /// The expression that gives a column's new value.
     fn of(&self, table: &str, (column, is_integer): &(String, bool)) -> String {
         let added = match (table, column.as_str()) {
-            // A name has no quote in it.
-            (_, "identity") | ("identities", "name") => return format!("'{}'", self.name),
+            (_, "identity") | ("identities", "name") => {
+                return format!("'{}'", self.name.as_str().replace('\'', "''"));
+            }
             _ if !is_integer => return format!("\"{column}\""),
             ("journals", "number") | (_, "journal") => self.journals,
             ("records", "place") | ("runs", "first_place" | "last_place") => self.journals << SEQ_BITS,
