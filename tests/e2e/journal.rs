@@ -95,6 +95,11 @@ fn nothing_is_added_to_a_journal_whose_end_was_cut_off() {
     store.execute_batch("DELETE FROM records WHERE place & 255 > 5").unwrap();
     world.inside("", "touch ran").fails(125, "journal_damaged");
     assert!(!world.exists("ran"));
+
+    world.proxenos("restore --in-place").ok();
+    world.inside("", "true").ok();
+    assert_has(&world.proxenos("audit verify --json").ok(), "none of the journal before");
+    assert_has(&world.proxenos("audit verify --epoch 1").fails(1, "record_missing"), "record 6");
 }
 
 #[test]

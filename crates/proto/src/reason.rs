@@ -640,7 +640,7 @@ reasons! {
         "Do not rely on this approval."
     JournalDamaged "journal_damaged"
         "The stored journal does not match its signed checkpoint, so nothing more is added to it."
-        "Find the place with `proxenos audit verify`, and go on under another identity."
+        "Find the place with `proxenos audit verify`. To go on in a new epoch: `proxenos restore --in-place`."
 }
 
 impl Reason {

@@ -51,7 +51,15 @@ impl Tx<'_> {
 
     /// Ends the identity's journal, and starts one after all that are known here or to a witness.
     pub fn begin_epoch(&mut self, identity: &Identity, cause: Cause, witnessed: &[Anchor]) -> Result<u32> {
-        let Signer { info, key, history, .. } = &*self.signer(identity)?;
+        let signer = match self.signer(identity) {
+            // Nothing is added to the damaged journal, and a new one is the way on from it.
+            Err(error) if error.reason == Reason::JournalDamaged => {
+                identity.follow(self.sql(), self.home())?;
+                identity.signer().clone()
+            }
+            signer => signer?,
+        };
+        let Signer { info, key, history, .. } = &*signer;
         let (name, owner) = (info.name.clone(), info.owner.clone());
         let arrival = Arrival { name, owner, history: history.clone(), witnessed: witnessed.to_vec() };
         self.open_epoch(arrival, key.clone(), cause)?;
