@@ -6,8 +6,9 @@ use proxenos_proto::text::Invalid;
 
 use super::Check;
 use crate::file::gates as file;
-use crate::file::shape::At;
+use crate::file::shape::{At, Listed};
 use crate::gates::APPROVAL_TIMEOUT;
+use crate::problem::Place;
 use crate::{
     GateRule, HumanGates, McpServer, Meter, Model, OnTimeout, Pattern, Prices, Pricing, Spending, Transport,
 };
@@ -31,7 +32,7 @@ impl Check<'_> {
             provider: *model.provider,
             url: model.url.unwrap_or(usual.url),
             secret_ref: model.secret_ref.map_or(usual.secret_ref, |name| name.to_string()),
-            allow: model.allow.into_iter().map(|name| self.pattern(name)).collect(),
+            allow: self.patterns(model.provider.place, "allow", model.allow),
             prices: model.prices.0.into_iter().map(|(name, each)| (name.value, prices(each))).collect(),
         }
     }
@@ -76,7 +77,7 @@ impl Check<'_> {
                 return None;
             }
         };
-        let tools = server.tools.into_iter().map(|tool| self.pattern(tool)).collect();
+        let tools = self.patterns(place, "tools", server.tools);
         Some(McpServer { id, transport, tools, pricing: server.pricing.map(|pricing| self.pricing(pricing)) })
     }
 
@@ -166,6 +167,10 @@ impl Check<'_> {
         }
         let [per_run, per_day, per_month] = caps.map(|cap| cap.map(|cap| cap.value));
         Spending { per_run, per_day, per_month, warn_at_pct_of_daily: self.count(alert, 100) }
+    }
+
+    fn patterns(&mut self, place: Place, key: &str, names: Listed<At<String>>) -> Vec<Pattern> {
+        self.narrowing(place, key, names).into_iter().map(|name| self.pattern(name)).collect()
     }
 
     fn pattern(&mut self, At { place, value: name }: At<String>) -> Pattern {

@@ -112,8 +112,9 @@ impl Check<'_> {
     }
 
     /// A list whose absence means no limit. An empty one looks like the opposite, so it is an error.
+    /// Constle takes the two alike.
     fn narrowing<T>(&mut self, place: Place, key: &str, Listed(list): Listed<T>) -> Vec<T> {
-        if list.as_ref().is_some_and(Vec::is_empty) {
+        if list.as_ref().is_some_and(Vec::is_empty) && !self.is_constle() {
             self.fail(place, format!("`{key}` is empty"), "List some, or leave the key out for no limit.");
         }
         list.unwrap_or_default()

@@ -6,7 +6,7 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::scalar::{Id, Integer};
 use super::section::sections;
-use super::shape::{At, Map, Reader, Shape};
+use super::shape::{At, Listed, Map, Reader, Shape};
 use super::{Credential, Sandbox};
 use crate::yaml::{Node, Value};
 use crate::{Dialect, OnTimeout, Provider, Url, VariableName};
@@ -21,7 +21,7 @@ sections! {
         /// The host's variable that holds the key. Default: the provider's usual one.
         secret_ref: Option<VariableName>,
         /// The models that may be called, with `*` for any text. Default: all.
-        allow: Vec<At<String>>,
+        allow: Listed<At<String>>,
         /// Prices by model.
         prices: Map<String, Prices>,
     }
@@ -59,7 +59,7 @@ sections! {
         /// With `command`: the variables that the server gets.
         credentials in Proxenos: Vec<Credential>,
         /// The tools that may be called. Default: all.
-        tools: Vec<At<String>>,
+        tools: Listed<At<String>>,
         /// What its calls cost.
         pricing: Option<At<Pricing>>,
     }

@@ -104,3 +104,9 @@ fn its_rules_hold() {
     assert_problem(with_did(&peer), 4, "own DID");
     assert_problem(with_did("a2a: { listen: ':1' }"), 4, "at least one peer");
 }
+
+#[test]
+fn an_empty_list_of_tools_allows_all_as_under_constle() {
+    let policy = valid(theirs("mcp: { servers: [{ id: a, url: 'http://a.test', tools: [] }] }"));
+    assert_eq!(policy.mcp_servers[0].tools, []);
+}
