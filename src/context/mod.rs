@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use proxenos_policy::Policy;
+use proxenos_proto::identity::Did;
 use proxenos_proto::name::Name;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::{Identity, IdentityInfo, Store};
@@ -90,7 +91,7 @@ impl Context {
             None => store.identity_or_create(&self.name_or_default(name)?)?,
             Some(did) => {
                 let has_did =
-                    |info: &IdentityInfo| [info.id.to_string(), info.did_key.to_string()].contains(did);
+                    |info: &IdentityInfo| [Did::Agent(info.id), Did::Key(info.did_key)].contains(did);
                 let mut known = store.identities()?.into_iter().filter(has_did);
                 let found = known
                     .find(|info| name.as_ref().is_none_or(|name| *name == info.name))

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use proxenos_proto::host::Target;
+use proxenos_proto::identity::Did;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::name::Name;
 use proxenos_proto::words;
@@ -82,7 +83,7 @@ pub struct Identity {
     /// Its local name.
     pub name: Option<Name>,
     /// The `did:key` or `did:proxenos` that it must have.
-    pub did: Option<String>,
+    pub did: Option<Did>,
     /// Who answers for it.
     pub owner: Option<String>,
 }

@@ -13,7 +13,8 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::time::Duration;
 
-use proxenos_proto::key::DidKey;
+use proxenos_proto::identity::Did;
+use proxenos_proto::text::Invalid;
 
 use crate::file::scalar::Integer;
 use crate::file::shape::{At, Listed};
@@ -66,25 +67,18 @@ struct Check<'a> {
 
 impl Check<'_> {
     fn identity(&mut self, identity: file::Identity) -> Identity {
-        identity.did.iter().for_each(|did| self.did(did));
         Identity {
             name: identity.name,
-            did: identity.did.map(|did| did.value),
+            did: identity.did.and_then(|did| self.did(&did)),
             owner: identity.owner.filter(|owner| !owner.is_empty()),
         }
     }
 
-    fn did(&mut self, did: &At<String>) {
-        let is_base32 =
-            |id: &str| id.len() == 52 && id.bytes().all(|b| matches!(b, b'a'..=b'z' | b'2'..=b'7'));
-        let why = match did.strip_prefix("did:proxenos:").filter(|_| !self.is_constle()) {
-            Some(id) if is_base32(id) => None,
-            Some(_) => Some(format!("`{}` does not end in 52 lower-case base32 characters", did.value)),
-            None => did.parse::<DidKey>().err().map(|invalid| invalid.0),
-        };
-        if let Some(why) = why {
-            self.fail(did.place, why, "Copy it from `proxenos identity show`.");
-        }
+    fn did(&mut self, did: &At<String>) -> Option<Did> {
+        let parsed = if self.is_constle() { did.parse().map(Did::Key) } else { did.parse() };
+        parsed
+            .map_err(|Invalid(why)| self.fail(did.place, why, "Copy it from `proxenos identity show`."))
+            .ok()
     }
 
     fn credentials(&mut self, credentials: Vec<file::Credential>) -> Vec<Credential> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use proxenos_proto::identity::AgentId;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::Name;
 use proxenos_proto::text::Invalid;
@@ -24,9 +25,9 @@ const MAX_PAID_TIME: Duration = Duration::from_secs(23 * 3600);
 impl Check<'_> {
     pub(super) fn delegation(&mut self, file: file::Delegation) -> Delegation {
         for peer in file.to.0.iter().flatten().filter(|peer| peer.value != "*") {
-            if peer.starts_with("did:") {
-                self.did(peer);
-            } else if let Err(Invalid(why)) = peer.parse::<Name>() {
+            let is_id = peer.starts_with("did:");
+            let fault = if is_id { peer.parse::<AgentId>().err() } else { peer.parse::<Name>().err() };
+            if let Some(Invalid(why)) = fault {
                 self.fail(peer.place, why, "Write a peer's local name, its id, or \"*\" for anyone.");
             }
         }

@@ -69,7 +69,7 @@ sections! {
         spending: Spending,
         /// The peers that the agent calls, and is called by, as under Constle.
         a2a: At<A2a>,
-        /// Whom the agent may hire. `to` is not enforced in a run yet, so `run` refuses it.
+        /// Whom the agent may hire.
         delegation in Proxenos: Option<Delegation>,
         /// Who may send it tasks.
         inbound in Proxenos: Inbound,

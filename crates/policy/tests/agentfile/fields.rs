@@ -47,7 +47,7 @@ fn capabilities_set_the_weakest_isolation() {
 #[test]
 fn both_kinds_of_did_are_accepted() {
     for did in [KEY.into(), format!("did:proxenos:{}", "a".repeat(52))] {
-        assert_eq!(valid(ours(&format!("identity: {{ did: '{did}' }}"))).identity.did, Some(did));
+        assert_eq!(valid(ours(&format!("identity: {{ did: '{did}' }}"))).identity.did, Some(value(&did)));
     }
 }
 

@@ -193,4 +193,7 @@ fn mistakes_are_named() {
     }
     assert_problem(ours("delegation: { to: ['a/b'] }"), 2, "local name");
     assert_problem(ours("delegation: { to: ['did:proxenos:abc'] }"), 2, "base32");
+    for unmatchable in [KEY.into(), format!("did:proxenos:{}", "b".repeat(52))] {
+        assert_problem(ours(&format!("delegation: {{ to: ['{unmatchable}'] }}")), 2, "is not an id");
+    }
 }
