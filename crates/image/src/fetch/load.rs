@@ -11,7 +11,8 @@ use super::{Job, Parts, Progress};
 use crate::Digest;
 use crate::cache::{Shelf, loaded_name, unwritable};
 use crate::docker::{Docker, Inspected};
-use crate::layer;
+use crate::layer::{self, Hashed};
+use crate::manifest::check_digest;
 use crate::tally::{Tally, climbs_out, leads_out, relative};
 
 impl Job<'_> {
@@ -70,7 +71,11 @@ impl Job<'_> {
         let layers: Vec<_> = (0..sizes.len()).map(|index| format!("{index}.tar")).collect();
         for (index, (name, &size)) in layers.iter().zip(sizes).enumerate() {
             let (stored, _) = (parts.open)(index).map_err(io::Error::other)?;
-            add(name, size, &mut self.reported(layer::decompressed(stored)?, &mut progress))?;
+            let mut content =
+                Hashed::new(self.reported(layer::decompressed(stored)?.take(size), &mut progress));
+            add(name, size, &mut content)?;
+            // This is a second reading, and an archive may lie where an agent can write.
+            check_digest(content.finish()?, parts.document.layers()[index]).map_err(io::Error::other)?;
         }
         let config = format!("{}.json", parts.id.0);
         add(&config, parts.config.len() as u64, &mut &*parts.config)?;
@@ -89,5 +94,34 @@ fn check_link(name: &Path, entry: &mut Entry<&mut dyn Read>) -> io::Result<()> {
         EntryType::Symlink if climbs_out(name.parent().unwrap_or(name), &target) => Err(leads_out()),
         EntryType::Link => relative(&target).map(drop),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+
+    use proxenos_proto::merkle::Hash;
+
+    use super::*;
+    use crate::{Cache, Fetch};
+
+    #[test]
+    fn a_layer_that_changes_after_its_check_gives_an_archive_with_no_manifest() {
+        let home = tempfile::tempdir().unwrap();
+        let (cache, layer) = (Cache::new(home.path()), home.path().join("layer"));
+        let fetch =
+            Fetch { cache: &cache, into: None, variable: &|_| None, is_refresh: false, progress: &|_| () };
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let job = Job { fetch: &fetch, runtime: &runtime, into: None, turn: cache.turn().unwrap() };
+        let config = json!({ "rootfs": { "diff_ids": [Digest(Hash::of(&[b"checked"]))] } }).to_string();
+        let open = |_| Ok((File::open(&layer).unwrap().take(7), None));
+        let parts = Parts::new(config.as_bytes(), 1, &open).unwrap();
+        for (content, loads) in [("checked", true), ("swapped", false), ("cut", false)] {
+            fs::write(&layer, content).unwrap();
+            let mut archive = Vec::new();
+            assert_eq!(job.write_archive(&mut archive, &parts, &[7]).is_ok(), loads, "{content}");
+            assert_eq!(String::from_utf8_lossy(&archive).contains("manifest.json"), loads, "{content}");
+        }
     }
 }
