@@ -1,6 +1,6 @@
 //! The credentials that `docker login` has left for a registry.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -26,9 +26,9 @@ pub enum Login {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Settings {
-    auths: HashMap<String, Saved>,
+    auths: BTreeMap<String, Saved>,
     creds_store: Option<String>,
-    cred_helpers: HashMap<String, String>,
+    cred_helpers: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,11 +68,11 @@ impl Login {
         if let Some(login) = helper.map(|name| ask(name, server, variable("PATH"))).transpose()?.flatten() {
             return Ok(Some(login));
         }
-        Ok(auths.into_iter().find(|(key, _)| host_of(key) == host_of(server)).and_then(|(_, saved)| {
-            match saved {
-                Saved { identitytoken, .. } if !identitytoken.is_empty() => Some(Login::Token(identitytoken)),
-                Saved { auth, .. } => (!auth.is_empty()).then_some(Login::Basic(auth)),
-            }
+        // As with Docker, the very name comes before another spelling of it.
+        let own = auths.into_iter().filter(|(key, _)| host_of(key) == host_of(server));
+        Ok(own.min_by_key(|(key, _)| key != server).and_then(|(_, saved)| match saved {
+            Saved { identitytoken, .. } if !identitytoken.is_empty() => Some(Login::Token(identitytoken)),
+            Saved { auth, .. } => (!auth.is_empty()).then_some(Login::Basic(auth)),
         }))
     }
 }
@@ -99,4 +99,20 @@ fn ask(helper: &str, server: &str, search_path: Option<String>) -> Result<Option
 fn host_of(server: &str) -> &str {
     let rest = server.split_once("://").map_or(server, |(_, rest)| rest);
     rest.split('/').next().unwrap_or(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Reference;
+
+    #[test]
+    fn the_registrys_very_name_wins_over_its_urls() {
+        let directory = tempfile::tempdir().unwrap();
+        let saved = r#"{"auths": {"http://r.test": {}, "https://r.test/v1/": {"auth": "old"}, "r.test": {"auth": "new"}}}"#;
+        std::fs::write(directory.path().join("config.json"), saved).unwrap();
+        let Ok(Reference::Named(image)) = "r.test/a".parse() else { panic!("not a name") };
+        let login = Login::find(&image, |_| Some(directory.path().display().to_string())).unwrap();
+        assert!(matches!(login, Some(Login::Basic(secret)) if secret == "new"));
+    }
 }
