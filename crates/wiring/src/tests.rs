@@ -314,3 +314,16 @@ fn odd_paths_are_escaped_unless_the_agent_would_expand_them() {
         }
     }
 }
+
+#[test]
+fn a_note_in_a_later_format_is_not_followed() {
+    let user = User::of(Agent::Cursor);
+    user.wire().unwrap();
+    let note = user.wiring.undo().0;
+    let later = fs::read_to_string(&note).unwrap().replace(r#""v":1"#, r#""v":2"#);
+    fs::write(&note, &later).unwrap();
+    assert_eq!(user.unwire().unwrap(), Change::Removed);
+    // In this format it would say that there was no file.
+    assert!(user.file.exists());
+    assert_eq!(fs::read_to_string(note).unwrap(), later);
+}

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use proxenos_proto::version::V1;
 use proxenos_proto::{Because, Reason, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -18,6 +19,7 @@ pub struct Undo(pub PathBuf);
 
 #[derive(Serialize, Deserialize)]
 struct Note {
+    v: V1,
     /// Of the path and the bare text. After any other change to the file, the note does not apply.
     digest: [u8; 32],
     /// A part of the bare text and what stood there, or `None` if there was no file.
@@ -31,7 +33,7 @@ impl Undo {
                 .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
         } else {
             let patch = original.content().map(|text| difference(bare, text));
-            let note = Note { digest: digest(original, bare), patch };
+            let note = Note { v: V1, digest: digest(original, bare), patch };
             file::make_directory_of(&self.0).and_then(|_| fs::write(&self.0, serde_json::to_vec(&note)?))
         };
         outcome.because(Reason::FileUnwritable, format_args!("cannot write {}", self.0.display()))
