@@ -103,6 +103,7 @@ fn the_effect_says_what_is_known_and_no_call_is_repeated() {
             ("die", "no answer"),
             ("202", "202"),
             ("504", "504"),
+            ("524", "524"),
             ("garble", "not JSON"),
             ("flood", "is over"),
         ] {
@@ -126,7 +127,7 @@ fn the_effect_says_what_is_known_and_no_call_is_repeated() {
             "rejected UNAVAILABLE verified input_unsupported",
         );
         trouble(alice.send(&bob, "hello --args {}"), &bob, "rejected UNAVAILABLE verified input_unsupported");
-        assert_eq!(calls(service), 13);
+        assert_eq!(calls(service), 15);
         assert_has(&trouble(alice.send(&bob, "hello"), &bob, UNAVAILABLE), "cannot reach");
     });
 }

@@ -38,8 +38,8 @@ impl Authority {
         self.0.der()
     }
 
-    /// The settings of a server that speaks `protocol`, if that is to be named, as `host`, and as no other: so no client takes its
-    /// connection for a second host's.
+    /// The settings of a server that names `protocol`, if there is one. Its certificate is for `host` alone, so
+    /// that no client takes the connection for a second host's.
     pub fn impersonate(&self, host: &Host, protocol: Option<&[u8]>) -> Result<Arc<ServerConfig>> {
         let mut config = self
             .server(host)

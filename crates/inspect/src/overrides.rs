@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use http_body_util::Either;
 use hyper::body::Body;
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
+use hyper::header::{CONTENT_TYPE, HeaderName};
 use hyper::{HeaderMap, Method, Request};
 use percent_encoding::percent_decode;
 use proxenos_net::body::read_bounded;
+use proxenos_net::heading::is_compressed;
 use proxenos_proto::{Reason, Result};
 
 use crate::Outgoing;
@@ -60,7 +61,7 @@ pub(crate) fn has_form(request: &Request<Outgoing>) -> bool {
 
 /// The methods that the form in `request` names. It is then held whole.
 pub(crate) async fn in_form(request: &mut Request<Outgoing>) -> Result<BTreeSet<String>> {
-    if request.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
+    if is_compressed(request.headers()) {
         let error = Reason::RequestMalformed.error("a compressed form cannot be searched for `_method`");
         return Err(error.hint("Send it uncompressed, or give the path a rule with no `methods`."));
     }

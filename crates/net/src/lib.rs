@@ -7,6 +7,7 @@ mod dial;
 mod drain;
 #[cfg(target_os = "linux")]
 mod engine;
+pub mod heading;
 mod hub;
 #[cfg(target_os = "linux")]
 pub mod local;

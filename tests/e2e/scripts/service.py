@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(200, "<html>")
             case "flood":
                 self.answer(200, json.dumps("a" * (4 << 20)))
-            case "202" | "500" | "504" as status:
+            case "202" | "500" | "504" | "524" as status:
                 self.answer(int(status), "the disk is on fire")
             case text:
                 is_trusted = headers.get("authorization") == "Bearer service-token"

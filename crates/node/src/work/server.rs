@@ -5,7 +5,7 @@ use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Builder;
 use hyper::{Request, Response};
-use proxenos_net::body;
+use proxenos_net::{body, heading};
 use proxenos_proto::{Reason, Result};
 use proxenos_run::skill::Server;
 
@@ -32,8 +32,7 @@ pub async fn read(server: &Server, response: Response<Incoming>, limit: usize) -
     let body = body::read_bounded(body, limit).await.map(|body| server.redactor.whole(body));
     let reason = match head.status.as_u16() {
         200..300 => return body,
-        // A proxy in front of it gave up, and the work may have gone on.
-        502 | 504 => Reason::SkillUnanswered,
+        _ if heading::is_lost(head.status) => Reason::SkillUnanswered,
         _ => Reason::SkillFailed,
     };
     Err(reason.error(format!("it answered {}: {}", head.status, excerpt(&body.unwrap_or_default()))))

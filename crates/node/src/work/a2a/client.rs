@@ -6,14 +6,14 @@ use std::future::pending;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use hyper::header::{ACCEPT, HeaderValue};
 use hyper::{Request, Response, Uri};
 use proxenos_a2a::rpc::{self, Method};
 use proxenos_a2a::{
     AgentCard, CARD_PATH, ErrorKind, Event, Interface, SendRequest, Task, TaskRef, VERSION, VERSION_HEADER,
 };
-use proxenos_net::Unanswered;
 use proxenos_net::sse::{Parser, Piece};
+use proxenos_net::{Unanswered, heading};
 use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_run::skill::Server;
 use serde::Serialize;
@@ -106,9 +106,7 @@ impl<'a> Client<'a> {
             request.headers_mut().insert("a2a-extensions", extensions);
         }
         let response = self.server.send(request, stop).await?;
-        let kind = response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-        let is_stream = response.status().is_success()
-            && kind.is_some_and(|kind| kind.starts_with(EVENT_STREAM.as_bytes()));
+        let is_stream = response.status().is_success() && heading::is_event_stream(response.headers());
         let parser = is_stream.then(|| Parser::new(MAX_ANSWER_BYTES));
         Ok(Events { server: self.server, response: Some(response), parser, ready: VecDeque::new() })
     }
