@@ -401,6 +401,21 @@ fn a_call_that_cannot_be_made_says_why_and_not_where() {
 }
 
 #[test]
+fn a_page_in_the_agents_browser_can_neither_call_a_peer_nor_take_a_call() {
+    scenario(&[PROGRAMS, &["curl"]].concat(), |world| {
+        let (alice, server) = (Party::new(world, "alice"), Server::hello());
+        let peer = peer("py", &key(world, "py"), server.port);
+        world.policy(&format!("identity: {{ did: '{}' }}\na2a: {{ peers: [{peer}] }}", alice.did));
+        let script = "ask() { curl -so /dev/null -w '%{http_code};' \"$@\"; }
+            ask -H 'Origin: http://page.test' -d 1 $CONSTLE_A2A_URL/send/py
+            ask -H 'Sec-Fetch-Site: cross-site' $CONSTLE_A2A_URL/inbox";
+        assert_eq!(world.inside("policy.yaml", script).ok(), "403;403;");
+        assert_eq!(alice.rejected(), ["request request_malformed"; 2]);
+        assert_eq!(server.connections(), 0);
+    });
+}
+
+#[test]
 fn strangers_cannot_crowd_the_journal() {
     scenario(PROGRAMS, |world| {
         let bob = Party::listening_for(world, &["py"]);

@@ -190,6 +190,7 @@ fn a_bad_request_gets_a_clear_error_and_is_never_forwarded() {
             (r#"chat '{"model":'"#, "400 request_malformed"),
             (r#"chat '{"model":"small","max_tokens":1,"max_tokens":9999}'"#, "400 request_malformed"),
             (r#"chat '{"model":"small"}' -H 'Content-Encoding: gzip'"#, "400 request_malformed"),
+            (r#"chat '{"model":"small"}' -H 'Origin: http://page.test'"#, "400 request_malformed"),
             ("chat @large -H Expect:", "413 request_too_large"),
             ("chat @large -H 'Transfer-Encoding: chunked'", "413 request_too_large"),
             (r#"chat '{"model":"gpt-5-pro"}'"#, "403 model_not_allowed"),

@@ -169,3 +169,17 @@ fn without_a_worst_case_no_call_escapes_its_meter() {
         constle_agent(world, "call_until_ended").arg(r#"{"status":307}"#).fails(124, "metering_failed");
     });
 }
+
+#[test]
+fn a_call_that_a_proxy_gave_up_on_costs_its_hold() {
+    scenario(&["python3", "curl"], |world| {
+        let _server = priced(world, "5");
+        let script = r#"for status in 408 499 500 502 503 504 520 524; do
+            curl -so /dev/null $PROXENOS_MCP_S_URL --json '{"jsonrpc":"2.0","id":1,"method":"tools/call",
+                "params":{"name":"act","arguments":{"status":'$status',"body":"late"}}}'
+        done"#;
+        world.inside("policy.yaml", script).ok();
+        let costs = ["0.10", "0.10", "0.00", "0.10", "0.00", "0.10", "0.10", "0.10"];
+        assert_eq!(world.recorded("tool_call_end", &["cost_usd"]), costs);
+    });
+}

@@ -1,7 +1,7 @@
 //! A plain question from the host itself, in each dialect. It is held, recorded and settled like any call.
 
 use hyper::Request;
-use proxenos_net::{Body, body};
+use proxenos_net::{Body, body, heading};
 use proxenos_policy::{Chat, Model, Provider};
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::{Value, json};
@@ -43,8 +43,8 @@ impl ModelGate {
         let text = serde_json::from_slice(&body).ok().map(|answer| text(self.api.provider, &answer));
         let reason = match (head.status.as_u16(), text) {
             (200..300, Some(text)) if !text.is_empty() => return Ok(text),
-            // The model may have run on behind a proxy that gave up.
-            (200..300, None) | (502 | 504, _) => Reason::ResponseInvalid,
+            (200..300, None) => Reason::ResponseInvalid,
+            _ if heading::is_lost(head.status) => Reason::ResponseInvalid,
             _ => Reason::SkillFailed,
         };
         let said = String::from_utf8_lossy(&body[..body.len().min(ERROR_BYTES)]);

@@ -1,5 +1,6 @@
 //! One provider's gate: takes a request, has it admitted, and sends it on with the real key.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +8,10 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{HeaderName, HeaderValue};
-use hyper::{Method, Request, Response};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Response, StatusCode};
 use proxenos_action::{Actions, Attempt, Estimate, ModelCall, Settlement};
+use proxenos_gate::front;
 use proxenos_net::{Body, Drain, Redactor, Upstream, body};
 use proxenos_policy::Model;
 use proxenos_proto::money::Usd;
@@ -59,8 +62,7 @@ impl ModelGate {
         key: Option<String>,
         upstream: Upstream,
     ) -> Result<ModelGate> {
-        // A server would trim it too, and might then echo what the redactor does not know.
-        let key = key.as_deref().map(str::trim);
+        let key = key.as_deref();
         Ok(ModelGate {
             actions,
             api: model.clone(),
@@ -77,19 +79,9 @@ impl ModelGate {
     pub async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         // Claude Code warms its connection up with this.
         if request.method() == Method::HEAD && matches!(request.uri().path(), "/" | "/api/hello") {
-            return Response::new(body::full(""));
+            return front::empty(StatusCode::OK);
         }
-        let (head, mut incoming) = request.into_parts();
-        let answer = match self.receive(Route::of(&self.api, &head), &mut incoming).await {
-            Ok(received) => self.forward(received).await,
-            Err(error) => {
-                // A client that is still writing would see a broken pipe, and not the reason.
-                let discard = async { while let Some(Ok(_)) = incoming.frame().await {} };
-                let _ = timeout(DISCARD_PATIENCE, discard).await;
-                Err(self.refuse(None, error).await)
-            }
-        };
-        answer.unwrap_or_else(|error| refusal::response(self.api.provider, &error))
+        self.pass(request).await.unwrap_or_else(|error| refusal::response(self.api.provider, &error))
     }
 
     /// Waits for the calls that are still being read. Those that take too long cost their holds.
@@ -98,20 +90,28 @@ impl ModelGate {
         self.calls.finish(FINISH_PATIENCE).await;
     }
 
-    /// Takes a request of the host's own down the same path as an agent's.
-    pub(crate) async fn pass(&self, request: Request<Body>) -> Result<Response<Body>> {
-        let (head, mut body) = request.into_parts();
-        match self.receive(Route::of(&self.api, &head), &mut body).await {
-            Ok(received) => self.forward(received).await,
-            Err(error) => Err(self.refuse(None, error).await),
-        }
+    /// The path of each request, whether it is the agent's or the host's own.
+    pub(crate) async fn pass<B>(&self, request: Request<B>) -> Result<Response<Body>>
+    where
+        B: hyper::body::Body<Data = Bytes, Error: Display> + Unpin,
+    {
+        let (head, mut incoming) = request.into_parts();
+        let error = match self.receive(&head, &mut incoming).await {
+            Ok(received) => return self.forward(received).await,
+            Err(error) => error,
+        };
+        // A client that is still writing would see a broken pipe, and not the reason.
+        let discard = async { while let Some(Ok(_)) = incoming.frame().await {} };
+        let _ = timeout(DISCARD_PATIENCE, discard).await;
+        Err(self.refuse(None, error).await)
     }
 
-    async fn receive<B>(&self, route: Result<Route>, incoming: &mut B) -> Result<Received>
+    async fn receive<B>(&self, head: &Parts, incoming: &mut B) -> Result<Received>
     where
-        B: hyper::body::Body<Data = Bytes, Error: std::fmt::Display> + Unpin,
+        B: hyper::body::Body<Data = Bytes, Error: Display> + Unpin,
     {
-        let route = route?;
+        front::check_origin(&head.headers)?;
+        let route = Route::of(&self.api, head)?;
         let length = incoming.size_hint().exact().unwrap_or(MAX_REQUEST_BYTES as u64);
         let length = u32::try_from(length).ok().filter(|&length| length as usize <= MAX_REQUEST_BYTES);
         let length = length.ok_or_else(|| {
@@ -155,14 +155,11 @@ impl ModelGate {
             demand,
             tariff: tariff.ok(),
             redactor: self.redactor.clone(),
+            upstream: self.upstream.clone(),
         };
-        let (upstream, (reply, answer)) = (self.upstream.clone(), oneshot::channel());
+        let (reply, answer) = oneshot::channel();
         self.calls.spawn(async move {
-            let sent = async {
-                let _room = room;
-                upstream.send(head.map(|()| body)).await
-            };
-            call.relay(sent, reply).await;
+            call.relay(head.map(|()| body), room, reply).await;
             drop(slot);
         });
         answer.await.unwrap_or(Err(Reason::RunNotActive.into()))

@@ -1,8 +1,9 @@
 //! A refusal in the shape of the provider's own errors, so that its SDK shows the message.
 
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::HeaderValue;
 use hyper::{Response, StatusCode};
-use proxenos_net::{Body, body};
+use proxenos_gate::front;
+use proxenos_net::Body;
 use proxenos_policy::Provider;
 use proxenos_proto::{Error, Reason};
 use serde_json::json;
@@ -37,10 +38,8 @@ pub(crate) fn response(provider: Provider, error: &Error) -> Response<Body> {
             "details": [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": code, "domain": "proxenos"}],
         }}),
     };
-    let mut response = Response::new(body::full(shaped.to_string()));
-    *response.status_mut() = status;
+    let mut response = front::json(status, shaped.to_string());
     let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     headers.insert("x-proxenos-reason", HeaderValue::from_static(code));
     if status.is_client_error() {
         headers.insert("x-should-retry", HeaderValue::from_static("false"));

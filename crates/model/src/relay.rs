@@ -1,4 +1,4 @@
-//! Passes an answer on, reads it to its end whatever the agent does, and settles the call.
+//! Sends an admitted call, passes its answer on, reads that to its end whatever the agent does, and settles the call.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,14 +7,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE, TRANSFER_ENCODING};
-use hyper::{Response, StatusCode};
+use hyper::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use hyper::{Request, Response, StatusCode};
 use proxenos_action::{Action, Actions, ModelCall, Permit, Settlement};
+use proxenos_gate::front;
 use proxenos_net::body::{self, Sender};
-use proxenos_net::{Body, Redactor, Unanswered, strip_hop_by_hop};
+use proxenos_net::{Body, Redactor, Unanswered, Upstream, heading};
 use proxenos_proto::money::Usd;
 use proxenos_proto::{Error, Reason, Result};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
 
 use crate::prices::Tariff;
@@ -39,40 +40,28 @@ pub(crate) struct Call {
     pub demand: Demand,
     pub tariff: Option<Tariff>,
     pub redactor: Redactor,
+    pub upstream: Upstream,
 }
 
 impl Call {
-    /// Waits for the answer to what was `sent`, and gives it to `reply` if anyone is still there.
-    pub async fn relay(
-        self,
-        sent: impl Future<Output = Result<Response<Incoming>, Unanswered>>,
-        mut reply: Reply,
-    ) {
-        let response = match outlasting(reply.closed(), sent).await {
+    /// Sends `request`, whose bytes take up `room`, and gives the answer to `reply` if anyone is still there.
+    pub async fn relay(self, request: Request<Bytes>, room: OwnedSemaphorePermit, mut reply: Reply) {
+        let sent = outlasting(reply.closed(), self.upstream.send(request)).await;
+        drop(room);
+        let response = match sent {
             Some(Ok(response)) => response,
             Some(Err(Unanswered { error, was_sent })) => return self.fail(error, was_sent, reply).await,
             None => return,
         };
         let (mut head, incoming) = response.into_parts();
-        if head.headers.get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
-            let error = Reason::ResponseInvalid.error("the server compressed its answer, unasked");
-            return self.fail(error, true, reply).await;
-        }
         let is_framed =
             [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
-        strip_hop_by_hop(&mut head.headers);
-        head.headers.remove(CONTENT_LENGTH);
-        head.headers.remove(SET_COOKIE);
+        if let Err(error) = heading::screen(&mut head.headers) {
+            return self.fail(error, true, reply).await;
+        }
         self.redactor.headers(&mut head.headers);
-        // Only the status and the headers go on: the reason phrase, too, could echo the key.
-        let status = head.status;
-        let kind = head.headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-        let is_event_stream = kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
-        let respond = |body| {
-            let mut response = Response::new(body);
-            (*response.status_mut(), *response.headers_mut()) = (status, head.headers);
-            Ok(response)
-        };
+        let (status, is_event_stream) = (head.status, heading::is_event_stream(&head.headers));
+        let respond = |body| Ok(front::response(status, head.headers, body));
 
         let mut meter = Meter::new(self.endpoint, &self.demand, is_event_stream);
         let is_small = incoming.size_hint().exact().is_some_and(|length| length <= MAX_WHOLE_BYTES as u64);
@@ -190,12 +179,7 @@ async fn outlasting<T>(hang_up: impl Future<Output = ()>, work: impl Future<Outp
     }
 }
 
-/// Whether an answer with no usage proves that nothing was billed. A timeout does not, and nor does
-/// an error from some proxy on the way: the model may have run on behind it.
+/// Whether an answer with no usage proves that nothing was billed.
 fn is_unbilled(status: StatusCode, is_api_error: bool) -> bool {
-    match status.as_u16() {
-        408 | 499 | 502 | 504 => false,
-        300..=499 | 503 | 529 => true,
-        _ => is_api_error,
-    }
+    !heading::is_lost(status) && (is_api_error || matches!(status.as_u16(), 300..=499 | 503 | 529))
 }

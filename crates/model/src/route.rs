@@ -3,9 +3,11 @@
 //! Paths, parameters and headers all pass by name. Others could override the method, choose who is billed,
 //! or mask the usage in the answer.
 
-use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request};
+use proxenos_gate::front;
+use proxenos_net::heading::is_compressed;
 use proxenos_policy::{Model, Provider};
 use proxenos_proto::{Because, Reason, Result};
 
@@ -67,7 +69,7 @@ impl Route {
             Reason::PathNotAllowed
                 .error(format!("the gate does not pass {:.16} {path:.200}", method.as_str()))
         })?;
-        if request.headers.get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
+        if is_compressed(&request.headers) {
             return Err(Reason::RequestMalformed.error("the body must not be compressed"));
         }
         let mut head = Request::builder()
@@ -164,7 +166,7 @@ fn headers(given: &HeaderMap, method: &Method) -> HeaderMap {
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     if method == Method::POST {
         // Under another type or charset, the same bytes could be another request.
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(CONTENT_TYPE, front::JSON);
     }
     headers
 }

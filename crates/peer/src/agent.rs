@@ -7,15 +7,15 @@ use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 use proxenos_action::PeerAttempt;
+use proxenos_gate::front;
 use proxenos_net::body::read_bounded;
 use proxenos_proto::{Error, Reason, Result};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
 
-use crate::PeerGate;
-use crate::answer::{self, Answer};
 use crate::envelope::{MAX_BYTES, Payload};
 use crate::inbox::{Call, Reply};
+use crate::{Answer, PeerGate};
 
 const POLL: Duration = Duration::from_secs(25);
 const FROM: &str = "x-constle-a2a-from";
@@ -32,13 +32,17 @@ impl PeerGate {
     /// Answers one request of the agent.
     pub async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Answer {
         let (head, body) = request.into_parts();
+        if let Err(foreign) = front::check_origin(&head.headers) {
+            let foreign = self.actions.refuse(PeerAttempt::request(None).into(), foreign).await;
+            return front::line(StatusCode::FORBIDDEN, &foreign);
+        }
         let outcome = match (head.method, &head.uri.path().splitn(3, '/').collect::<Vec<_>>()[..]) {
             (Method::POST, ["", "send", peer]) => self.send(peer, body).await,
             (Method::GET, ["", "inbox"]) => Ok(self.poll().await),
             (Method::POST, ["", "reply", id]) => self.reply(id, body).await,
             _ => Err(Reason::PathNotAllowed.into()),
         };
-        outcome.unwrap_or_else(|error| answer::refusal(status(error.reason), &error))
+        outcome.unwrap_or_else(|error| front::line(status(error.reason), &error))
     }
 
     async fn send(self: Arc<Self>, name: &str, body: Incoming) -> Result<Answer> {
@@ -58,19 +62,19 @@ impl PeerGate {
         self.tasks.spawn(async move {
             let answer = gate.call(&link, body).await.map(|(permit, body)| {
                 let unread = Bytes::from_owner(Unread { body: body.into(), _turn: turn });
-                answer::json(unread, &[(FROM, &permit.from_did.to_string())])
+                delivery(unread, &[(FROM, &permit.from_did.to_string())])
             });
             let _ = finish.send(answer);
         });
         let outcome = finished.await.or(Err(Reason::RunNotActive))?;
-        Ok(outcome.unwrap_or_else(|error| answer::refusal(StatusCode::BAD_GATEWAY, &discreet(error))))
+        Ok(outcome.unwrap_or_else(|error| front::line(StatusCode::BAD_GATEWAY, &discreet(error))))
     }
 
     async fn poll(&self) -> Answer {
         let Ok(Call { permit, peer, id, body, .. }) = timeout(POLL, self.inbox.collect()).await else {
-            return answer::no_content();
+            return front::empty(StatusCode::NO_CONTENT);
         };
-        answer::json(body, &[(FROM, &permit.from_did.to_string()), (PEER, &peer), (MSG_ID, id.as_str())])
+        delivery(body, &[(FROM, &permit.from_did.to_string()), (PEER, &peer), (MSG_ID, id.as_str())])
     }
 
     async fn reply(&self, id: &str, body: Incoming) -> Result<Answer> {
@@ -79,8 +83,19 @@ impl PeerGate {
         let (outcome, sent) = oneshot::channel();
         self.inbox.answer(&id.parse().or(Err(Reason::CallNotFound))?, Reply { body, outcome });
         sent.await.or(Err(Reason::CallNotFound))?.map_err(discreet)?;
-        Ok(answer::no_content())
+        Ok(front::empty(StatusCode::NO_CONTENT))
     }
+}
+
+/// A peer's JSON. The values of `headers` are names, keys and ids, all of which a header can hold.
+fn delivery(content: impl Into<Bytes>, headers: &[(&'static str, &str)]) -> Answer {
+    let mut answer = front::json(StatusCode::OK, content);
+    for &(name, value) in headers {
+        if let Ok(value) = value.try_into() {
+            answer.headers_mut().insert(name, value);
+        }
+    }
+    answer
 }
 
 /// Most causes name a peer's address, or quote bytes that nobody has vouched for. The agent gets neither.

@@ -6,16 +6,16 @@ use std::time::Duration;
 use hyper::body::{Body as _, Incoming};
 use hyper::{Method, Request, StatusCode};
 use proxenos_action::{MessageId, PeerAttempt, PeerReceive};
+use proxenos_gate::front;
 use proxenos_net::body::read_bounded;
 use proxenos_policy::Peer;
 use proxenos_proto::{Error, Reason, Result};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use crate::answer::{self, Answer};
 use crate::envelope::{Envelope, MAX_BYTES};
 use crate::inbox::{Call, Reply};
-use crate::{CALL_PATH, Link, Outgoing, PeerGate};
+use crate::{Answer, CALL_PATH, Link, Outgoing, PeerGate};
 
 pub(crate) const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
@@ -29,7 +29,7 @@ impl PeerGate {
     /// Answers one request to `a2a.listen`, from anyone.
     pub(crate) async fn receive(self: Arc<Self>, request: Request<Incoming>) -> Answer {
         if request.method() != Method::POST || request.uri().path() != CALL_PATH {
-            return answer::refusal(StatusCode::NOT_FOUND, &Reason::PathNotAllowed.into());
+            return front::line(StatusCode::NOT_FOUND, &Reason::PathNotAllowed.into());
         }
         let too_slow = |_| Err(Reason::MalformedEnvelope.error("the envelope did not arrive in time"));
         let envelope =
@@ -121,7 +121,7 @@ impl PeerGate {
     async fn respond(&self, peer: &Peer, id: MessageId, Reply { body, outcome }: Reply) -> Result<Answer> {
         let sealed = self.seal(peer, Some(id), body).await;
         let _ = outcome.send(sealed.as_ref().map(drop).map_err(Error::clone));
-        sealed.map(|Outgoing { wire, .. }| answer::json(wire, &[]))
+        sealed.map(|Outgoing { wire, .. }| front::json(StatusCode::OK, wire))
     }
 }
 
@@ -139,5 +139,5 @@ fn refusal(reason: Reason) -> Answer {
         Reason::ReplyTimeout => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     };
-    answer::refusal(status, &reason.into())
+    front::line(status, &reason.into())
 }

@@ -1,10 +1,10 @@
 //! The verified calls that wait for the agent: first to be collected, and then to be answered.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use proxenos_action::{MessageId, PeerReceive, Permit};
-use proxenos_proto::Result;
+use proxenos_proto::{Result, locked};
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 
 use crate::envelope::Payload;
@@ -73,7 +73,7 @@ impl Inbox {
     }
 
     fn calls(&self) -> MutexGuard<'_, Calls> {
-        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.calls)
     }
 }
 

@@ -4,7 +4,6 @@
 //! what leaves, and verifies what arrives before the agent sees a byte of it.
 
 mod agent;
-mod answer;
 mod envelope;
 mod inbound;
 mod inbox;
@@ -17,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proxenos_action::{Actions, Leg, MessageId, PeerReceive, PeerSend, Permit};
-use proxenos_net::{Drain, Upstream};
+use proxenos_net::{Body, Drain, Upstream};
 use proxenos_policy::{Peer, Url};
 use proxenos_proto::{Error, Reason, Result};
 use tokio::sync::{Semaphore, watch};
@@ -38,6 +37,8 @@ const MAX_UNCOLLECTED: usize = 16;
 const MAX_LARGE_UPLOADS: usize = 8;
 /// How long the last answers have to leave, once the agent has ended.
 const LAST_WORDS: Duration = Duration::from_millis(1500);
+
+type Answer = hyper::Response<Body>;
 
 /// One run's gate to its peers.
 pub struct PeerGate {

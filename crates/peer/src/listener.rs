@@ -8,11 +8,12 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use proxenos_gate::front;
 use proxenos_policy::Listen;
 use proxenos_proto::{Because, Reason, Result};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::PeerGate;
 use crate::inbound::{BODY_TIMEOUT, REPLY_TIMEOUT};
@@ -22,8 +23,6 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-/// The wait after a failed `accept`, such as for lack of descriptors.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 pub fn bind(listen: &Listen) -> Result<TcpListener> {
     let bound = match listen.host {
@@ -46,15 +45,12 @@ pub fn bind(listen: &Listen) -> Result<TcpListener> {
 pub async fn serve(gate: Arc<PeerGate>, socket: TcpListener) {
     let mut connections = JoinSet::new();
     loop {
-        let accepted = tokio::select! {
-            accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
+        let stream = tokio::select! {
+            stream = front::accept(&socket), if connections.len() < MAX_CONNECTIONS => stream,
             Some(_) = connections.join_next() => continue,
             _ = gate.ended() => break,
         };
-        match accepted {
-            Ok((stream, _)) => drop(connections.spawn(converse(gate.clone(), stream))),
-            Err(_) => sleep(ACCEPT_BACKOFF).await,
-        }
+        connections.spawn(converse(gate.clone(), stream));
     }
     drop(socket);
     while connections.join_next().await.is_some() {}

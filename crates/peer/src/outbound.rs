@@ -6,12 +6,12 @@ use bytes::Bytes;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Request, StatusCode};
 use proxenos_action::{Action, Attempt, MessageId, PeerAttempt, PeerReceive, Permit};
+use proxenos_gate::front::JSON;
 use proxenos_net::body::read_bounded;
 use proxenos_policy::Peer;
 use proxenos_proto::{Because, Error, Reason, Result};
 use tokio::time::sleep;
 
-use crate::answer::JSON;
 use crate::envelope::{Envelope, MAX_BYTES, Payload};
 use crate::{CALL_PATH, Link, Outgoing, PeerGate};
 

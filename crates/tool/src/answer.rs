@@ -74,7 +74,7 @@ impl ToolGate {
         Ok(Some(listed.edits))
     }
 
-    /// Encoders write `/` as `\/`, or `+` and `=` as `\u…`, where a search for the bytes misses them.
+    /// JSON may write any character as `\u…`, and the redactor knows that only of signs.
     fn without_escaped_token(&self, message: Json) -> Option<String> {
         let redactor = self.redactor.as_ref()?;
         let escaped = message.strings().filter(|string| string.text().contains('\\'));

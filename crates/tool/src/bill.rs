@@ -2,6 +2,7 @@
 
 use hyper::StatusCode;
 use proxenos_action::{Permit, Settlement, ToolCall};
+use proxenos_net::heading::is_lost;
 use proxenos_policy::Pricing;
 use proxenos_proto::money::Usd;
 use proxenos_proto::{Reason, Result};
@@ -35,9 +36,7 @@ pub fn cost(pricing: Option<&Pricing>, response: Json, result: Option<Json>) -> 
 
 /// What a call costs whose reply has this status and no result.
 pub fn cost_of_status(status: StatusCode) -> Option<Usd> {
-    // These two come from a proxy, behind which the call may have run.
-    let is_lost = [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT].contains(&status);
-    (!status.is_success() && !is_lost).then_some(Usd::ZERO)
+    (!status.is_success() && !is_lost(status)).then_some(Usd::ZERO)
 }
 
 impl ToolGate {

@@ -9,7 +9,9 @@ use bytes::Bytes;
 use hyper::header::{CACHE_CONTROL, ETAG, HeaderValue};
 use hyper::{HeaderMap, Method, Response, StatusCode};
 use proxenos_action::{Permit, ToolCall};
+use proxenos_gate::front;
 use proxenos_net::body::{self, Sender};
+use proxenos_net::heading::is_lost;
 use proxenos_net::{Body, sse};
 use proxenos_proto::money::Usd;
 use proxenos_proto::{Error, Reason, Result};
@@ -142,7 +144,7 @@ impl Exchange {
             headers.remove(ETAG);
         }
         let answer = answer.filter(|_| status.is_success());
-        if answer.is_some() || status.is_client_error() {
+        if answer.is_some() || (status.is_client_error() && !is_lost(status)) {
             self.mark_answered();
         }
         let cost = answer.map_or_else(|| Ok(bill::cost_of_status(status)), |answer| answer.cost);
@@ -255,8 +257,6 @@ impl Exchange {
         if let Some(redactor) = &self.gate.redactor {
             redactor.headers(&mut headers);
         }
-        let mut response = Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        response
+        front::response(status, headers, body)
     }
 }

@@ -7,8 +7,9 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::{Request, StatusCode, Uri};
+use proxenos_gate::front;
 use proxenos_net::sse::{Parser, Piece};
-use proxenos_net::{Upstream, strip_hop_by_hop};
+use proxenos_net::{Upstream, heading};
 use proxenos_proto::{Because, Reason, Result};
 
 use crate::memory::{MAX_ANSWER_BYTES, Memory, Share};
@@ -53,23 +54,14 @@ impl HttpServer {
         let (head, body) = response.into_parts();
         let (status, mut headers) = (head.status, head.headers);
 
-        let invalid = |fault: &str| Err(Failure::sent(Reason::ResponseInvalid.error(fault)));
         if status == StatusCode::SWITCHING_PROTOCOLS || status.is_redirection() {
-            return invalid(&format!(
-                "the server answered {status}, which is neither followed nor passed on"
-            ));
+            let fault = format!("the server answered {status}, which is neither followed nor passed on");
+            return Err(Failure::sent(Reason::ResponseInvalid.error(fault)));
         }
-        if headers.get_all(header::CONTENT_ENCODING).iter().any(|encoding| encoding != "identity") {
-            return invalid("the server compressed its answer, although it was asked not to");
-        }
-        strip_hop_by_hop(&mut headers);
-        // A cookie may be as good as the token.
-        for name in [header::CONTENT_LENGTH, header::SET_COOKIE, header::LOCATION, header::ALT_SVC] {
-            headers.remove(name);
-        }
+        heading::screen(&mut headers).map_err(Failure::sent)?;
+        headers.remove(header::LOCATION);
 
-        let kind = headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-        let content = if status.is_success() && kind.is_some_and(|it| it.starts_with(b"text/event-stream")) {
+        let content = if status.is_success() && heading::is_event_stream(&headers) {
             Content::Events(Events::Http(Stream::new(body, self.memory.clone())))
         } else {
             Content::Whole(self.read_whole(body).await.map_err(Failure::sent)?)
@@ -86,7 +78,7 @@ impl HttpServer {
         headers.clone_from(&request.headers);
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         if request.message.is_some() {
-            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            headers.insert(header::CONTENT_TYPE, front::JSON);
         }
         if let Some(authorization) = &self.authorization {
             headers.insert(header::AUTHORIZATION, authorization.clone());

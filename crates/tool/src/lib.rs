@@ -34,13 +34,13 @@ use memory::Memory;
 use message::{CANCELLED, Message};
 use open::{OpenRequests, Ticket};
 use proxenos_action::{Actions, Attempt, Permit, ToolCall};
-use proxenos_net::{Body, Drain, Redactor, Upstream, body};
+use proxenos_gate::front;
+use proxenos_net::{Body, Drain, Redactor, Upstream};
 use proxenos_policy::{McpServer, Pricing, Transport};
 use proxenos_proto::{Reason, Result, locked};
 use refusal::Refusal;
 use reply::{Cleared, Failure, Reply};
 use request::Screened;
-pub use request::check_origin;
 use stdio::StdioServer;
 pub use stdio::{Launcher, Process};
 use tokio::sync::{oneshot, watch};
@@ -127,9 +127,7 @@ impl ToolGate {
             message.cancels.iter().for_each(|id| self.open.cancel(request.session(), id));
             // The call would stop with its usage untold. MCP lets a cancellation be ignored.
             if self.is_unbounded() && message.id.is_none() {
-                let mut accepted = Response::new(body::full(""));
-                *accepted.status_mut() = StatusCode::ACCEPTED;
-                return accepted;
+                return front::empty(StatusCode::ACCEPTED);
             }
         }
         let (ticket, permit) = match self.admit(&request).await {

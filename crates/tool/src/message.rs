@@ -89,10 +89,12 @@ impl Message {
         Json::parse(&self.bytes)
     }
 
-    /// Whether `_meta` has all that a request without a session must carry.
-    pub fn has_stateless_meta(&self) -> bool {
+    /// Checks that `_meta` has all that a request without a session must carry.
+    pub fn check_stateless_meta(&self) -> Result<()> {
         let capabilities = self.json().and_then(|json| json.at(&["params", "_meta", CAPABILITIES_KEY]));
-        self.version.is_some() && capabilities.is_ok_and(|found| found.is_some_and(Json::is_object))
+        let has_both =
+            self.version.is_some() && capabilities.is_ok_and(|found| found.is_some_and(Json::is_object));
+        ensure(has_both, "`_meta` lacks the protocol version or the client's capabilities")
     }
 
     /// A call's arguments, byte for byte.

@@ -1,15 +1,22 @@
 //! The gate's own answers: JSON-RPC errors that carry a reason code.
 
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Response, StatusCode};
-use proxenos_net::{Body, body};
+use proxenos_gate::front;
+use proxenos_net::Body;
 use proxenos_proto::{Error, Reason};
 use serde_json::json;
 
 use crate::message::Id;
 
+// JSON-RPC's codes, then MCP's, then the gate's own.
+pub const PARSE_ERROR: i32 = -32700;
+pub const INVALID_REQUEST: i32 = -32600;
+pub const METHOD_NOT_FOUND: i32 = -32601;
+pub const INVALID_PARAMS: i32 = -32602;
+pub const HEADER_MISMATCH: i32 = -32020;
+pub const UNSUPPORTED_VERSION: i32 = -32022;
 const REFUSED: i32 = -32001;
-const HEADER_MISMATCH: i32 = -32020;
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -50,9 +57,7 @@ impl Refusal {
     }
 
     pub fn response(&self, id: Option<&Id>) -> Response<Body> {
-        let mut response = Response::new(body::full(self.message(id)));
-        *response.status_mut() = self.status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let mut response = front::json(self.status, self.message(id));
         if self.status == StatusCode::METHOD_NOT_ALLOWED {
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, POST, DELETE"));
         }

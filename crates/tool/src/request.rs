@@ -1,13 +1,14 @@
 //! An HTTP request from the agent: checked, read to its end, and cut down to what MCP needs.
 
 use bytes::Bytes;
+use data_encoding::HEXLOWER;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{
-    CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderName, HeaderValue, ORIGIN, UPGRADE,
-};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderName, UPGRADE};
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Method, StatusCode, Uri};
+use hyper::{HeaderMap, Method, StatusCode};
+use proxenos_gate::front::check_origin;
+use proxenos_net::heading::is_compressed;
 use proxenos_proto::reason::Because;
 use proxenos_proto::{Reason, Result};
 
@@ -18,7 +19,8 @@ use crate::mirror::{self, VERSION};
 use crate::refusal::Refusal;
 
 pub const SESSION: &str = "mcp-session-id";
-const FIRST_STATELESS_REVISION: &str = "2026-07-28";
+/// The first revision that has no sessions.
+pub const STATELESS_REVISION: &str = "2026-07-28";
 /// With `Mcp-*`, all that a server gets. Others could override the method, the path or the caller.
 const PASSED: [&str; 7] =
     ["accept", "authorization", "baggage", "last-event-id", "traceparent", "tracestate", "user-agent"];
@@ -61,9 +63,16 @@ impl Screened {
     pub fn is_stateless(&self) -> bool {
         let is_declared = self.message.as_ref().is_some_and(|message| message.version.is_some());
         let is_handshake = self.message.as_ref().is_some_and(|message| message.is("initialize"));
-        let is_recent = self.headers.get(VERSION).is_some_and(|it| *it >= *FIRST_STATELESS_REVISION);
+        let is_recent = self.headers.get(VERSION).is_some_and(|it| *it >= *STATELESS_REVISION);
         (is_declared && self.session().is_none()) || (is_recent && !is_handshake)
     }
+}
+
+/// A session id that nobody can guess.
+pub fn new_session_id() -> Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).because(Reason::SandboxFailed, "making a session id")?;
+    Ok(HEXLOWER.encode(&random))
 }
 
 fn check_target(head: &Parts) -> Result<(), Refusal> {
@@ -82,19 +91,6 @@ fn check_target(head: &Parts) -> Result<(), Refusal> {
     check_origin(&head.headers).map_err(|foreign| Refusal::new(StatusCode::FORBIDDEN, foreign))
 }
 
-/// Fails unless `Host` and `Origin` are the loopback. A page in a browser that the agent drives must not
-/// reach its tools.
-pub fn check_origin(headers: &HeaderMap) -> Result<()> {
-    let is_local = |value: &HeaderValue| {
-        let uri = Uri::try_from(value.as_bytes()).unwrap_or_default();
-        matches!(uri.host(), Some("127.0.0.1" | "localhost" | "[::1]"))
-    };
-    if ![HOST, ORIGIN].iter().flat_map(|name| headers.get_all(name)).all(is_local) {
-        return Err(Reason::RequestMalformed.error("`Host` or `Origin` is not the loopback"));
-    }
-    Ok(())
-}
-
 fn check_framing(head: &Parts) -> Result<(), Refusal> {
     let refuse = |status, fault| Err(Refusal::new(status, Reason::RequestMalformed.error(fault)));
     let words = |name: HeaderName, separator: u8| {
@@ -105,7 +101,7 @@ fn check_framing(head: &Parts) -> Result<(), Refusal> {
     if head.headers.contains_key(UPGRADE) || words(CONNECTION, b',').any(|word| word == b"upgrade") {
         return refuse(StatusCode::BAD_REQUEST, "the connection cannot be upgraded");
     }
-    if words(CONTENT_ENCODING, b',').any(|word| word != b"identity") {
+    if is_compressed(&head.headers) {
         return refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body must not be compressed");
     }
     // In UTF-7, which some servers decode, the same bytes are another message.

@@ -27,7 +27,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tunnel::Pipes;
 
-use crate::ACCEPT_BACKOFF;
+use crate::front;
 
 const MAX_CONNECTIONS: usize = 4096;
 /// Inspected HTTP/2 requests, each of which can hold megabytes that nobody reads. More wait.
@@ -133,10 +133,7 @@ impl Gate {
             let mut ended = std::pin::pin!(self.program_ended());
             loop {
                 tokio::select! {
-                    accepted = listener.accept() => match accepted {
-                        Ok((client, _)) => admit(&mut connections, client),
-                        Err(_) => tokio::time::sleep(ACCEPT_BACKOFF).await,
-                    },
+                    client = front::accept(&listener) => admit(&mut connections, client),
                     Some(_) = connections.join_next() => {}
                     () = &mut ended => break,
                 }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
+use proxenos_gate::front;
 use proxenos_net::{Body, body, strip_hop_by_hop};
 use proxenos_proto::name::RunId;
 use proxenos_proto::{Because, Error, Reason, Result};
@@ -80,7 +80,7 @@ pub(super) async fn handle(node: NodeSocket, run: RunId, mut request: Request<In
         );
     };
     *request.uri_mut() = Uri::from(target.clone());
-    if let Err(foreign) = proxenos_tool::check_origin(request.headers()) {
+    if let Err(foreign) = front::check_origin(request.headers()) {
         return refusal(StatusCode::FORBIDDEN, &foreign);
     }
     match node.send(Some(run), request).await {
@@ -118,9 +118,5 @@ fn refusal(status: StatusCode, Error { reason, message, hint }: &Error) -> Respo
         "message": format!("proxenos: {message} [{reason}]"),
         "data": { "reason": reason, "hint": hint },
     });
-    let mut response =
-        Response::new(body::full(json!({ "jsonrpc": "2.0", "id": null, "error": error }).to_string()));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response
+    front::json(status, json!({ "jsonrpc": "2.0", "id": null, "error": error }).to_string())
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use data_encoding::HEXLOWER;
 use hyper::body::Incoming;
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Request, Response, StatusCode};
-use proxenos_net::{Body, body};
+use proxenos_gate::front;
+use proxenos_net::Body;
 use proxenos_proto::Reason;
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ use crate::memory::Memory;
 use crate::mirror::{self, VERSION};
 use crate::open::OpenRequests;
 use crate::refusal::Refusal;
-use crate::request::{SESSION, Screened};
+use crate::request::{SESSION, Screened, new_session_id};
 
 /// The requests of callers who share their bounds, and may cancel one another's calls.
 pub struct HttpEndpoint {
@@ -42,22 +42,20 @@ impl HttpEndpoint {
             Err(refusal) => return refusal.response(None),
         };
         let Some(message) = &request.message else {
-            let mut response = empty(StatusCode::METHOD_NOT_ALLOWED);
+            let mut response = front::empty(StatusCode::METHOD_NOT_ALLOWED);
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
             return response;
         };
         let Some(id) = &message.id else {
             message.cancels.iter().for_each(|id| self.open.cancel(request.session(), id));
-            return empty(StatusCode::ACCEPTED);
+            return front::empty(StatusCode::ACCEPTED);
         };
         let asked = Asked { message, id, is_stateless: request.is_stateless() };
         let Answer { status, text } = match self.answer(&request, &asked, run).await {
             Ok(answer) => answer,
             Err(refusal) => return refusal.response(Some(id)),
         };
-        let mut response = Response::new(body::full(text));
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let mut response = front::json(status, text);
         if let Some(name) = message.is("initialize").then(client_name).flatten() {
             response.headers_mut().insert(SESSION, name);
         }
@@ -95,13 +93,5 @@ impl HttpEndpoint {
 
 /// A session id that is kept nowhere. It only tells whose request a cancellation means.
 fn client_name() -> Option<HeaderValue> {
-    let mut random = [0; 16];
-    getrandom::fill(&mut random).ok()?;
-    HEXLOWER.encode(&random).try_into().ok()
-}
-
-fn empty(status: StatusCode) -> Response<Body> {
-    let mut response = Response::new(body::full(""));
-    *response.status_mut() = status;
-    response
+    new_session_id().ok()?.try_into().ok()
 }

@@ -13,17 +13,13 @@ pub use self::http::HttpEndpoint;
 pub use self::stdio::serve_stdio;
 use crate::json::Json;
 use crate::message::{Id, Message};
-use crate::refusal::Refusal;
+use crate::refusal::{INVALID_PARAMS, METHOD_NOT_FOUND, Refusal, UNSUPPORTED_VERSION};
+use crate::request::STATELESS_REVISION;
 
 /// The revisions that begin with `initialize`, the newest first.
 const HANDSHAKE_REVISIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
-const STATELESS_REVISION: &str = "2026-07-28";
 const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
 const LIST_TTL_MS: u64 = 3_600_000;
-
-const METHOD_NOT_FOUND: i32 = -32601;
-const INVALID_PARAMS: i32 = -32602;
-const UNSUPPORTED_VERSION: i32 = -32022;
 
 /// What a server offers.
 pub struct Offer {
@@ -65,9 +61,7 @@ impl Offer {
         if let Some(version) = message.version.as_deref().filter(|version| *version != STATELESS_REVISION) {
             return Step::Answer(asked.unsupported(version));
         }
-        if is_stateless && !message.has_stateless_meta() {
-            let fault = "`_meta` lacks the protocol version or the client's capabilities";
-            let fault = Reason::RequestMalformed.error(fault);
+        if is_stateless && let Err(fault) = message.check_stateless_meta() {
             return Step::Answer(asked.refused(StatusCode::BAD_REQUEST, INVALID_PARAMS, fault));
         }
         Step::Answer(match (message.method.as_deref().unwrap_or_default(), is_stateless) {

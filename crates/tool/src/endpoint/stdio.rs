@@ -15,10 +15,7 @@ use crate::json::Json;
 use crate::memory::MAX_REQUEST_BYTES;
 use crate::message::{Id, Message};
 use crate::open::OpenRequests;
-use crate::refusal::Refusal;
-
-const PARSE_ERROR: i32 = -32700;
-const INVALID_REQUEST: i32 = -32600;
+use crate::refusal::{INVALID_REQUEST, PARSE_ERROR, Refusal};
 
 /// Serves until `input` ends and every call is answered. `run` gives a call's result, and is dropped if the
 /// client cancels.

@@ -13,6 +13,7 @@ use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, StatusCode};
 use link::{Lines, Link};
 use pool::Pool;
+use proxenos_gate::front;
 use proxenos_proto::{Reason, Result};
 use routes::Line;
 use tokio::net::unix::pipe;
@@ -21,14 +22,15 @@ use crate::answer::event_of;
 use crate::json::Json;
 use crate::memory::Memory;
 use crate::message::Message;
-use crate::refusal::Refusal;
+use crate::refusal::{
+    HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, Refusal,
+    UNSUPPORTED_VERSION,
+};
 use crate::reply::{Cleared, Content, Events, Failure, Reply};
 use crate::request::SESSION;
 
 /// After so long a silence a stream gets a comment, lest the client give up on it.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const METHOD_NOT_FOUND: i32 = -32601;
-const INVALID_PARAMS: i32 = -32602;
 
 /// Starts a fresh server in a sandbox of its own.
 pub type Launcher = Box<dyn Fn() -> Pin<Box<dyn Future<Output = Result<Process>> + Send>> + Send + Sync>;
@@ -114,7 +116,9 @@ impl StdioServer {
         // Over HTTP, 2026-07-28 gives these errors a status.
         match code {
             Some(METHOD_NOT_FOUND) => reply.status = StatusCode::NOT_FOUND,
-            Some(-32700 | -32600 | -32022..=-32020) => reply.status = StatusCode::BAD_REQUEST,
+            Some(PARSE_ERROR | INVALID_REQUEST | UNSUPPORTED_VERSION..=HEADER_MISMATCH) => {
+                reply.status = StatusCode::BAD_REQUEST
+            }
             _ => {}
         }
         // An older server, which the client will now ask for a session. This process is of no use.
@@ -135,7 +139,7 @@ impl StdioServer {
             Some(Line { bytes, is_response: true }) => {
                 let content = Content::Whole(bytes.slice_ref(bytes.trim_ascii_end()));
                 let mut reply = Reply { content, ..Reply::empty(StatusCode::OK) };
-                reply.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                reply.headers.insert(CONTENT_TYPE, front::JSON);
                 Ok(reply)
             }
             first => Ok(self.stream(first, lines)),
@@ -171,9 +175,8 @@ impl Stream {
 /// A server of both eras keeps to the one that it sees first, so one request in the older form
 /// would spoil the shared process for every client.
 fn check_stateless(message: &Message) -> Result<(), Refusal> {
-    if message.id.is_some() && !message.has_stateless_meta() {
-        let fault = "`_meta` lacks the protocol version or the client's capabilities";
-        return Err(Refusal::from(Reason::RequestMalformed.error(fault)).with_code(INVALID_PARAMS));
+    if message.id.is_some() {
+        message.check_stateless_meta().map_err(|fault| Refusal::from(fault).with_code(INVALID_PARAMS))?;
     }
     if message.is("initialize") {
         let fault = Reason::RequestMalformed.error("this revision has no `initialize`");

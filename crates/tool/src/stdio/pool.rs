@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use data_encoding::HEXLOWER;
-use proxenos_proto::reason::Because;
 use proxenos_proto::{Error, Reason, Result};
 use tokio::sync::Semaphore;
 
@@ -12,6 +10,7 @@ use super::Launcher;
 use super::link::{EXIT_LIMIT, Link};
 use crate::locked;
 use crate::memory::Memory;
+use crate::request::new_session_id;
 
 const MAX_PROCESSES: usize = 8;
 
@@ -43,9 +42,7 @@ impl Pool {
     }
 
     pub async fn new_session(&self) -> Result<(String, Arc<Link>)> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).because(Reason::SandboxFailed, "making a session id")?;
-        let session = HEXLOWER.encode(&random);
+        let session = new_session_id()?;
         Ok((session.clone(), self.start(Some(session)).await?))
     }
 

@@ -2,11 +2,12 @@
 
 use std::error::Error as _;
 
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Response, StatusCode};
+use proxenos_net::Body;
 use proxenos_proto::{Error, Reason};
+
+use crate::front;
 
 pub(super) enum Failure {
     /// A response of the gate's own says why.
@@ -36,16 +37,15 @@ impl From<Error> for Failure {
     }
 }
 
-pub(super) fn refusal(error: Error) -> Response<Full<Bytes>> {
-    let mut response = Response::new(format!("proxenos: {} [{}]\n", error.message, error.reason).into());
-    *response.status_mut() = match error.reason {
+pub(super) fn refusal(error: Error) -> Response<Body> {
+    let status = match error.reason {
         Reason::UpstreamUnreachable | Reason::ProxyFailed | Reason::ResponseUnreadable => {
             StatusCode::BAD_GATEWAY
         }
         Reason::StoreUnavailable | Reason::JournalDamaged => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     };
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    let mut response = front::line(status, &error);
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response
 }
