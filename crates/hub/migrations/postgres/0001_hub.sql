@@ -9,9 +9,11 @@ CREATE TABLE hub (
     mail_bytes BIGINT NOT NULL,
     file_bytes BIGINT NOT NULL,
     directory_bytes BIGINT NOT NULL,
-    key_changes BIGINT NOT NULL
+    ledger_bytes BIGINT NOT NULL,
+    key_changes BIGINT NOT NULL,
+    last_change BIGINT NOT NULL
 );
-INSERT INTO hub VALUES (1, 0, 0, 0, 0, 0, 0);
+INSERT INTO hub VALUES (1, 0, 0, 0, 0, 0, 0, 0, 0);
 
 CREATE TABLE hub_history (history BYTEA);
 INSERT INTO hub_history VALUES (NULL);
@@ -21,6 +23,7 @@ CREATE TABLE agents (
     standing TEXT NOT NULL,
     since BIGINT NOT NULL,
     signed BIGINT NOT NULL,
+    changed BIGINT NOT NULL DEFAULT 0,
     signer TEXT,
     name BYTEA NOT NULL,
     file_bytes BIGINT NOT NULL DEFAULT 0,
@@ -30,6 +33,7 @@ CREATE TABLE agents (
     history BYTEA
 );
 CREATE INDEX agents_by_standing ON agents (standing, since);
+CREATE INDEX agents_by_change ON agents (changed);
 
 -- The latest cosigned checkpoint of each key and epoch.
 CREATE TABLE heads (
@@ -69,11 +73,15 @@ CREATE TABLE reviews (
     written BIGINT NOT NULL,
     rating BIGINT NOT NULL,
     counts BIGINT NOT NULL,
+    changed BIGINT NOT NULL,
+    origin BYTEA,
     size BIGINT NOT NULL,
     signed BYTEA NOT NULL,
     PRIMARY KEY (reviewer, provider, task)
 );
 CREATE INDEX reviews_that_count ON reviews (provider, written) WHERE counts = 1;
+CREATE INDEX reviews_by_change ON reviews (changed);
+CREATE INDEX reviews_by_origin ON reviews (origin, reviewer) WHERE origin IS NOT NULL;
 
 CREATE TABLE tallies (
     provider BYTEA PRIMARY KEY,
@@ -115,9 +123,11 @@ CREATE TABLE waiting (
 
 CREATE TABLE files (
     id BYTEA PRIMARY KEY,
+    digest BYTEA NOT NULL,
     owner BYTEA NOT NULL,
     expires BIGINT NOT NULL
 );
+CREATE INDEX files_by_digest ON files (digest);
 CREATE INDEX files_by_owner ON files (owner);
 CREATE INDEX files_by_expiry ON files (expires);
 

@@ -1,7 +1,5 @@
 -- The same tables as SQLite's, where the columns are explained.
 
-ALTER TABLE hub ADD COLUMN ledger_bytes BIGINT NOT NULL DEFAULT 0;
-
 CREATE TABLE accounts (
     kind TEXT NOT NULL,
     owner BYTEA NOT NULL,

@@ -1,17 +1,5 @@
 -- The same tables as SQLite's, where the columns are explained.
 
-ALTER TABLE hub ADD COLUMN last_change BIGINT NOT NULL DEFAULT 0;
-ALTER TABLE agents ADD COLUMN changed BIGINT NOT NULL DEFAULT 0;
-ALTER TABLE reviews ADD COLUMN changed BIGINT NOT NULL DEFAULT 0;
-CREATE INDEX agents_by_change ON agents (changed);
-CREATE INDEX reviews_by_change ON reviews (changed);
-
-ALTER TABLE reviews ADD COLUMN origin BYTEA;
-CREATE INDEX reviews_by_origin ON reviews (origin, reviewer) WHERE origin IS NOT NULL;
-
-ALTER TABLE files ADD COLUMN digest BYTEA;
-CREATE INDEX files_by_digest ON files (digest);
-
 CREATE TABLE peers (
     id BYTEA PRIMARY KEY,
     is_active BIGINT NOT NULL,

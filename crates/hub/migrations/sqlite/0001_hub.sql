@@ -8,9 +8,12 @@ CREATE TABLE hub (
     mail_bytes BIGINT NOT NULL,
     file_bytes BIGINT NOT NULL,
     directory_bytes BIGINT NOT NULL,
-    key_changes BIGINT NOT NULL
+    ledger_bytes BIGINT NOT NULL,
+    key_changes BIGINT NOT NULL,
+    -- The last number given out in the feed that peer hubs follow.
+    last_change BIGINT NOT NULL
 );
-INSERT INTO hub VALUES (1, 0, 0, 0, 0, 0, 0);
+INSERT INTO hub VALUES (1, 0, 0, 0, 0, 0, 0, 0, 0);
 
 -- One row: the hub's own key history.
 CREATE TABLE hub_history (history BLOB);
@@ -22,6 +25,8 @@ CREATE TABLE agents (
     since BIGINT NOT NULL,
     -- When the agent signed its latest join or leave.
     signed BIGINT NOT NULL,
+    -- Its latest number in the feed, or 0 if it has none.
+    changed BIGINT NOT NULL DEFAULT 0,
     signer TEXT,
     name BLOB NOT NULL,
     file_bytes BIGINT NOT NULL DEFAULT 0,
@@ -32,6 +37,7 @@ CREATE TABLE agents (
     history BLOB
 );
 CREATE INDEX agents_by_standing ON agents (standing, since);
+CREATE INDEX agents_by_change ON agents (changed);
 
 -- The latest cosigned checkpoint of each key and epoch.
 CREATE TABLE heads (
@@ -73,11 +79,16 @@ CREATE TABLE reviews (
     rating BIGINT NOT NULL,
     -- 1 for a reviewer's latest review of a provider.
     counts BIGINT NOT NULL,
+    -- Its number in the feed if it was written here, or else the peer hub that it came from.
+    changed BIGINT NOT NULL,
+    origin BLOB,
     size BIGINT NOT NULL,
     signed BLOB NOT NULL,
     PRIMARY KEY (reviewer, provider, task)
 );
 CREATE INDEX reviews_that_count ON reviews (provider, written) WHERE counts = 1;
+CREATE INDEX reviews_by_change ON reviews (changed);
+CREATE INDEX reviews_by_origin ON reviews (origin, reviewer) WHERE origin IS NOT NULL;
 
 CREATE TABLE tallies (
     provider BLOB PRIMARY KEY,
@@ -122,9 +133,12 @@ CREATE TABLE waiting (
 
 CREATE TABLE files (
     id BLOB PRIMARY KEY,
+    -- A hash of the file's name, by which a peer hub can ask for it without giving the name away.
+    digest BLOB NOT NULL,
     owner BLOB NOT NULL,
     expires BIGINT NOT NULL
 ) WITHOUT ROWID;
+CREATE INDEX files_by_digest ON files (digest);
 CREATE INDEX files_by_owner ON files (owner);
 CREATE INDEX files_by_expiry ON files (expires);
 

@@ -1,7 +1,5 @@
 -- Amounts are units of 1e-8 USD. Transfers, postings and lines are only ever added to.
 
-ALTER TABLE hub ADD COLUMN ledger_bytes BIGINT NOT NULL DEFAULT 0;
-
 CREATE TABLE accounts (
     kind TEXT NOT NULL,
     -- An agent or a peer hub. It is empty for the hub's own accounts.

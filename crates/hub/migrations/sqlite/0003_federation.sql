@@ -1,18 +1,3 @@
--- The feed that peer hubs follow: the number of an agent's latest change, and of each review written here.
-ALTER TABLE hub ADD COLUMN last_change BIGINT NOT NULL DEFAULT 0;
-ALTER TABLE agents ADD COLUMN changed BIGINT NOT NULL DEFAULT 0;
-ALTER TABLE reviews ADD COLUMN changed BIGINT NOT NULL DEFAULT 0;
-CREATE INDEX agents_by_change ON agents (changed);
-CREATE INDEX reviews_by_change ON reviews (changed);
-
--- The peer hub that a review came from.
-ALTER TABLE reviews ADD COLUMN origin BLOB;
-CREATE INDEX reviews_by_origin ON reviews (origin, reviewer) WHERE origin IS NOT NULL;
-
--- A hash of the file's name, by which a peer hub can ask for it without giving the name away.
-ALTER TABLE files ADD COLUMN digest BLOB;
-CREATE INDEX files_by_digest ON files (digest);
-
 -- A removed peer keeps its row, for the sake of its debt and its open escrows.
 CREATE TABLE peers (
     id BLOB PRIMARY KEY,
