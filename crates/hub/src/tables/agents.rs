@@ -8,7 +8,7 @@ use proxenos_proto::{Because, Error, Reason, Result, words};
 use serde::Serialize;
 
 use super::federation::{feed, foreigners};
-use super::to_json;
+use super::{histories, to_json};
 use crate::db::{Bind, Column, Json, Param, Tx, Value};
 
 words! {
@@ -56,13 +56,16 @@ pub struct Agent {
     history: Option<Vec<u8>>,
     /// What the hub's totals count for it now.
     counted: (i64, i64),
+    /// Whether its history is longer than the stored one.
+    has_grown: bool,
 }
 
 impl Agent {
     pub fn find(tx: &mut Tx, id: AgentId) -> Result<Option<Agent>> {
         let sql = "SELECT standing, since, signed, name, signer, history FROM agents WHERE id = $1";
         Ok(tx.first(sql, &[&id])?.map(|(standing, since, signed, name, key, history)| {
-            let agent = Agent { id, standing, since, signed, name, key, history, counted: (0, 0) };
+            let agent =
+                Agent { id, standing, since, signed, name, key, history, counted: (0, 0), has_grown: false };
             Agent { counted: agent.weight(), ..agent }
         }))
     }
@@ -78,6 +81,7 @@ impl Agent {
             key: None,
             history: None,
             counted: (0, 0),
+            has_grown: false,
         }))
     }
 
@@ -92,6 +96,8 @@ impl Agent {
     }
 
     /// Takes `history` if it extends the stored one, and says whether that changes the key.
+    ///
+    /// It writes nothing, so its caller can still refuse.
     pub fn extend(&mut self, tx: &mut Tx, history: &History) -> Result<bool> {
         if let Some(stored) = &self.history {
             let stored: Vec<SignedEvent> =
@@ -104,9 +110,7 @@ impl Agent {
         }
         foreigners::check_current(tx, history)?;
         let events = to_json(history)?;
-        if self.history.as_ref().is_some_and(|stored| *stored != events) {
-            tx.execute("UPDATE hub SET key_changes = key_changes + 1 WHERE id = 1", &[])?;
-        }
+        self.has_grown |= self.history.as_ref().is_some_and(|stored| *stored != events);
         self.history = Some(events);
         Ok(self.key.replace(history.key()).is_some_and(|old| old != history.key()))
     }
@@ -117,13 +121,16 @@ impl Agent {
     }
 
     pub fn save(self, tx: &mut Tx) -> Result<()> {
-        let (Agent { id, standing, since, signed, name, key, history, counted }, weight) =
+        let (Agent { id, standing, since, signed, name, key, history, counted, has_grown }, weight) =
             (&self, self.weight());
         tx.execute(
             "INSERT INTO agents (id, standing, since, signed, name, signer, history) VALUES ($1, $2, $3, $4, $5, $6, $7)
              ON CONFLICT (id) DO UPDATE SET standing = $2, since = $3, signed = $4, name = $5, signer = $6, history = $7",
             &[id, standing, since, signed, &name.as_bytes(), &key.map(|key| key.to_string()), history],
         )?;
+        if *has_grown {
+            histories::count_change(tx)?;
+        }
         if *standing != Standing::Pending && history.is_some() {
             let number = feed::next_number(tx)?;
             tx.execute("UPDATE agents SET changed = $2 WHERE id = $1", &[id, &number])?;

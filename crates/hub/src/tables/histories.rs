@@ -57,3 +57,7 @@ pub fn extend(tx: &mut Tx, capacity: Capacity, history: &History) -> Result<()> 
 pub fn changes(tx: &mut Tx) -> Result<u64> {
     tx.one("SELECT key_changes FROM hub WHERE id = 1", &[])
 }
+
+pub fn count_change(tx: &mut Tx) -> Result<()> {
+    tx.execute("UPDATE hub SET key_changes = key_changes + 1 WHERE id = 1", &[])
+}

@@ -28,6 +28,7 @@ on_both!(
     a_history_is_only_ever_extended,
     a_history_outlasts_a_membership_and_anyone_can_extend_it,
     a_client_tells_a_hub_that_missed_its_change_of_key,
+    a_change_of_key_that_is_refused_changes_nothing,
 );
 
 async fn a_closed_hub_waits_for_its_operator(rig: &Rig) {
@@ -177,6 +178,23 @@ async fn a_client_tells_a_hub_that_missed_its_change_of_key(rig: &Rig) {
     let [alice] = hub.members().await;
     assert_eq!(rotated(&alice, 1).collect(&[], 0).await.unwrap().key_changes, 1);
     assert_eq!(refusal(alice.send(&alice, 1, None).await), Reason::KeyReplaced);
+}
+
+async fn a_change_of_key_that_is_refused_changes_nothing(rig: &Rig) {
+    let hub = rig.serve().await;
+    let [alice, bob] = hub.members().await;
+    let (renewed, history) = (rotated(&alice, 1), || bob.hub.history(alice.id));
+    rig.number("UPDATE hub SET file_bytes = 1000000000000 RETURNING id");
+    assert_eq!(refusal(bob.hub.extend_history(&renewed.history).await), Reason::StorageFull);
+    assert_eq!(refusal(renewed.join("alice").await), Reason::StorageFull);
+    let listing = publication(&renewed, &profile(&renewed, "alice", None), &[]);
+    assert_eq!(refusal(alice.hub.publish(&listing).await), Reason::StorageFull);
+
+    rig.number("UPDATE hub SET file_bytes = 0 RETURNING id");
+    rig.operator().await.revoke(alice.id).await.unwrap();
+    assert_eq!(refusal(renewed.join("alice").await), Reason::AdmissionPending);
+    assert_eq!(history().await.unwrap(), alice.history);
+    assert_eq!(bob.collect(&[], 0).await.unwrap().key_changes, 0);
 }
 
 /// The first member, with its second key. Each `size` gives another branch of its history.

@@ -190,7 +190,7 @@ fn change_key(tx: &mut Tx, capacity: Capacity, history: &History) -> Result<()> 
             _ => {}
         }
     }
-    tx.execute("UPDATE hub SET key_changes = key_changes + 1 WHERE id = 1", &[])
+    histories::count_change(tx)
 }
 
 fn withdraw(tx: &mut Tx, hub: AgentId, agent: AgentId, number: u64) -> Result<()> {
