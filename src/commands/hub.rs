@@ -26,9 +26,7 @@ pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result
     let database = database.map_or_else(|| Ok(Location::in_home(&context.state)), |text| text.parse())?;
     let is_server = matches!(action, HubAction::Serve(_));
     let mut builder = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    // Blocking threads only check signatures here, so more of them would only take turns.
-    let runtime = builder.enable_all().max_blocking_threads(2).build();
-    runtime.because(Reason::HubUnreachable, "cannot start")?.block_on(async {
+    builder.enable_all().build().because(Reason::HubUnreachable, "cannot start")?.block_on(async {
         let operator = Operator::open(&database);
         let done = match action {
             HubAction::Serve(arguments) => serve(context, database.clone(), *arguments).await,

@@ -18,7 +18,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 
 fn main() -> Result {
     if env::args().nth(1).is_some_and(|role| role == "serve") {
-        return Builder::new_multi_thread().enable_all().max_blocking_threads(2).build()?.block_on(serve());
+        return Builder::new_multi_thread().enable_all().build()?.block_on(serve());
     }
     hub::measure(|| {
         let mut command = Command::new("/proc/self/exe");

@@ -94,6 +94,8 @@ pub const MAX_INCIDENTS: u64 = 1000;
 
 pub const MAX_CONNECTIONS: usize = 20_000;
 pub const MAX_SEARCHES: usize = 4;
+/// Threads that check signatures. More would only take turns, and leave less for mail.
+pub const MAX_VERIFIERS: usize = 2;
 pub const MAX_WAITS_PER_MEMBER: usize = 16;
 /// This bounds a request's headers too.
 pub const MAX_BUFFER: usize = 32 << 10;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
-use proxenos_net::off_thread;
 use proxenos_proto::hub::{MAX_PAGE, MAX_REQUEST, Page};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::Day;
@@ -36,7 +35,7 @@ impl Service {
             .body(&member.proof, MAX_REQUEST, Payer(&self.rooms.members, Some(*id.as_bytes())))
             .await?;
         let publication = parse(&body)?;
-        let verified = off_thread(move || Verified::new(id, publication, Timestamp::now())).await?;
+        let verified = self.verifiers.run(move || Verified::new(id, publication, Timestamp::now())).await?;
         self.database
             .write_bulk(Durability::Synced, move |tx| directory::publish(tx, capacity, verified))
             .await

@@ -1,7 +1,6 @@
 //! `/v1/histories`. A history proves itself, so neither route asks who calls.
 
 use bytes::Bytes;
-use proxenos_net::off_thread;
 use proxenos_proto::Result;
 use proxenos_proto::history::History;
 use proxenos_proto::hub::{Lineage, MAX_REQUEST};
@@ -23,7 +22,8 @@ impl Service {
     pub(super) async fn extend_history(&self, exchange: &mut Exchange) -> Result<()> {
         let payer = Payer(&self.rooms.anonymous, exchange.client.account());
         let Lineage { history } = parse(&exchange.unsigned_body(MAX_REQUEST, payer).await?)?;
-        let (history, capacity) = (off_thread(move || History::verify(history)).await?, self.door.capacity);
+        let (history, capacity) =
+            (self.verifiers.run(move || History::verify(history)).await?, self.door.capacity);
         self.write_history(history, move |tx, history| histories::show(tx, capacity, history)).await
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use jiff::Timestamp;
-use proxenos_net::off_thread;
 use proxenos_proto::history::History;
 use proxenos_proto::hub::{Join, MAX_REQUEST};
 use proxenos_proto::{Reason, Result};
@@ -31,7 +30,7 @@ impl Service {
             .await?;
         let Join { history, name } = parse(&body)?;
         check_name(&name)?;
-        let history = off_thread(move || History::verify(history)).await?;
+        let history = self.verifiers.run(move || History::verify(history)).await?;
         if history.id() != id {
             return Err(Reason::Unauthenticated.error("the key history is not the signer's"));
         }

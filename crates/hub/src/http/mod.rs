@@ -22,6 +22,7 @@ mod reputation;
 mod room;
 mod route;
 mod tls;
+mod verifiers;
 mod visitors;
 
 use std::net::IpAddr;
@@ -50,6 +51,7 @@ use self::rate::Limiter;
 use self::room::Room;
 use self::route::Route;
 pub use self::tls::tls_acceptor;
+use self::verifiers::Verifiers;
 use crate::Host;
 use crate::db::Database;
 use crate::identity::{self, Keys};
@@ -74,6 +76,7 @@ pub struct Service {
     rates: Rates,
     rooms: Rooms,
     links: Links,
+    verifiers: Verifiers,
     /// Bounds the memory of pages that are still being put together.
     search_turns: Semaphore,
     is_stopping: watch::Sender<bool>,
@@ -131,6 +134,7 @@ impl Service {
             rates,
             rooms,
             links: Links::default(),
+            verifiers: Verifiers::default(),
             search_turns: Semaphore::new(limits::MAX_SEARCHES),
             is_stopping,
         }

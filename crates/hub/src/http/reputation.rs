@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use proxenos_net::off_thread;
 use proxenos_proto::Result;
 use proxenos_proto::hub::{MAX_REQUEST, Review};
 use proxenos_proto::identity::AgentId;
@@ -23,7 +22,7 @@ impl Service {
         let (provider, capacity) = (signed.provider()?, self.door.capacity);
         let read = move |tx: &mut Tx| Ok((agents::history(tx, reviewer)?, reviews::history(tx, provider)?));
         let (reviewer, provider) = self.database.read_bulk(read).await?;
-        let verified = off_thread(move || reviews::Verified::new(signed, reviewer, provider)).await?;
+        let verified = self.verifiers.run(move || reviews::Verified::new(signed, reviewer, provider)).await?;
         let add = move |tx: &mut Tx| reviews::add(tx, capacity, verified, Timestamp::now());
         self.database.write_bulk(Durability::Synced, add).await
     }
@@ -31,8 +30,10 @@ impl Service {
     pub(super) async fn endorse(&self, exchange: &mut Exchange) -> Result<()> {
         let ((publisher, signed), capacity) = (self.statement(exchange).await?, self.door.capacity);
         let history = self.database.read_bulk(move |tx| agents::history(tx, publisher)).await?;
-        let verified =
-            off_thread(move || endorsements::Verified::new(&signed, history, Timestamp::now())).await?;
+        let verified = self
+            .verifiers
+            .run(move || endorsements::Verified::new(&signed, history, Timestamp::now()))
+            .await?;
         let publish = move |tx: &mut Tx| endorsements::publish(tx, capacity, verified);
         self.database.write_bulk(Durability::Synced, publish).await
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
-use proxenos_net::{HubClient, off_thread};
+use proxenos_net::HubClient;
 use proxenos_proto::history::{History, SignedEvent};
 use proxenos_proto::hub::{MAX_WAIT_SECONDS, Review};
 use proxenos_proto::identity::AgentId;
@@ -76,7 +76,7 @@ impl Service {
     /// Pins the key history that the peer shows at its own address.
     pub(super) async fn greet(&self, peer: &Peer) -> Result<()> {
         let shown = HubClient::about(self.links.dialer.clone(), &peer.url).await?.history;
-        let history = off_thread(move || History::verify(shown)).await?;
+        let history = self.verifiers.run(move || History::verify(shown)).await?;
         if history.id() != peer.id {
             return Err(Reason::HubFaulty.error(format!("{} is the hub {}", peer.url, history.id())));
         }
@@ -130,7 +130,7 @@ impl Service {
 
     /// What does not verify is passed over, so that it cannot hold up the rest.
     async fn take_change(&self, hub: AgentId, Change { number, history, news }: Change) -> Result<()> {
-        let Ok(history) = off_thread(move || History::verify(history)).await else { return Ok(()) };
+        let Ok(history) = self.verifiers.run(move || History::verify(history)).await else { return Ok(()) };
         let (agent, is_revoked, capacity) = (history.id(), matches!(news, News::Revoked), self.door.capacity);
         let word = match news {
             News::Review { review, provider } => {
@@ -138,7 +138,9 @@ impl Service {
             }
             News::Left | News::Revoked => Verified::former_member(number, history),
             News::Member(published) => {
-                off_thread(move || Ok(Verified::member(number, history, published, Timestamp::now()))).await?
+                self.verifiers
+                    .run(move || Ok(Verified::member(number, history, published, Timestamp::now())))
+                    .await?
             }
         };
         // If this is lost, so is the later note of how far the feed has been followed.
@@ -168,7 +170,8 @@ impl Service {
             known.filter(|known| !shown.starts_with(known)).unwrap_or(shown)
         };
         let (reviewer, provider) = (latest(known.0, reviewer.events().to_vec()), latest(known.1, provider));
-        let Ok(review) = off_thread(move || reviews::Verified::new(review, reviewer, provider)).await else {
+        let Ok(review) = self.verifiers.run(move || reviews::Verified::new(review, reviewer, provider)).await
+        else {
             return Ok(());
         };
         let capacity = self.door.capacity;

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use proxenos_net::off_thread;
 use proxenos_proto::payment::x402::{Request, Verified};
 use proxenos_proto::payment::{Authorization, Outcome, Payment, Settlement};
 use proxenos_proto::{Reason, Result};
@@ -107,7 +106,7 @@ impl Service {
     /// Believes only the current key of the payer's hub, and only on these very terms.
     async fn book(&self, terms: Authorization, settlement: Settlement) -> Judged {
         let ((outcome, history), settlement) =
-            off_thread(move || Ok((settlement.open()?, settlement))).await?;
+            self.verifiers.run(move || Ok((settlement.open()?, settlement))).await?;
         if outcome.authorization != terms {
             return Err(Reason::HubFaulty.error("the payer's hub answered for another payment"));
         }

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use proxenos_net::off_thread;
 use proxenos_pages::{
     Column, Link, Row, Text, Tone, badge, card, clipped, count, empty, heading, pager, table, usd,
 };
@@ -26,7 +25,7 @@ impl Service {
             let _turn = self.search_turns.acquire().await;
             let Page { agents, next } = self.page(&search).await?;
             let verify = move || Ok(agents.into_iter().filter_map(|it| it.verify().ok()).collect::<Vec<_>>());
-            let agents = off_thread(verify).await?;
+            let agents = self.verifiers.run(verify).await?;
             let first = format!("./?q={}", utf8_percent_encode(&search.words, NON_ALPHANUMERIC));
             let next = next.map(|last| format!("{first}&after={last}"));
             let content = html! {
