@@ -6,7 +6,7 @@ use proxenos_proto::wire::CHUNK;
 use serde_json::{Value, json};
 
 use crate::harness::network::{Gate, Hub, ending, facts, filler, refusal};
-use crate::harness::{World, assert_has, comes_true, scenario};
+use crate::harness::{Server, World, assert_has, comes_true, scenario};
 use crate::tasks_files::COPY;
 use crate::tasks_node::ECHO;
 
@@ -128,4 +128,16 @@ fn an_agent_with_no_card_is_listed_at_the_other_hub() {
     let found = find().into_iter().find(|agent| agent["id"] == bob.id).unwrap();
     assert_eq!(json!([found["name"], found["skills"], found["verified"]]), json!(["bob", [], true]));
     assert_eq!(alice.proxenos("find --json").ok(), "");
+}
+
+#[test]
+fn only_the_start_of_a_peers_faulty_answer_is_kept() {
+    let world = &World::new();
+    let hub = Hub::open(world);
+    let faulty = Server::http(|_| Some(json!({ "open": "x".repeat(10_000) }).to_string().into()));
+    let id = format!("did:proxenos:{}", "a".repeat(52));
+    hub.proxenos(&format!("peer add http://127.0.0.1:{} --id {id}", faulty.port)).ok();
+    let trouble = || peer(&hub)["trouble"].as_str().unwrap().to_owned();
+    assert!(comes_true(|| trouble().contains("did not answer as a hub")));
+    assert!(trouble().len() <= 512, "{}", trouble());
 }

@@ -18,6 +18,11 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
+/// The start of `text`: at most `bytes` of it, and no part of a character.
+pub fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
 fn is_visible(c: char) -> bool {
     match c {
         ' '..='~' => true,

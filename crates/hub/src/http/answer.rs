@@ -5,14 +5,15 @@ use hyper::header::{self, HeaderValue};
 use hyper::{Response, StatusCode};
 use proxenos_net::{Body, body};
 use proxenos_proto::hub::Refusal;
+use proxenos_proto::text::clip;
 use proxenos_proto::{Error, Reason};
 
 use crate::tables::to_json;
 
 pub const JSON: &str = "application/json";
 pub const BINARY: &str = "application/octet-stream";
-/// A parser's complaint can quote the request at any length.
-pub const MAX_MESSAGE: usize = 512;
+/// A parser's complaint can quote a request, or a peer's answer, at any length.
+const MAX_MESSAGE: usize = 512;
 
 pub fn success(media_type: &'static str, bytes: Bytes) -> Response<Body> {
     response(
@@ -22,9 +23,13 @@ pub fn success(media_type: &'static str, bytes: Bytes) -> Response<Body> {
     )
 }
 
-pub fn refusal(mut error: Error) -> Response<Body> {
+/// `error`, short enough to be sent, stored or logged.
+pub fn brief(error: Error) -> Error {
+    Error { message: clip(&error.message, MAX_MESSAGE).into(), ..error }
+}
+
+pub fn refusal(error: Error) -> Response<Body> {
     let status = status(error.reason);
-    error.message.truncate(error.message.floor_char_boundary(MAX_MESSAGE));
     let mut response = response(status, JSON, to_json(&Refusal::from(error)).unwrap_or_default().into());
     let extra = match status {
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "1"),

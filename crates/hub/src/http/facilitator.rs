@@ -6,7 +6,7 @@ use proxenos_proto::payment::x402::{Request, Settled, Supported, Verified};
 use proxenos_proto::payment::{Authorization, Outcome, Payment, Settlement};
 use proxenos_proto::{Because, Error, Reason, Result};
 
-use super::answer::MAX_MESSAGE;
+use super::answer::brief;
 use super::exchange::Payer;
 use super::{Exchange, Service};
 use crate::db::{Durability, Tx};
@@ -37,10 +37,7 @@ impl Service {
         }
         let judged = match async { self.judge(step, caller, payment?).await }.await {
             Err(error) if is_undecided(&error) => return Err(error),
-            judged => judged.map_err(|mut error| {
-                error.message.truncate(error.message.floor_char_boundary(MAX_MESSAGE));
-                error
-            }),
+            judged => judged.map_err(brief),
         };
         match step {
             Step::Capture => to_json(&Settled::new(self.id, judged)),

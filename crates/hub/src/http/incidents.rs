@@ -7,7 +7,7 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::{Error, Reason, Result};
 
 use super::Service;
-use super::answer::MAX_MESSAGE;
+use super::answer::brief;
 use crate::db::{Durability, Tx};
 use crate::tables::incidents::{self, Kind};
 
@@ -29,7 +29,7 @@ impl Service {
     /// Notes `error` if it is about a later format. `subject` is whoever is proven to have used that.
     pub(super) async fn note_mismatch(&self, subject: Option<AgentId>, error: &Error) {
         if error.reason == Reason::FormatTooNew {
-            let detail = error.message[..error.message.floor_char_boundary(MAX_MESSAGE)].to_owned();
+            let detail = brief(error.clone()).message;
             self.note(subject, move |tx| incidents::note(tx, Kind::Version, subject, &detail)).await;
         }
     }

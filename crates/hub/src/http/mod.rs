@@ -171,7 +171,7 @@ impl Service {
     /// What is wrong with the database is for the operator alone.
     fn for_caller(&self, error: Error) -> Error {
         if error.reason != Reason::StoreUnavailable {
-            return error;
+            return answer::brief(error);
         }
         if self.rates.reports.take((), Instant::now()).is_ok() {
             (self.report)(&error);

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::{Errand, Service, passing, too_slow};
 use crate::db::{Durability, Tx};
+use crate::http::answer::brief;
 use crate::http::facilitator::is_undecided;
 use crate::limits::PAYMENT_TIMEOUT;
 use crate::tables::federation::peers::{self, Peer};
@@ -70,7 +71,7 @@ impl Service {
         };
         match judge.await {
             Err(error) if is_undecided(&error) => Err(error),
-            judged => to_json(&Verified::new(judged)).map(Into::into),
+            judged => to_json(&Verified::new(judged.map_err(brief))).map(Into::into),
         }
     }
 

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Service;
 use crate::db::Durability;
+use crate::http::answer::brief;
 use crate::tables::federation::peers::{self, Peer};
 
 /// How often the table of peers is read, and a peer is tried again or its queues looked at without cause.
@@ -44,7 +45,7 @@ async fn follow(service: Arc<Service>, peer: Peer) -> Infallible {
         let Err(error) = follow_until_trouble(&service, &peer, &mut reported).await;
         service.note_mismatch(Some(peer.id), &error).await;
         let (id, error) =
-            (peer.id, Error { message: format!("peer {}: {}", peer.id, error.message), ..error });
+            (peer.id, brief(Error { message: format!("peer {}: {}", peer.id, error.message), ..error }));
         if reported.replace(error.message.clone()).as_ref() != Some(&error.message) {
             (service.report)(&error);
         }

@@ -44,10 +44,9 @@ pub fn respond(status: StatusCode, media_type: &'static str, bytes: Bytes) -> Re
 impl Service {
     /// A refusal, for someone who asked for a page.
     pub(super) fn refusal_page(&self, error: &Error) -> Response<Body> {
-        let said = &error.message[..error.message.floor_char_boundary(answer::MAX_MESSAGE)];
         let content = notice(
             Tone::Bad,
-            Text(said),
+            Text(&error.message),
             html! { code { (error.reason) } " · " a href="./" { "Start again" } },
         );
         respond(answer::status(error.reason), HTML, self.framed("Refused", Vec::new(), content).into())
