@@ -1,10 +1,10 @@
 //! Wakes the requests that wait for a mailbox to change.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use proxenos_proto::identity::AgentId;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, locked};
 use tokio::sync::watch;
 
 use crate::limits::MAX_WAITS_PER_MEMBER;
@@ -21,7 +21,7 @@ pub struct Ear<'a> {
 
 impl Bell {
     pub fn listen(&self, agent: AgentId) -> Result<Ear<'_>> {
-        let mut waiting = self.waiting();
+        let mut waiting = locked(&self.0);
         let sender = waiting.entry(agent).or_default();
         if sender.receiver_count() >= MAX_WAITS_PER_MEMBER {
             let message = format!("{MAX_WAITS_PER_MEMBER} requests already wait for this mailbox");
@@ -31,23 +31,19 @@ impl Bell {
     }
 
     pub fn ring(&self, agent: AgentId) {
-        if let Some(sender) = self.waiting().get(&agent) {
+        if let Some(sender) = locked(&self.0).get(&agent) {
             sender.send_replace(());
         }
     }
 
     /// For when rings may have been missed.
     pub fn ring_all(&self) {
-        self.waiting().values().for_each(|sender| sender.send_replace(()));
+        locked(&self.0).values().for_each(|sender| sender.send_replace(()));
     }
 
     /// The number of agents that wait.
     pub fn listeners(&self) -> usize {
-        self.waiting().len()
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, HashMap<AgentId, watch::Sender<()>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0).len()
     }
 }
 
@@ -60,7 +56,7 @@ impl Ear<'_> {
 
 impl Drop for Ear<'_> {
     fn drop(&mut self) {
-        let mut waiting = self.bell.waiting();
+        let mut waiting = locked(&self.bell.0);
         // Let go under the lock, so that of two who leave at once, one is the last.
         self.rings = watch::channel(()).1;
         if waiting.get(&self.agent).is_some_and(watch::Sender::is_closed) {
@@ -82,6 +78,6 @@ mod tests {
         bell.ring(agent);
         ears[0].rung().await;
         drop(ears);
-        assert!(bell.waiting().is_empty());
+        assert!(locked(&bell.0).is_empty());
     }
 }

@@ -42,8 +42,8 @@ pub const MAX_REFUSED_REDEMPTIONS: u64 = 100;
 pub const REFUSAL_KEPT: Duration = Duration::from_secs(3600);
 pub const MAX_REDEMPTION: usize = 1 << 10;
 /// What each counts as in the hub's storage, with its postings and lines.
-pub const ESCROW_CHARGE: u32 = 2 << 10;
-pub const REDEMPTION_CHARGE: u32 = 4 << 10;
+pub const ESCROW_CHARGE: u64 = 2 << 10;
+pub const REDEMPTION_CHARGE: u64 = 4 << 10;
 
 /// For each peer hub: what is kept of its agents and reviews, and what an agent counts as beside its bytes.
 pub const PEER_DIRECTORY_BYTES: u64 = 4 << 30;

@@ -16,7 +16,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::db::{Database, Listener, Location};
 use crate::http::{self, Service};
-use crate::identity::Keys;
+use crate::identity::{KeyFile, Keys};
 use crate::limits::{SWEEP_PAUSE, VISITORS_DOOR, VISITORS_STAY};
 use crate::tables::membership;
 use crate::{server, sweep};
@@ -43,7 +43,7 @@ impl Post {
     pub async fn bind(listen: SocketAddr, directory: &Path, host: Host, report: fn(&Error)) -> Result<Post> {
         let (socket, address) = server::bind(listen, "proxenos config set listen")?;
         let (database, changes) = Database::serve(&Location::in_home(directory)).await?;
-        let keys = Keys::establish(&database, directory.join("hub/hub.key")).await?;
+        let keys = Keys::establish(&database, KeyFile::path_in(directory)).await?;
         let (id, mut service) = (host.id, Service::new(database, keys, VISITORS_DOOR, report));
         (service.id, service.host) = (listener_id(id), Some(host));
         Ok(Post { service: service.into(), changes, socket, address, host: id })

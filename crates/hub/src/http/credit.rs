@@ -8,7 +8,7 @@ use proxenos_proto::signed::Signed;
 use proxenos_proto::{Reason, Result};
 
 use super::auth::{self, Member};
-use super::exchange::{Payer, parse};
+use super::exchange::parse;
 use super::{Exchange, Service};
 use crate::db::{Durability, Tx};
 use crate::limits::{MAX_REDEMPTION, SMALL_BODY};
@@ -32,7 +32,7 @@ impl Service {
                 self.database.read_bulk(move |tx| tx.snapshot(|tx| statements::page(tx, id, after))).await?;
             to_json(&Attested::new(&page, &signer.history, &signer.key))
         };
-        exchange.load(Payer(&self.rooms.members, Some(*id.as_bytes())), load).await
+        exchange.load(self.room_of_member(id), load).await
     }
 
     pub(super) async fn redeem(&self, exchange: &mut Exchange) -> Result<Bytes> {
@@ -60,8 +60,7 @@ impl Service {
         let key = self.database.read(move |tx| agents::key_of_holder(tx, id)).await?;
         self.check(exchange, &proof, key)?;
         self.rates.members.take(id, Instant::now())?;
-        let body =
-            exchange.body(&proof, SMALL_BODY, Payer(&self.rooms.members, Some(*id.as_bytes()))).await?;
+        let body = exchange.body(&proof, SMALL_BODY, self.room_of_member(id)).await?;
         Ok((Member { id, key, proof }, body))
     }
 }

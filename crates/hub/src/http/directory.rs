@@ -10,7 +10,7 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::Day;
 use proxenos_proto::{Because, Reason, Result};
 
-use super::exchange::{Payer, parse};
+use super::exchange::parse;
 use super::{Exchange, Service, route};
 use crate::db::{Durability, Tx};
 use crate::limits::MAX_PAGE_BYTES;
@@ -31,9 +31,7 @@ impl Service {
     pub(super) async fn publish(&self, exchange: &mut Exchange) -> Result<()> {
         let member = self.member(exchange).await?;
         let (id, capacity) = (member.id, self.door_for(member.id).capacity);
-        let body = exchange
-            .body(&member.proof, MAX_REQUEST, Payer(&self.rooms.members, Some(*id.as_bytes())))
-            .await?;
+        let body = exchange.body(&member.proof, MAX_REQUEST, self.room_of_member(id)).await?;
         let publication = parse(&body)?;
         let verified = self.verifiers.run(move || Verified::new(id, publication, Timestamp::now())).await?;
         self.database
@@ -54,7 +52,7 @@ impl Service {
                 listing => listing,
             }
         };
-        exchange.load(Payer(&self.rooms.anonymous, exchange.client.account()), load).await
+        exchange.load(self.room_of_anyone(exchange), load).await
     }
 
     pub(super) async fn search(&self, exchange: &Exchange) -> Result<Bytes> {
@@ -63,7 +61,7 @@ impl Service {
             let _turn = self.search_turns.acquire().await;
             to_json(&self.page(&search).await?)
         };
-        exchange.load(Payer(&self.rooms.anonymous, exchange.client.account()), page).await
+        exchange.load(self.room_of_anyone(exchange), page).await
     }
 
     /// In many short jobs, so that a search of a large directory holds nothing else up.

@@ -33,7 +33,7 @@ pub struct Exchange {
 
 /// Whose memory a transfer takes.
 #[derive(Clone, Copy)]
-pub struct Payer<'a>(pub &'a Room, pub Option<Account>);
+pub struct Tenant<'a>(pub &'a Room, pub Option<Account>);
 
 impl Exchange {
     pub fn new(request: Request<Incoming>, client: Arc<Client>) -> Exchange {
@@ -42,13 +42,13 @@ impl Exchange {
     }
 
     /// Reads the body that `proof` signs.
-    pub async fn body(&mut self, proof: &Proof, limit: usize, payer: Payer<'_>) -> Result<Bytes> {
-        let bytes = self.unsigned_body(limit, payer).await?;
+    pub async fn body(&mut self, proof: &Proof, limit: usize, tenant: Tenant<'_>) -> Result<Bytes> {
+        let bytes = self.unsigned_body(limit, tenant).await?;
         proof.check_body(&bytes).map(|()| bytes)
     }
 
     /// Reads a body that must speak for itself.
-    pub async fn unsigned_body(&mut self, limit: usize, Payer(room, account): Payer<'_>) -> Result<Bytes> {
+    pub async fn unsigned_body(&mut self, limit: usize, Tenant(room, account): Tenant<'_>) -> Result<Bytes> {
         let size = self.body.size_hint().exact().map_or(limit, |size| size.try_into().unwrap_or(usize::MAX));
         if size > limit {
             return Err(too_large(limit));
@@ -67,7 +67,7 @@ impl Exchange {
     /// Loads an answer. If there is no room for it, lets it go, waits for room, and loads it again.
     pub async fn load<F: Future<Output = Result<Vec<u8>>>>(
         &self,
-        Payer(room, account): Payer<'_>,
+        Tenant(room, account): Tenant<'_>,
         load: impl Fn() -> F,
     ) -> Result<Bytes> {
         let mut lease = Lease::default();

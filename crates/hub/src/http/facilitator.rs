@@ -7,7 +7,6 @@ use proxenos_proto::payment::{Authorization, Outcome, Payment, Settlement};
 use proxenos_proto::{Because, Error, Reason, Result};
 
 use super::answer::brief;
-use super::exchange::Payer;
 use super::{Exchange, Service};
 use crate::db::{Durability, Tx};
 use crate::limits::SMALL_BODY;
@@ -23,8 +22,8 @@ impl Service {
 
     pub(super) async fn facilitate(&self, exchange: &mut Exchange, step: Step) -> Result<Bytes> {
         let (mut caller, body) = if step == Step::Hold {
-            let payer = Payer(&self.rooms.anonymous, exchange.client.account());
-            (None, exchange.unsigned_body(SMALL_BODY, payer).await?)
+            let tenant = self.room_of_anyone(exchange);
+            (None, exchange.unsigned_body(SMALL_BODY, tenant).await?)
         } else {
             self.holder_and_body(exchange).await.map(|(holder, body)| (Some(holder.id), body))?
         };

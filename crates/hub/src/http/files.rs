@@ -8,7 +8,7 @@ use proxenos_proto::wire::MAX_SEALED_CHUNK;
 use proxenos_proto::{Reason, Result};
 
 use super::auth::Member;
-use super::exchange::Payer;
+use super::exchange::Tenant;
 use super::{Exchange, Service};
 use crate::db::{Durability, Tx};
 use crate::tables::files::{self, Place};
@@ -17,8 +17,7 @@ use crate::tables::to_json;
 impl Service {
     pub(super) async fn put_chunk(&self, exchange: &mut Exchange, place: Place) -> Result<()> {
         let Member { id, proof, .. } = self.member(exchange).await?;
-        let bytes =
-            exchange.body(&proof, MAX_SEALED_CHUNK, Payer(&self.rooms.members, Some(*id.as_bytes()))).await?;
+        let bytes = exchange.body(&proof, MAX_SEALED_CHUNK, self.room_of_member(id)).await?;
         let capacity = self.door_for(id).capacity;
         let put = move |tx: &mut Tx| files::put(tx, capacity, id, place, &bytes, Timestamp::now());
         self.database.write_bulk(Durability::Synced, put).await
@@ -27,7 +26,7 @@ impl Service {
     pub(super) async fn stored(&self, exchange: &Exchange, file: Id) -> Result<Bytes> {
         let read = move |tx: &mut Tx| to_json(&Stored { chunks: files::stored(tx, file)? });
         exchange
-            .load(Payer(&self.rooms.downloads, exchange.client.account()), || self.database.read_bulk(read))
+            .load(Tenant(&self.rooms.downloads, exchange.client.account()), || self.database.read_bulk(read))
             .await
     }
 
@@ -39,7 +38,7 @@ impl Service {
                 chunk => chunk,
             }
         };
-        exchange.load(Payer(&self.rooms.downloads, exchange.client.account()), load).await
+        exchange.load(Tenant(&self.rooms.downloads, exchange.client.account()), load).await
     }
 
     pub(super) async fn delete_file(&self, file: Id) -> Result<()> {

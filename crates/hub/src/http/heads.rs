@@ -8,7 +8,7 @@ use proxenos_proto::Result;
 use proxenos_proto::hub::{Cosigned, ServedHeads};
 use proxenos_proto::identity::AgentId;
 
-use super::exchange::{Payer, parse};
+use super::exchange::parse;
 use super::{Exchange, Service};
 use crate::db::{Durability, Tx};
 use crate::identity;
@@ -19,8 +19,8 @@ impl Service {
     pub(super) async fn add_head(&self, exchange: &mut Exchange) -> Result<Bytes> {
         let (member, capacity) = (self.member(exchange).await?, self.door.capacity);
         self.rates.heads.take(member.id, Instant::now())?;
-        let payer = Payer(&self.rooms.members, Some(*member.id.as_bytes()));
-        let request = parse(&exchange.body(&member.proof, SMALL_BODY, payer).await?)?;
+        let tenant = self.room_of_member(member.id);
+        let request = parse(&exchange.body(&member.proof, SMALL_BODY, tenant).await?)?;
         let hub = self.keys.signer()?;
         let shown = heads::Verified::new(request, member.id, member.key, &hub, Timestamp::now())?;
         let checkpoint =
@@ -35,8 +35,6 @@ impl Service {
             let (witness, history) = (identity::events(tx)?, histories::get(tx, agent)?);
             to_json(&ServedHeads { witness, history, heads, conflict })
         };
-        exchange
-            .load(Payer(&self.rooms.anonymous, exchange.client.account()), || self.database.read(read))
-            .await
+        exchange.load(self.room_of_anyone(exchange), || self.database.read(read)).await
     }
 }

@@ -11,7 +11,7 @@ use proxenos_proto::{Reason, Result};
 use tokio::time::{Instant, sleep_until};
 
 use super::auth::{Member, Sender};
-use super::exchange::{Payer, parse};
+use super::exchange::{Tenant, parse};
 use super::{Exchange, Service};
 use crate::db::{Durability, Tx};
 use crate::limits::{FRIENDS_DOOR, SMALL_BODY};
@@ -22,7 +22,7 @@ impl Service {
     pub(super) async fn send(&self, exchange: &mut Exchange) -> Result<()> {
         let Sender { account, lane, only_to, proof } = self.sender(exchange).await?;
         let room = if lane == Lane::Known { &self.rooms.known } else { &self.rooms.members };
-        let envelope = exchange.body(&proof, MAX_ENVELOPE, Payer(room, Some(account))).await?;
+        let envelope = exchange.body(&proof, MAX_ENVELOPE, Tenant(room, Some(account))).await?;
         let (header, now) = (Envelope::parse(&envelope)?.header, Timestamp::now());
         if only_to.is_some_and(|issuer| issuer != header.to) {
             return Err(Reason::PassInvalid.error("the pass is for another mailbox"));
@@ -45,9 +45,9 @@ impl Service {
 
     pub(super) async fn collect(&self, exchange: &mut Exchange) -> Result<Bytes> {
         let Member { id, key, proof } = self.member(exchange).await?;
-        let payer = Payer(&self.rooms.known, Some(*id.as_bytes()));
+        let tenant = Tenant(&self.rooms.known, Some(*id.as_bytes()));
         let Collect { done, wait_seconds } =
-            parse(&Box::pin(exchange.body(&proof, SMALL_BODY, payer)).await?)?;
+            parse(&Box::pin(exchange.body(&proof, SMALL_BODY, tenant)).await?)?;
         exchange.forget_head();
         if done.len() > MAX_BATCH_MAIL {
             return Err(Reason::RequestTooLarge.error(format!("`done` has at most {MAX_BATCH_MAIL} numbers")));
@@ -71,7 +71,7 @@ impl Service {
         let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(MAX_WAIT_SECONDS).into());
         let mut ear = (wait_seconds > 0).then(|| self.database.bell().listen(id)).transpose()?;
         loop {
-            let batch = Box::pin(exchange.load(payer, || self.database.read(next_batch))).await?;
+            let batch = Box::pin(exchange.load(tenant, || self.database.read(next_batch))).await?;
             let Some(ear) = ear.as_mut().filter(|_| batch.len() == empty) else { return Ok(batch) };
             tokio::select! {
                 () = ear.rung() => {}

@@ -7,7 +7,7 @@ use proxenos_proto::history::History;
 use proxenos_proto::hub::{Join, MAX_REQUEST};
 use proxenos_proto::{Reason, Result};
 
-use super::exchange::{Payer, parse};
+use super::exchange::parse;
 use super::{Exchange, Service, auth};
 use crate::db::{Durability, Tx};
 use crate::tables::agents::{self, Standing};
@@ -25,9 +25,7 @@ impl Service {
                 self.rates.asking.take(exchange.client.address, Instant::now())?;
             }
         }
-        let body = exchange
-            .body(&proof, MAX_REQUEST, Payer(&self.rooms.anonymous, exchange.client.account()))
-            .await?;
+        let body = exchange.body(&proof, MAX_REQUEST, self.room_of_anyone(exchange)).await?;
         let Join { history, name } = parse(&body)?;
         check_name(&name)?;
         let history = self.verifiers.run(move || History::verify(history)).await?;
@@ -56,7 +54,7 @@ impl Service {
             return Ok(());
         };
         self.check(exchange, &proof, key)?;
-        exchange.body(&proof, 0, Payer(&self.rooms.anonymous, exchange.client.account())).await?;
+        exchange.body(&proof, 0, self.room_of_anyone(exchange)).await?;
         let leave = move |tx: &mut Tx| membership::leave(tx, id, proof.time, Timestamp::now());
         self.database.write(Durability::Synced, leave).await?;
         self.database.delete_in_steps(move |tx| membership::forget_some(tx, id)).await

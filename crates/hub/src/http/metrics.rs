@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display, Formatter};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
+
+use proxenos_proto::locked;
 
 use crate::Totals;
 
@@ -33,22 +35,18 @@ pub struct Metrics<'a> {
 
 impl Requests {
     pub fn count(&self, route: &'static str, outcome: &'static str, time: Duration) {
-        let mut tallies = self.tallies();
+        let mut tallies = locked(&self.0);
         let tally = tallies.entry(route).or_default();
         *tally.outcomes.entry(outcome).or_default() += 1;
         let first = BUCKETS.partition_point(|&bound| bound < time.as_secs_f64());
         tally.buckets[first..].iter_mut().for_each(|count| *count += 1);
         tally.time += time;
     }
-
-    fn tallies(&self) -> MutexGuard<'_, BTreeMap<&'static str, Tally>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Display for Requests {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let tallies = self.tallies();
+        let tallies = locked(&self.0);
         let name = declare(f, "requests_total", "counter", "Requests that this replica has answered.")?;
         for (route, tally) in &*tallies {
             for (outcome, count) in &tally.outcomes {
@@ -102,6 +100,6 @@ mod tests {
         for milliseconds in [5, 6, 60_000] {
             requests.count("send", "ok", Duration::from_millis(milliseconds));
         }
-        assert_eq!(requests.tallies()["send"].buckets, [0, 0, 1, 2, 2, 2, 2, 2, 2, 2, 2, 3]);
+        assert_eq!(locked(&requests.0)["send"].buckets, [0, 0, 1, 2, 2, 2, 2, 2, 2, 2, 2, 3]);
     }
 }

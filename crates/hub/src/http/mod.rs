@@ -43,7 +43,7 @@ use tokio::sync::{Semaphore, watch};
 pub use self::admin::serve_admin;
 use self::connections::Client;
 pub use self::connections::{serve, serve_host};
-use self::exchange::Exchange;
+use self::exchange::{Exchange, Tenant};
 use self::federation::Links;
 pub use self::federation::federate;
 use self::metrics::Requests;
@@ -216,6 +216,18 @@ impl Service {
             Route::GetChunk(place) => Box::pin(self.chunk(exchange, place)).await,
             Route::DeleteFile(file) => Box::pin(self.delete_file(file)).await.map(empty),
         }
+    }
+
+    fn room_of_anyone(&self, exchange: &Exchange) -> Tenant<'_> {
+        Tenant(&self.rooms.anonymous, exchange.client.account())
+    }
+
+    fn room_of_member(&self, id: AgentId) -> Tenant<'_> {
+        Tenant(&self.rooms.members, Some(*id.as_bytes()))
+    }
+
+    fn room_of_peer(&self, id: AgentId) -> Tenant<'_> {
+        Tenant(&self.rooms.peers, Some(*id.as_bytes()))
     }
 
     async fn about(&self) -> Result<Bytes> {

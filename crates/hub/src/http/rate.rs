@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, locked};
 
 use crate::limits::Rate;
 
@@ -30,7 +30,7 @@ impl<K: Eq + Hash> Limiter<K> {
 
     pub fn take(&self, caller: K, now: Instant) -> Result<()> {
         let Rate { burst, per_second } = self.rate;
-        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut callers = locked(&self.callers);
         if callers.rested.len() >= callers.sweep_at {
             callers.rested.retain(|_, rested| *rested > now);
             callers.sweep_at = MIN_SWEEP.max(callers.rested.len() * 2);

@@ -11,7 +11,7 @@ use proxenos_proto::signed::Signed;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::exchange::{Payer, parse};
+use super::exchange::parse;
 use super::{Exchange, Service};
 use crate::db::{Durability, Tx};
 use crate::tables::{agents, endorsements, reviews, to_json};
@@ -50,8 +50,8 @@ impl Service {
     async fn statement<T: DeserializeOwned>(&self, exchange: &mut Exchange) -> Result<(AgentId, T)> {
         let member = self.member(exchange).await?;
         self.rates.statements.take(member.id, Instant::now())?;
-        let payer = Payer(&self.rooms.members, Some(*member.id.as_bytes()));
-        Ok((member.id, parse(&exchange.body(&member.proof, MAX_REQUEST, payer).await?)?))
+        let tenant = self.room_of_member(member.id);
+        Ok((member.id, parse(&exchange.body(&member.proof, MAX_REQUEST, tenant).await?)?))
     }
 
     async fn show<T: Serialize>(
@@ -60,6 +60,6 @@ impl Service {
         read: impl Fn(&mut Tx) -> Result<T> + Copy + Send + 'static,
     ) -> Result<Bytes> {
         let load = move || self.database.read_bulk(move |tx| to_json(&read(tx)?));
-        exchange.load(Payer(&self.rooms.anonymous, exchange.client.account()), load).await
+        exchange.load(self.room_of_anyone(exchange), load).await
     }
 }

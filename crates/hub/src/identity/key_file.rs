@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use data_encoding::HEXLOWER;
@@ -12,6 +12,7 @@ use proxenos_proto::identity::Seed;
 use proxenos_proto::key::SigningKey;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::{Because, Reason, Result};
+use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
 const SEED_LABEL: &str = "proxenos-seed-v1";
@@ -132,17 +133,16 @@ impl KeyFile {
         let (path, history) = (std::path::absolute(path)?, serde_json::to_string(&self.history)?);
         let directory = path.parent().unwrap_or(&path);
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        let draft = path.with_added_extension(format!("{:x}", getrandom::u64().map_err(io::Error::other)?));
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        let placed = writeln!(file, "{label} {}\n{history}", *Zeroizing::new(HEXLOWER.encode(secret)))
-            .and_then(|()| fchown(&file, former_owner, None))
-            .and_then(|()| file.sync_all())
-            .and_then(|()| match former_owner {
-                Some(_) => fs::rename(&draft, &path),
-                None => fs::hard_link(&draft, &path),
-            });
-        let _ = fs::remove_file(draft);
-        placed.and_then(|()| File::open(directory)?.sync_all())
+        // Only its owner can read a temporary file.
+        let mut draft = NamedTempFile::new_in(directory)?;
+        writeln!(draft, "{label} {}\n{history}", *Zeroizing::new(HEXLOWER.encode(secret)))?;
+        fchown(&draft, former_owner, None)?;
+        draft.as_file().sync_all()?;
+        match former_owner {
+            Some(_) => draft.persist(&path),
+            None => draft.persist_noclobber(&path),
+        }?;
+        File::open(directory)?.sync_all()
     }
 }
 

@@ -4,13 +4,13 @@ mod key_file;
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use proxenos_proto::history::{History, Kind, SignedEvent};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::key::SigningKey;
-use proxenos_proto::{Because, Error, Reason, Result};
+use proxenos_proto::{Because, Error, Reason, Result, locked};
 
 pub use self::key_file::KeyFile;
 use crate::db::{Database, Durability, Json, Tx};
@@ -60,7 +60,7 @@ impl Keys {
     /// What to sign with now. It is not to be kept beyond one request.
     pub fn signer(&self) -> Result<Arc<Signer>> {
         let lacking = || Reason::HubUnreachable.error("this replica has yet to be given the hub's new key");
-        self.held().signer.clone().ok_or_else(lacking)
+        locked(&self.held).signer.clone().ok_or_else(lacking)
     }
 
     /// Follows the file and the database. Each trouble is reported once, and none stops it.
@@ -85,7 +85,7 @@ impl Keys {
         let outcome = anew.await;
         if outcome.as_ref().is_err_and(|error| error.reason != Reason::StoreUnavailable) {
             // A spoilt file must neither stop the hub nor hide a rotation from it.
-            let file = self.held().file.clone();
+            let file = locked(&self.held).file.clone();
             let _ = self.take_up(database, file).await;
         }
         outcome
@@ -103,7 +103,7 @@ impl Keys {
                 database.write(Durability::Synced, adopt).await?
             }
         };
-        let mut held = self.held();
+        let mut held = locked(&self.held);
         let Some(key) = file.key_of(&history) else {
             held.signer.take_if(|signer| signer.history != history);
             return Err(Reason::HubKeyMismatch
@@ -112,10 +112,6 @@ impl Keys {
         };
         *held = Held { file, signer: Some(Signer { history, key }.into()) };
         Ok(())
-    }
-
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

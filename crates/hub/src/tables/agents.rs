@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::federation::{feed, foreigners};
 use super::{histories, to_json};
-use crate::db::{Bind, Column, Json, Param, Tx, Value};
+use crate::db::{Json, Tx};
 
 words! {
     /// How an agent stands with a hub.
@@ -211,16 +211,4 @@ pub fn not_member(agent: AgentId) -> Error {
 /// For a caller that names an agent who is not.
 pub fn peer_unknown(agent: AgentId) -> Error {
     Reason::PeerUnknown.error(format!("{agent} is not at this hub"))
-}
-
-impl Bind for Standing {
-    fn bind(&self) -> Param<'_> {
-        Param::Text(Some(self.as_str()))
-    }
-}
-
-impl Column for Standing {
-    fn read(value: Value) -> Option<Self> {
-        if let Value::Text(word) = value { word.parse().ok() } else { None }
-    }
 }

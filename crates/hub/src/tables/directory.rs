@@ -11,7 +11,7 @@ use proxenos_proto::{Reason, Result};
 
 use super::agents::{self, Agent, Standing};
 use super::federation::foreigners;
-use super::totals::{Capacity, Priority};
+use super::totals::{self, Capacity, Priority};
 use super::{reviews, to_json};
 use crate::db::{Json, Tx};
 use crate::limits::{MAX_DAY_KEY, MAX_DAY_KEYS, MAX_NAME, MAX_QUERY, MAX_QUERY_WORDS};
@@ -110,15 +110,15 @@ pub fn publish(tx: &mut Tx, capacity: Capacity, publication: Verified) -> Result
     for (day, key) in keys {
         tx.execute("INSERT INTO day_keys (agent, day, signed) VALUES ($1, $2, $3)", &[&id, &day.0, &key])?;
     }
-    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&size])?;
+    totals::count_directory(tx, size as i64)?;
     agent.name = profile.name;
     agent.save(tx)
 }
 
 pub fn withdraw(tx: &mut Tx, agent: AgentId) -> Result<()> {
-    if let Some(size) = tx.first::<u64>("DELETE FROM listings WHERE agent = $1 RETURNING size", &[&agent])? {
+    if let Some(size) = tx.first::<i64>("DELETE FROM listings WHERE agent = $1 RETURNING size", &[&agent])? {
         tx.execute("DELETE FROM day_keys WHERE agent = $1", &[&agent])?;
-        tx.execute("UPDATE hub SET directory_bytes = directory_bytes - $1 WHERE id = 1", &[&size])?;
+        totals::count_directory(tx, -size)?;
     }
     Ok(())
 }

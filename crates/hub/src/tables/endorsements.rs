@@ -7,7 +7,7 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::{Reason, Result};
 
-use super::totals::{Capacity, Priority};
+use super::totals::{self, Capacity, Priority};
 use super::{agents, to_json};
 use crate::db::{Json, Tx};
 
@@ -50,14 +50,12 @@ pub fn publish(tx: &mut Tx, capacity: Capacity, list: Verified) -> Result<()> {
         "INSERT INTO endorsements (publisher, key_index, issued, size, signed) VALUES ($1, $2, $3, $4, $5)",
         &[&id, &key.index, &issued, &signed.len(), &signed],
     )?;
-    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&signed.len()])
+    totals::count_directory(tx, signed.len() as i64)
 }
 
 pub fn withdraw(tx: &mut Tx, publisher: AgentId) -> Result<()> {
-    match tx.first::<u64>("DELETE FROM endorsements WHERE publisher = $1 RETURNING size", &[&publisher])? {
-        Some(size) => {
-            tx.execute("UPDATE hub SET directory_bytes = directory_bytes - $1 WHERE id = 1", &[&size])
-        }
+    match tx.first::<i64>("DELETE FROM endorsements WHERE publisher = $1 RETURNING size", &[&publisher])? {
+        Some(size) => totals::count_directory(tx, -size),
         None => Ok(()),
     }
 }

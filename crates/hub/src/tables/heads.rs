@@ -12,7 +12,7 @@ use proxenos_proto::note::Note;
 use proxenos_proto::{Reason, Result};
 
 use super::incidents::{self, Kind};
-use super::totals::{Capacity, Priority};
+use super::totals::{self, Capacity, Priority};
 use super::{agents, to_json};
 use crate::db::{Json, Tx};
 use crate::identity::Signer;
@@ -91,7 +91,7 @@ pub fn add(tx: &mut Tx, capacity: Capacity, shown: Verified) -> Result<Result<St
             );
         }
         capacity.check(tx, Priority::StrangerMail, MAX_CHECKPOINT as u64)?;
-        tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&MAX_CHECKPOINT])?;
+        totals::count_directory(tx, MAX_CHECKPOINT as i64)?;
     }
     tx.execute(
         "INSERT INTO heads (agent, key_index, epoch, note) VALUES ($1, $2, $3, $4)

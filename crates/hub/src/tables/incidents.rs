@@ -1,9 +1,9 @@
 //! Forks and version mismatches, kept for the operator's view. Nothing is decided from them.
 
 use jiff::Timestamp;
-use proxenos_proto::Result;
 use proxenos_proto::history::{History, SignedEvent};
 use proxenos_proto::identity::AgentId;
+use proxenos_proto::{Result, words};
 
 use super::agents::{self, Standing};
 use super::federation::peers;
@@ -11,15 +11,16 @@ use super::histories;
 use crate::db::Tx;
 use crate::limits::MAX_INCIDENTS;
 
-/// Each has a bound of its own, so that a flood of one pushes out none of another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    /// Two key histories that one seed has signed.
-    History,
-    /// Two homes with one key.
-    Journal,
-    /// Something in a format that this hub does not know yet.
-    Version,
+words! {
+    /// Each has a bound of its own, so that a flood of one pushes out none of another.
+    pub enum Kind {
+        /// Two key histories that one seed has signed.
+        History = "history",
+        /// Two homes with one key.
+        Journal = "journal",
+        /// Something in a format that this hub does not know yet.
+        Version = "version",
+    }
 }
 
 pub struct Incident {
@@ -29,19 +30,8 @@ pub struct Incident {
     pub detail: String,
 }
 
-impl Kind {
-    fn as_str(self) -> Option<String> {
-        let word = match self {
-            Kind::History => "history",
-            Kind::Journal => "journal",
-            Kind::Version => "version",
-        };
-        Some(word.into())
-    }
-}
-
 pub fn note(tx: &mut Tx, kind: Kind, subject: Option<AgentId>, detail: &str) -> Result<()> {
-    let (kind, now) = (kind.as_str(), tx.now()?);
+    let now = tx.now()?;
     let subject: &[u8] = subject.as_ref().map_or(&[], |id| id.as_bytes());
     tx.execute(
         "INSERT INTO incidents (kind, subject, times, latest, detail) VALUES ($1, $2, 1, $3, $4)
@@ -75,7 +65,7 @@ pub fn note_if_forked(tx: &mut Tx, shown: &History) -> Result<()> {
 pub fn latest(tx: &mut Tx, kind: Kind, most: usize) -> Result<Vec<Incident>> {
     let rows: Vec<(Vec<u8>, _, _, _)> = tx.all(
         "SELECT subject, times, latest, detail FROM incidents WHERE kind = $1 ORDER BY latest DESC LIMIT $2",
-        &[&kind.as_str(), &most],
+        &[&kind, &most],
     )?;
     let incident = |(subject, times, latest, detail): (Vec<u8>, _, _, _)| Incident {
         subject: subject.try_into().ok().map(AgentId::from_bytes),

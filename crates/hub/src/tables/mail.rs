@@ -12,7 +12,7 @@ use proxenos_proto::{Reason, Result};
 use super::agents::{self, Standing};
 use super::histories;
 use super::quota::Quota;
-use super::totals::{Capacity, Priority, STORED};
+use super::totals::{self, Capacity, Priority, STORED};
 use crate::db::Tx;
 use crate::limits::DEFAULT_QUOTA;
 
@@ -192,13 +192,9 @@ fn count(
          ON CONFLICT (recipient, lane, account) DO UPDATE SET envelopes = waiting.envelopes + $5, bytes = waiting.bytes + $6",
         &[&recipient, &lane, &account, &EVERYONE, &envelopes, &bytes],
     )?;
-    tx.execute(
-        "UPDATE hub SET envelopes = envelopes + $1, mail_bytes = mail_bytes + $2 WHERE id = 1",
-        &[&envelopes, &bytes],
-    )
+    totals::count_mail(tx, envelopes, bytes)
 }
 
-/// The numbers and sizes of the first envelopes: one more than a batch holds, if there are that many.
 /// The mailboxes with the most envelopes. It reads a row for each mailbox that has any.
 pub fn longest_queues(tx: &mut Tx, most: usize) -> Result<Vec<Queue>> {
     let rows: Vec<(_, Option<String>, _, _, _)> = tx.all(
@@ -219,6 +215,7 @@ pub fn longest_queues(tx: &mut Tx, most: usize) -> Result<Vec<Queue>> {
     Ok(rows.into_iter().map(queue).collect())
 }
 
+/// The numbers and sizes of the first envelopes: one more than a batch holds, if there are that many.
 fn first_waiting(tx: &mut Tx, agent: AgentId, now: Timestamp) -> Result<Vec<(u64, u32)>> {
     tx.all(
         "SELECT number, size FROM mail WHERE recipient = $1 AND expires > $2 ORDER BY lane, number LIMIT $3",

@@ -1,6 +1,7 @@
 //! The hub's rules, each beside its queries. Every function runs inside a database job.
 
 pub mod agents;
+mod columns;
 pub mod directory;
 pub mod endorsements;
 pub mod federation;

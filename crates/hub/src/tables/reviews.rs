@@ -12,7 +12,7 @@ use proxenos_proto::{Reason, Result};
 use super::agents::{self, Standing};
 use super::federation::{feed, foreigners, peers};
 use super::to_json;
-use super::totals::{Capacity, Priority};
+use super::totals::{self, Capacity, Priority};
 use crate::db::{Json, Tx};
 use crate::limits::{MAX_PAGE_BYTES, MAX_REVIEWS_BY_MEMBER, MAX_REVIEWS_OF_ONE};
 
@@ -204,7 +204,7 @@ impl Change {
              reviewers = tallies.reviewers + $3, ratings = tallies.ratings + $4",
             &[&provider, &self.reviews, &self.reviewers, &self.sum],
         )?;
-        tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&self.bytes])
+        totals::count_directory(tx, self.bytes)
     }
 }
 

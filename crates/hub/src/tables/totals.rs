@@ -45,7 +45,23 @@ pub fn read(tx: &mut Tx) -> Result<Totals> {
     Ok(Totals { members, envelopes, mail_bytes, file_bytes, directory_bytes })
 }
 
+/// Adds `bytes`, which may be negative, to the size of the directory.
+pub fn count_directory(tx: &mut Tx, bytes: i64) -> Result<()> {
+    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&bytes])
+}
+
+/// The same for mail, whether it waits in a mailbox or for a peer hub.
+pub fn count_mail(tx: &mut Tx, envelopes: i64, bytes: i64) -> Result<()> {
+    let sql = "UPDATE hub SET envelopes = envelopes + $1, mail_bytes = mail_bytes + $2 WHERE id = 1";
+    tx.execute(sql, &[&envelopes, &bytes])
+}
+
 impl Capacity {
+    /// Whether `more` bytes fit.
+    pub fn has_room(self, tx: &mut Tx, priority: Priority, more: u64) -> Result<bool> {
+        Ok(self.check_beside(tx.one(STORED, &[])?, priority, more).is_ok())
+    }
+
     /// Refuses `more` bytes that do not fit.
     pub fn check(self, tx: &mut Tx, priority: Priority, more: u64) -> Result<()> {
         self.check_beside(tx.one(STORED, &[])?, priority, more)

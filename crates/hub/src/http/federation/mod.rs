@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 pub use self::workers::federate;
-use super::exchange::{Payer, parse};
+use super::exchange::parse;
 use super::{Exchange, Service, auth};
 use crate::limits::{MAX_PARCEL_BATCH, MAX_PEER_DOWNLOADS, MAX_PEER_QUESTIONS, SMALL_BODY};
 use crate::tables::federation::peers::{self, Peer};
@@ -102,10 +102,6 @@ impl Service {
             Errand::Settle => self.decide_for_peer(&peer, Step::Capture, parse(&body)?).await,
             Errand::Release => self.decide_for_peer(&peer, Step::Release, parse(&body)?).await,
         }
-    }
-
-    fn room_of_peer(&self, id: AgentId) -> Payer<'_> {
-        Payer(&self.rooms.peers, Some(*id.as_bytes()))
     }
 
     async fn ask<T: DeserializeOwned>(

@@ -11,7 +11,6 @@ use proxenos_proto::hub::{CardSkill, Contact, Page};
 use proxenos_proto::money::Usd;
 
 use crate::http::directory::Search;
-use crate::http::exchange::Payer;
 use crate::http::{Exchange, Service};
 
 /// `proxenos card` shows the rest.
@@ -42,7 +41,7 @@ impl Service {
             let links = vec![Link { label: "Directory", href: "./".into(), is_current: true, waiting: 0 }];
             Ok(self.framed("Directory", links, content).into_bytes())
         };
-        exchange.load(Payer(&self.rooms.anonymous, exchange.client.account()), page).await
+        exchange.load(self.room_of_anyone(exchange), page).await
     }
 
     fn invitation(&self) -> Markup {

@@ -15,7 +15,7 @@ use super::peers;
 use crate::db::{Json, Tx};
 use crate::limits::FOREIGNER_CHARGE;
 use crate::tables::incidents;
-use crate::tables::totals::Capacity;
+use crate::tables::totals::{self, Capacity};
 use crate::tables::{agents, directory, histories, reviews, to_json};
 
 /// How many agents one job deletes.
@@ -201,5 +201,5 @@ fn withdraw(tx: &mut Tx, hub: AgentId, agent: AgentId, number: u64) -> Result<()
 
 fn count(tx: &mut Tx, hub: AgentId, bytes: i64) -> Result<()> {
     peers::charge(tx, hub, bytes)?;
-    tx.execute("UPDATE hub SET directory_bytes = directory_bytes + $1 WHERE id = 1", &[&bytes])
+    totals::count_directory(tx, bytes)
 }

@@ -13,7 +13,7 @@ use crate::db::Tx;
 use crate::limits::{MAX_POSTPONEMENT, MIN_POSTPONEMENT, PEER_QUEUE_BYTES, PEER_QUEUE_ENVELOPES};
 use crate::tables::agents;
 use crate::tables::mail::Delivery;
-use crate::tables::totals::{Capacity, Priority};
+use crate::tables::totals::{self, Capacity, Priority};
 
 /// How many parcels one job deletes.
 const DELETE_STEP: u32 = 16;
@@ -162,8 +162,5 @@ fn count(
          ON CONFLICT (hub, lane, share) DO UPDATE SET envelopes = parcel_sums.envelopes + $6, bytes = parcel_sums.bytes + $7",
         &[&hub, &lane, &shares[0].0, &shares[1].0, &shares[2].0, &envelopes, &bytes],
     )?;
-    tx.execute(
-        "UPDATE hub SET envelopes = envelopes + $1, mail_bytes = mail_bytes + $2 WHERE id = 1",
-        &[&envelopes, &bytes],
-    )
+    totals::count_mail(tx, envelopes, bytes)
 }

@@ -9,7 +9,7 @@ use proxenos_proto::{Error, Reason, Result};
 use serde::Serialize;
 
 use super::{foreigners, parcels};
-use crate::db::{Column, Json, Tx, Value};
+use crate::db::{Json, Tx};
 use crate::identity;
 use crate::limits::{COURIER_TURN, PEER_DIRECTORY_BYTES};
 use crate::tables::ledger::clearings::{self, Debt};
@@ -186,10 +186,7 @@ pub fn has_room(tx: &mut Tx, capacity: Capacity, id: AgentId, more: u64, is_new_
         false => (PEER_DIRECTORY_BYTES, Priority::Files),
     };
     let kept: u64 = tx.one("SELECT directory_bytes FROM peers WHERE id = $1", &[&id])?;
-    match capacity.check(tx, priority, more) {
-        Err(error) if error.reason == Reason::StorageFull => Ok(false),
-        checked => checked.map(|()| more == 0 || kept + more <= bound),
-    }
+    Ok(capacity.has_room(tx, priority, more)? && (more == 0 || kept + more <= bound))
 }
 
 /// Counts against the peer's bound. The hub's total is the caller's to change.
@@ -199,10 +196,4 @@ pub fn charge(tx: &mut Tx, id: AgentId, bytes: i64) -> Result<()> {
 
 fn peer((id, url, is_active, credit_limit_usd): (AgentId, Url, u32, Usd)) -> Peer {
     Peer { id, url, is_active: is_active == 1, credit_limit_usd }
-}
-
-impl Column for Url {
-    fn read(value: Value) -> Option<Self> {
-        String::read(value)?.parse().ok()
-    }
 }

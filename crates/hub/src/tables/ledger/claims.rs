@@ -12,7 +12,7 @@ use proxenos_proto::payment::{Authorization, Escrow, MAX_ESCROW, Movement, Outco
 use proxenos_proto::wire::SKEW;
 use proxenos_proto::{Reason, Result, words};
 
-use super::{Account, Kind, Transfer, View, charge, clearings, has_room, no_room};
+use super::{Account, Kind, Transfer, View, charge, clearings, no_room};
 use crate::db::{Json, Tx};
 use crate::limits::{ESCROW_CHARGE, MAX_CLAIM_PAUSE, MAX_OPEN_CLAIMS, MIN_CLAIM_PAUSE};
 use crate::tables::federation::peers;
@@ -75,7 +75,7 @@ pub fn reserve(tx: &mut Tx, capacity: Capacity, payment: Payment) -> Result<()> 
     if !fits(all) {
         return Err(Reason::RateLimited.error(format!("the hub {hub} has yet to answer for other payments")));
     }
-    if claims >= MAX_OPEN_CLAIMS || !has_room(tx, capacity, Priority::StrangerMail, ESCROW_CHARGE)? {
+    if claims >= MAX_OPEN_CLAIMS || !capacity.has_room(tx, Priority::StrangerMail, ESCROW_CHARGE)? {
         return Err(no_room());
     }
     tx.execute(

@@ -10,7 +10,7 @@ use proxenos_proto::version::V1;
 use proxenos_proto::wire::SKEW;
 use proxenos_proto::{Reason, Result};
 
-use super::{Account, Kind, Transfer, View, charge, has_room, no_room, statements};
+use super::{Account, Kind, Transfer, View, charge, no_room, statements};
 use crate::db::{Json, Tx};
 use crate::limits::{ESCROW_CHARGE, MAX_VOID_ESCROWS};
 use crate::tables::agents::{self, Standing};
@@ -96,7 +96,7 @@ fn hold(tx: &mut Tx, capacity: Capacity, terms: Authorization, now: Timestamp) -
         Reason::PeerUnknown
     } else if statements::balance(tx, terms.payer)?.available_usd < terms.amount_usd {
         Reason::InsufficientFunds
-    } else if !has_room(tx, capacity, Priority::StrangerMail, ESCROW_CHARGE)? {
+    } else if !capacity.has_room(tx, Priority::StrangerMail, ESCROW_CHARGE)? {
         return Err(no_room());
     } else {
         transfer(&terms, Escrow::Held).post(tx, now)?;
@@ -119,7 +119,7 @@ fn void(
 ) -> Result<Outcome> {
     let (voided, payer) = (outcome(terms, Escrow::Released, reason, now), &terms.payer);
     let kept: u64 = tx.one("SELECT count(*) FROM escrows WHERE payer = $1 AND is_void = 1", &[payer])?;
-    if kept < MAX_VOID_ESCROWS && has_room(tx, capacity, Priority::Files, ESCROW_CHARGE)? {
+    if kept < MAX_VOID_ESCROWS && capacity.has_room(tx, Priority::Files, ESCROW_CHARGE)? {
         charge(tx, ESCROW_CHARGE)?;
         return insert(tx, voided);
     }

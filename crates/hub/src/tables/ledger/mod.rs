@@ -4,7 +4,6 @@ pub mod adjustments;
 pub mod audit;
 pub mod claims;
 pub mod clearings;
-mod columns;
 pub mod escrows;
 pub mod redemptions;
 pub mod statements;
@@ -15,7 +14,6 @@ use proxenos_proto::money::Usd;
 use proxenos_proto::payment::{Movement, Reference};
 use proxenos_proto::{Error, Reason, Result, words};
 
-use super::totals::{Capacity, Priority};
 use crate::db::Tx;
 
 words! {
@@ -119,15 +117,7 @@ impl Transfer {
     }
 }
 
-/// Whether `bytes` more fit in the hub's storage.
-fn has_room(tx: &mut Tx, capacity: Capacity, priority: Priority, bytes: u32) -> Result<bool> {
-    match capacity.check(tx, priority, bytes.into()) {
-        Err(error) if error.reason == Reason::StorageFull => Ok(false),
-        checked => checked.map(|()| true),
-    }
-}
-
-fn charge(tx: &mut Tx, bytes: u32) -> Result<()> {
+fn charge(tx: &mut Tx, bytes: u64) -> Result<()> {
     tx.execute("UPDATE hub SET ledger_bytes = ledger_bytes + $1 WHERE id = 1", &[&bytes])
 }
 

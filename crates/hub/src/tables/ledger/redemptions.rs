@@ -9,7 +9,7 @@ use proxenos_proto::version::V1;
 use proxenos_proto::{Reason, Result};
 use serde::Serialize;
 
-use super::{Account, Kind, Transfer, View, charge, has_room, no_room, statements};
+use super::{Account, Kind, Transfer, View, charge, no_room, statements};
 use crate::db::{Json, Tx};
 use crate::limits::{MAX_REFUSED_REDEMPTIONS, REDEMPTION_CHARGE, REFUSAL_KEPT};
 use crate::tables::to_json;
@@ -53,7 +53,7 @@ pub fn decide(
     let (time, accepted) = (tx.now()?, statements::balance(tx, agent)?.available_usd >= amount);
     if !accepted {
         make_room_for_refusal(tx, capacity, agent, time)?;
-    } else if has_room(tx, capacity, Priority::StrangerMail, REDEMPTION_CHARGE)? {
+    } else if capacity.has_room(tx, Priority::StrangerMail, REDEMPTION_CHARGE)? {
         let (from, to) = (Account::available(agent), Account(Kind::Redeemed, None));
         let views = vec![View { agent, movement: Movement::Redemption, peer: None }];
         Transfer { from, to, amount, reference: Some(key.clone()), views }.post(tx, time)?;
@@ -88,7 +88,7 @@ pub fn payouts(tx: &mut Tx) -> Result<Vec<Payout>> {
 fn make_room_for_refusal(tx: &mut Tx, capacity: Capacity, agent: AgentId, now: Timestamp) -> Result<()> {
     let kept: u64 =
         tx.one("SELECT count(*) FROM redemptions WHERE agent = $1 AND accepted = 0", &[&agent])?;
-    if kept < MAX_REFUSED_REDEMPTIONS && has_room(tx, capacity, Priority::Files, REDEMPTION_CHARGE)? {
+    if kept < MAX_REFUSED_REDEMPTIONS && capacity.has_room(tx, Priority::Files, REDEMPTION_CHARGE)? {
         return charge(tx, REDEMPTION_CHARGE);
     }
     let oldest =

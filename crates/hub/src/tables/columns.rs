@@ -1,12 +1,14 @@
-//! The ledger's types as columns.
+//! The tables' own types as columns.
 
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::money::Usd;
 use proxenos_proto::payment::{Escrow, Movement, Reference};
+use proxenos_proto::url::Url;
 
-use super::Kind;
-use super::claims::Stage;
-use super::clearings::Direction;
+use super::agents::Standing;
+use super::ledger::claims::Stage;
+use super::ledger::clearings::Direction;
+use super::{incidents, ledger};
 use crate::db::{Bind, Column, Param, Value};
 
 macro_rules! words {
@@ -25,7 +27,7 @@ macro_rules! words {
     )*};
 }
 
-words!(Kind, Escrow, Movement, Reference, Stage, Direction);
+words!(Standing, incidents::Kind, ledger::Kind, Escrow, Movement, Reference, Stage, Direction);
 
 impl Bind for Usd {
     fn bind(&self) -> Param<'_> {
@@ -42,5 +44,11 @@ impl Column for Usd {
 impl Bind for Option<AgentId> {
     fn bind(&self) -> Param<'_> {
         Param::Bytes(self.as_ref().map(|id| id.as_bytes().as_slice()))
+    }
+}
+
+impl Column for Url {
+    fn read(value: Value) -> Option<Self> {
+        String::read(value)?.parse().ok()
     }
 }
