@@ -24,13 +24,8 @@ pub fn verify_all(store: &Store) -> Proofs {
 }
 
 fn verify(store: &Store, own: &IdentityInfo, all: &[IdentityInfo]) -> Result<Proof> {
-    let (journal, mut approvals) = (store.verify(own, Expect::default())?, Audit::new(None));
-    store.records(own, 0, None, |seq, line| {
-        if seq <= journal.records {
-            approvals.feed(line.as_bytes());
-        }
-        Ok(())
-    })?;
+    let mut approvals = Audit::new(None);
+    let journal = store.verify_with(own, Expect::default(), |line| approvals.feed(line))?;
     let mut trusted = Vec::new();
     for info in all {
         trusted.extend(proxenos_node::hubs_of(store, &info.name)?.iter().map(|hub| hub.id));

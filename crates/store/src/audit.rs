@@ -79,10 +79,21 @@ impl Store {
 
     /// Verifies one snapshot of the journal as its export would be, and the hashes stored beside it.
     pub fn verify(&self, of: &IdentityInfo, expect: Expect) -> Result<Verified> {
+        self.verify_with(of, expect, |_| {})
+    }
+
+    /// The same, and shows `each` the very lines that are verified.
+    pub fn verify_with(
+        &self,
+        of: &IdentityInfo,
+        expect: Expect,
+        mut each: impl FnMut(&[u8]),
+    ) -> Result<Verified> {
         let mut verifier = Verifier::new(expect);
         let mut wrong_subtree = None;
         self.read(|sql| {
             scan(sql, places_after(of, 0), None, |record| {
+                each(record.line);
                 if verifier.feed(record.line)?.is_some_and(|subtree| subtree.0 != record.subtree) {
                     wrong_subtree.get_or_insert(record.seq);
                 }

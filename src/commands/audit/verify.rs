@@ -46,19 +46,14 @@ fn verify_stored(context: &Context, arguments: &Verify, expect: Expect, own: &Id
     let hearing = witnesses::hear(context, arguments, own.id, Some(own))?;
     // The home has the earlier epochs too, so a head from one of those is held against its own records.
     let then = expect.head.as_ref().and_then(|head| store.in_epoch(own, head.epoch()).ok());
+    let mut verify_own = |expect| store.verify_with(own, expect, |line| approvals.feed(line));
     let verified = match then.filter(|then| then != own) {
         Some(then) => {
             let kept = store.verify(&then, expect.clone())?.kept;
-            Verified { kept, ..store.verify(own, Expect { head: None, ..expect })? }
+            Verified { kept, ..verify_own(Expect { head: None, ..expect })? }
         }
-        None => store.verify(own, expect)?,
+        None => verify_own(expect)?,
     };
-    store.records(own, 0, None, |seq, line| {
-        if seq <= verified.records {
-            approvals.feed(line.as_bytes());
-        }
-        Ok(())
-    })?;
     let by_witnesses = judge(context, &verified, &hearing, Some(own), true)?;
     Ok(Proof::new(&verified, by_witnesses, approvals.finish()?))
 }
