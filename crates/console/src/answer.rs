@@ -1,7 +1,7 @@
 //! An answer from the browser, on its way to the queue.
 
+use proxenos_approval::Answer;
 use proxenos_approval::hosts::Scope;
-use proxenos_approval::{Answer, Approval};
 use proxenos_node::control::{Client, Place};
 use proxenos_proto::approval::Decision;
 use proxenos_proto::{Reason, Result};
@@ -32,12 +32,9 @@ pub fn answer(store: &Store, form: &Form) -> Result<String> {
     proxenos_approval::answer_by(store, &approval, answer, "console")?;
     if approval.run.is_none() {
         // The answer stands either way: a node also looks by itself.
-        let _ = tell_node(store, &approval);
+        let _ = store
+            .identity_info(&approval.identity)
+            .and_then(|info| Client::refresh(&Place::new(store.home(), info.id)));
     }
     Ok(href("approvals", &[("answered", &approval.id)]))
-}
-
-fn tell_node(store: &Store, approval: &Approval) -> Result<()> {
-    let place = Place::new(store.home(), store.identity_info(&approval.identity)?.id);
-    Client::connect(&place)?.map_or(Ok(()), |mut node| node.refresh())
 }

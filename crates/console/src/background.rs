@@ -6,8 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-
-use crate::locked;
+use proxenos_proto::locked;
 
 /// After each round the thread rests this many times as long, so it takes a small share of one core.
 const REST_FACTOR: u32 = 30;

@@ -12,10 +12,8 @@ use hyper::HeaderMap;
 use hyper::header::COOKIE;
 use proxenos_pages::{check_origin, is_loopback_host};
 use proxenos_proto::bytes::Id;
-use proxenos_proto::merkle::Hash;
-use proxenos_proto::{Error, Reason, Result};
-
-use crate::locked;
+use proxenos_proto::{Error, Reason, Result, locked};
+use subtle::ConstantTimeEq;
 
 const TICKET_TIME: Duration = Duration::from_secs(600);
 const COOKIE_NAME: &str = "proxenos_console";
@@ -94,9 +92,9 @@ fn secret() -> Result<String> {
     Ok(Id(proxenos_store::random()?).to_string())
 }
 
-/// By their hashes, so that the time taken says nothing of a secret.
+/// The time that it takes says nothing of a secret but its length.
 fn is_same(one: &str, other: &str) -> bool {
-    Hash::of(&[one.as_bytes()]) == Hash::of(&[other.as_bytes()])
+    one.as_bytes().ct_eq(other.as_bytes()).into()
 }
 
 #[cfg(test)]

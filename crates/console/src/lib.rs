@@ -23,7 +23,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use proxenos_net::off_thread;
 use proxenos_proto::name::Name;
-use proxenos_proto::{Because, Error, Reason, Result, locked};
+use proxenos_proto::{Because, Error, Reason, Result};
 use proxenos_store::Store;
 use proxenos_store::settings::Switch;
 use tokio::net::{TcpListener, TcpStream};

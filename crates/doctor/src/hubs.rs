@@ -2,10 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use proxenos_node::{Agent, Opinion};
+use proxenos_proto::text::counted;
 use proxenos_proto::wire::SKEW;
 use proxenos_proto::{Reason, Result};
 
-use crate::finding::{Check, Finding, Level, counted, flaw};
+use crate::finding::{Check, Finding, Level, flaw};
 
 /// A clock that is this far off is not being kept by anything.
 const DRIFT: SignedDuration = SignedDuration::from_secs(30);

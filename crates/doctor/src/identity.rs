@@ -4,11 +4,12 @@ use jiff::{SignedDuration, Timestamp};
 use proxenos_net::Dialer;
 use proxenos_node::control::{Client, Place};
 use proxenos_node::{Agent, Fork, Status};
+use proxenos_proto::text::counted;
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_run::Caller;
 use proxenos_store::{Gap, IdentityInfo, Store};
 
-use crate::finding::{Check, Finding, counted, flaw};
+use crate::finding::{Check, Finding, flaw};
 use crate::{hubs, variable};
 
 /// A letter leaves within this, unless every way is down.
@@ -83,7 +84,7 @@ fn node(agent: &Agent, status: Option<Status>) -> Result<Vec<Finding>> {
 
 fn outbox(agent: &Agent, status: Option<Status>) -> Result<Vec<Finding>> {
     let waiting = agent.unsent()?;
-    let tasks = counted(waiting.len() as u64, "task");
+    let tasks = counted(waiting.len(), "task");
     let wait = waiting.into_iter().min().map(|since| since.duration_until(Timestamp::now()));
     let summary = match (wait, &status) {
         (None, _) => Check::Outbox.ok("nothing waits to be sent"),

@@ -1,11 +1,12 @@
 //! The export to a collector, as its last attempt left it. Nothing is sent.
 
 use jiff::{SignedDuration, Timestamp};
+use proxenos_proto::text::counted;
 use proxenos_proto::{Error, Reason};
 use proxenos_store::Store;
 use proxenos_telemetry::Status;
 
-use crate::finding::{Check, Finding, counted, flaw};
+use crate::finding::{Check, Finding, flaw};
 
 /// A run or a node sends a record well within this.
 const USUAL_WAIT: SignedDuration = SignedDuration::from_secs(60);

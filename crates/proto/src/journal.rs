@@ -11,6 +11,7 @@ mod verify;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value};
 
 pub use self::completeness::{Answer, Case, Completeness, Witness};
 pub use self::events::{Cause, EpochStarted, IdentityCreated, KeyRotated};
@@ -61,6 +62,19 @@ impl<'a> Record<'a> {
             let newer = version::refuse_newer(line.as_bytes(), "a record").err();
             newer.unwrap_or_else(|| Reason::RecordMalformed.into())
         })
+    }
+
+    /// Its details as `key=value` words, without those that are empty. They are outside text.
+    pub fn details_in_words(&self) -> String {
+        let details: Map<String, Value> = serde_json::from_str(self.details.get()).unwrap_or_default();
+        let is_word = |text: &str| !text.is_empty() && !text.contains([' ', '"']);
+        let pairs = details.iter().filter_map(|(key, value)| match value {
+            Value::Null => None,
+            Value::Array(items) if items.is_empty() => None,
+            Value::String(text) if is_word(text) => Some(format!("{key}={text}")),
+            other => Some(format!("{key}={other}")),
+        });
+        pairs.collect::<Vec<_>>().join(" ")
     }
 
     /// The identity that it names, if it is the first of a journal.

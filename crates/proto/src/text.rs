@@ -23,6 +23,12 @@ pub fn clip(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 
+/// `1 task`, `2 tasks`: a `number` as it is to be shown, and a noun that takes an s.
+pub fn counted(number: impl fmt::Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
 fn is_visible(c: char) -> bool {
     match c {
         ' '..='~' => true,

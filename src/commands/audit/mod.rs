@@ -8,7 +8,7 @@ use std::time::Duration;
 use proxenos_proto::journal::Record;
 use proxenos_proto::{Reason, Result};
 use proxenos_store::{IdentityInfo, RunStatus};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use self::verify::{show, verify};
 use crate::cli::{Audit, AuditAction};
@@ -80,19 +80,6 @@ fn list(context: &Context, arguments: &Audit) -> Result<()> {
 
 fn describe(record: &Record) -> String {
     let run = record.run.map(|run| run.to_string()).unwrap_or_default();
-    let details: Map<String, Value> = serde_json::from_str(record.details.get()).unwrap_or_default();
-    let is_word = |text: &str| !text.is_empty() && !text.contains([' ', '"']);
-    let pairs = details.iter().filter_map(|(key, value)| match value {
-        Value::Null => None,
-        Value::Array(items) if items.is_empty() => None,
-        Value::String(text) if is_word(text) => Some(format!(" {key}={text}")),
-        other => Some(format!(" {key}={other}")),
-    });
-    format!(
-        "{:>4}  {:.0}  {run:8.8}  {:19}{}",
-        record.seq,
-        record.time,
-        record.event,
-        pairs.collect::<String>()
-    )
+    let (Record { seq, time, event, .. }, details) = (record, record.details_in_words());
+    format!("{seq:>4}  {time:.0}  {run:8.8}  {event:19} {details}").trim_end().into()
 }

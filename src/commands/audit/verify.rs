@@ -7,6 +7,7 @@ use proxenos_proto::approval::{self, Tally};
 use proxenos_proto::identity::Did;
 use proxenos_proto::journal::{Case, Completeness, Expect, Head, Record, Verified, Verifier, Witness};
 use proxenos_proto::lines::{self, MAX_LINE};
+use proxenos_proto::text::counted;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::IdentityInfo;
 use serde::Serialize;
@@ -152,8 +153,7 @@ pub fn show(context: &Context, proof: &Proof, signer_is_known: bool) -> Result<(
     if context.json {
         return output::json(proof);
     }
-    let plural = if proof.records == 1 { "" } else { "s" };
-    output::line(format_args!("OK: {} record{plural}, signed by {}", proof.records, proof.signer))?;
+    output::line(format_args!("OK: {}, signed by {}", counted(proof.records, "record"), proof.signer))?;
     output::line(&proof.completeness)?;
     proof.by_witnesses.witnesses.iter().map(describe).try_for_each(output::line)?;
     proof.by_witnesses.remarks.iter().try_for_each(output::line)?;

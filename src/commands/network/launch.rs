@@ -66,7 +66,7 @@ pub fn start(agent: &Agent) -> Result<Client> {
 
 /// Tells the node, if it runs, that hubs, peers or approvals have changed.
 pub fn refresh(agent: &Agent) -> Result<()> {
-    running(agent)?.map_or(Ok(()), |mut client| client.refresh())
+    Client::refresh(&place(agent))
 }
 
 /// The right to be the node, once any that is ending has gone. `None` if another serves.

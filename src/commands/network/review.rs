@@ -3,6 +3,7 @@
 use proxenos_node::Reputation;
 use proxenos_proto::Result;
 use proxenos_proto::hub::{Reviewed, Tally};
+use proxenos_proto::text::counted;
 use serde_json::{Value, json};
 
 use crate::cli::reputation::Review;
@@ -29,7 +30,6 @@ pub fn review(context: &Context, arguments: Review) -> Result<()> {
 
 /// A tally in words.
 pub fn tally(tally: Tally) -> Option<String> {
-    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let (reviewers, reviews) = (counted(tally.reviewers, "reviewer"), counted(tally.count, "review"));
     tally.mean().map(|mean| format!("rated {mean:.1} of 5 by {reviewers}, in {reviews}"))
 }

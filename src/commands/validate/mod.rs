@@ -8,6 +8,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use proxenos_policy::{Credential, Egress, Policy, Sandbox, Spending, Transport};
+use proxenos_proto::text::counted;
 use serde_json::{Map, Value, json};
 
 use crate::agentfile::{self, Agentfile};
@@ -123,11 +124,7 @@ impl Report {
         self.list(
             "approvals",
             policy.human_gates.iter().map(|gates| {
-                let rules = if gates.rules.len() == 1 {
-                    "1 rule".into()
-                } else {
-                    format!("{} rules", gates.rules.len())
-                };
+                let rules = counted(gates.rules.len(), "rule");
                 let approver = gates.approver.map(|key| format!(", signed by {key}")).unwrap_or_default();
                 format!("{rules}{approver}; {} after {} s", gates.on_timeout, gates.timeout.as_secs())
             }),

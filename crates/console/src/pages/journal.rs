@@ -8,10 +8,10 @@ use proxenos_pages::{
 use proxenos_proto::Result;
 use proxenos_proto::approval::Tally;
 use proxenos_proto::journal::Record;
+use proxenos_proto::text::counted;
 use proxenos_store::{IdentityInfo, Stretch};
-use serde_json::{Map, Value};
 
-use super::{Words, counted, run_link, trouble};
+use super::{Words, run_link, trouble};
 use crate::proof::Proof;
 use crate::visit::Visit;
 
@@ -39,7 +39,8 @@ pub fn state(visit: &Visit, identity: &IdentityInfo) -> Markup {
         None => stat("Journal", badge(Tone::Busy, "Verifying"), "Every record is being checked"),
         Some((Err(error), _)) => stat("Journal", badge(Tone::Bad, "Does not verify"), error.reason.code()),
         Some((Ok(proof), as_of)) => {
-            let remark = html! { (counted(proof.journal.records, "record")) ", " (ago(as_of, visit.now)) };
+            let remark =
+                html! { (counted(count(proof.journal.records), "record")) ", " (ago(as_of, visit.now)) };
             stat("Journal", badge(Tone::Good, "Verified"), remark)
         }
     }
@@ -119,19 +120,11 @@ fn row(visit: &Visit, line: &str) -> Row<4> {
             cells: [badge(Tone::Bad, "not a record"), html! {}, html! {}, raw],
         };
     };
-    let details: Map<String, Value> = serde_json::from_str(record.details.get()).unwrap_or_default();
-    let is_word = |text: &str| !text.is_empty() && !text.contains([' ', '"']);
-    let pairs = details.iter().filter_map(|(key, value)| match value {
-        Value::Null => None,
-        Value::Array(items) if items.is_empty() => None,
-        Value::String(text) if is_word(text) => Some(format!("{key}={text} ")),
-        other => Some(format!("{key}={other} ")),
-    });
     let cells = [
         html! { (Text(record.event)) span.below { (count(record.seq)) } },
         time(record.time),
         record.run.map(|run| run_link(visit, run)).unwrap_or_default(),
-        html! { code { (Text(&clipped(&pairs.collect::<String>(), MOST_DETAILS))) } },
+        html! { code { (Text(&clipped(&record.details_in_words(), MOST_DETAILS))) } },
     ];
     Row { key: record.seq.to_string(), cells }
 }

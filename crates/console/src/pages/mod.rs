@@ -160,8 +160,3 @@ fn run_link(visit: &Visit, run: RunId) -> Markup {
 fn text(outside: impl AsRef<str>) -> Markup {
     Text(outside.as_ref()).render()
 }
-
-/// `number` and a noun that takes an s.
-fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", proxenos_pages::count(number), if number == 1 { "" } else { "s" })
-}

@@ -3,10 +3,11 @@
 use maud::{Markup, html};
 use proxenos_pages::{Text, Tone, card, count, notice, stat};
 use proxenos_proto::Result;
+use proxenos_proto::text::counted;
 use proxenos_store::{Gap, IdentityInfo};
 
 use super::spend::Account;
-use super::{Words, counted, journal, runs, tasks, trouble};
+use super::{Words, journal, runs, tasks, trouble};
 use crate::form::href;
 use crate::visit::Visit;
 
@@ -49,7 +50,7 @@ fn alarms(visit: &Visit, identity: &IdentityInfo) -> Result<Markup> {
     Ok(html! {
         @if visit.waiting > 0 {
             div.notice.warn.row.apart {
-                p.title { (counted(visit.waiting, "question")) @if visit.waiting == 1 { " waits" } @else { " wait" } " for your answer" }
+                p.title { (counted(count(visit.waiting), "question")) @if visit.waiting == 1 { " waits" } @else { " wait" } " for your answer" }
                 a.button.primary href=(visit.link("approvals", &[])) { "Review" }
             }
         }

@@ -3,11 +3,12 @@
 use maud::{Markup, html};
 use proxenos_node::{Hub, Peer, Standing};
 use proxenos_pages::Column::Text as Plain;
-use proxenos_pages::{Row, Text, Tone, badge, card, empty, facts, notice, pager, table};
+use proxenos_pages::{Row, Text, Tone, badge, card, count, empty, facts, notice, pager, table};
 use proxenos_proto::Result;
+use proxenos_proto::text::counted;
 use proxenos_store::IdentityInfo;
 
-use super::{Words, counted, text};
+use super::{Words, text};
 use crate::visit::Visit;
 
 const SHOWN: usize = 100;
@@ -35,7 +36,7 @@ pub fn content(visit: &Visit, identity: &IdentityInfo) -> Result<Markup> {
         @if peers.iter().any(|peer| peer.forked) {
             (notice(Tone::Bad, "A peer has shown two key histories", Words("`proxenos status` lists both. Ask its operator which is true, and run `proxenos peers pin`.")))
         }
-        (card("Known agents", counted(peers.len() as u64, "peer"), listing))
+        (card("Known agents", counted(count(peers.len() as u64), "peer"), listing))
         div.columns { (card("This identity", "", html! { div.padded { (own) } })) (card("Hubs", "", joined(&hubs))) }
     })
 }

@@ -6,11 +6,12 @@ use proxenos_pages::{
     Block, Text, Tone, badge, card, count, empty, facts, heading, notice, short_id, stat, time, usd,
 };
 use proxenos_proto::payment::Note;
+use proxenos_proto::text::counted;
 use proxenos_proto::wire::{Checked, Effect, Entry, Export, KeyStatus, Kind, Role};
 use proxenos_proto::{Reason, Result};
 
 use super::tasks::{direction, four_facts, peer};
-use super::{Download, Page, Words, counted, run_link, text, trouble};
+use super::{Download, Page, Words, run_link, text, trouble};
 use crate::visit::Visit;
 
 /// `task show` prints a longer conversation.
@@ -55,7 +56,7 @@ pub fn parts(entry: &Entry) -> Markup {
         @for part in entry.body.parts() {
             @if let Some(text) = part.as_text() { (Block(text)) }
             @if let Some(file) = &part.file {
-                p { "File " code { (Text(part.filename.as_deref().unwrap_or_default())) } span.muted { " of " (counted(file.size, "byte")) } }
+                p { "File " code { (Text(part.filename.as_deref().unwrap_or_default())) } span.muted { " of " (counted(count(file.size), "byte")) } }
             }
         }
     }
@@ -124,7 +125,7 @@ fn receipt_facts(visit: &Visit, task: &Dossier, view: &TaskView) -> Markup {
                 ("Key", Some(text(key))),
                 ("Ended", Some(time(receipt.time))),
                 ("It states", Some(html! { (receipt.state) ", with effect " (receipt.effect) })),
-                ("It covers", Some(html! { (counted(asked, "message")) " and " (counted(answered, "answer")) })),
+                ("It covers", Some(html! { (counted(count(asked), "message")) " and " (counted(count(answered), "answer")) })),
                 ("Journal", Some(html! { "Record " (count(receipt.journal.seq)) " of epoch " (receipt.journal.epoch) })),
                 ("Sandbox", receipt.sandbox.map(|sandbox| html! { "Policy " (short_id(sandbox.policy)) ", by the provider's own word" })),
                 ("Payment", payment.map(|paid| html! { (usd(paid.authorization.amount_usd)) " " (paid.state) })),

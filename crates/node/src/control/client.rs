@@ -47,9 +47,9 @@ impl Client {
         self.call(&Command::Configure(setup, variables)).map(drop)
     }
 
-    /// Tells it that hubs, peers or approvals have changed.
-    pub fn refresh(&mut self) -> Result<()> {
-        self.call(&Command::Refresh).map(drop)
+    /// Tells the node at `place`, if it runs, that hubs, peers or approvals have changed.
+    pub fn refresh(place: &Place) -> Result<()> {
+        Client::connect(place)?.map_or(Ok(()), |mut client| client.call(&Command::Refresh).map(drop))
     }
 
     /// Has it get the proof for the receipt of `task` from the provider.

@@ -9,11 +9,11 @@ use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::wire::MAX_SEALED_CHUNK;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, locked};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::{Errand, Exchange, Service, locked, passing, too_slow};
+use super::{Errand, Exchange, Service, passing, too_slow};
 use crate::db::Tx;
 use crate::limits::{LOCATE_TIMEOUT, LOCATIONS_KEPT};
 use crate::tables::federation::peers::Peer;

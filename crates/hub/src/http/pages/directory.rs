@@ -9,6 +9,7 @@ use proxenos_pages::{
 use proxenos_proto::Result;
 use proxenos_proto::hub::{CardSkill, Contact, Page};
 use proxenos_proto::money::Usd;
+use proxenos_proto::text::counted;
 
 use crate::http::directory::Search;
 use crate::http::{Exchange, Service};
@@ -88,7 +89,7 @@ fn listing(Contact { profile, tally, .. }: &Contact) -> Markup {
                 div { h2 { (Text(&profile.name)) } code.muted { (profile.agent) } }
                 div.aside {
                     @match tally.mean() {
-                        Some(mean) => { (mean) " of 5, from " (count(tally.reviewers.into())) @if tally.reviewers == 1 { " reviewer" } @else { " reviewers" } }
+                        Some(mean) => { (mean) " of 5, from " (counted(count(tally.reviewers.into()), "reviewer")) }
                         None => "No reviews",
                     }
                 }
