@@ -67,14 +67,12 @@ impl Write for Stdout {
 
 /// Prints one line of a result.
 pub fn line(text: impl Display) -> Result<()> {
-    let line = format!("{}\n", Escaped(&text.to_string()));
-    Stdout.write_all(line.as_bytes()).because(Reason::FileUnwritable, "cannot write to standard output")
+    verbatim(format!("{}\n", Escaped(&text.to_string())))
 }
 
 /// The same, after a word of ours that a terminal shows in `colour`.
 pub fn marked(word: &str, colour: Colour, text: impl Display) -> Result<()> {
-    let word = painted(word, colour, &io::stdout());
-    Stdout.write_all(word.as_bytes()).because(Reason::FileUnwritable, "cannot write to standard output")?;
+    verbatim(painted(word, colour, &io::stdout()))?;
     line(text)
 }
 
@@ -99,12 +97,27 @@ pub fn text(text: &str) -> Result<()> {
     if !shown.is_empty() && !shown.ends_with('\n') {
         shown.push('\n');
     }
-    Stdout.write_all(shown.as_bytes()).because(Reason::FileUnwritable, "cannot write to standard output")
+    verbatim(shown)
 }
 
-/// Prints a value beside each label.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Result<()> {
-    table(facts.into_iter().map(|(label, value)| [label.into(), value])).iter().try_for_each(line)
+/// Prints what is our own, or has been escaped.
+pub fn verbatim(bytes: impl AsRef<[u8]>) -> Result<()> {
+    Stdout.write_all(bytes.as_ref()).because(Reason::FileUnwritable, "cannot write to standard output")
+}
+
+/// Prints a value beside each label. A label with no value is left out.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, impl Into<Option<String>>)>) -> Result<()> {
+    table(facts.into_iter().filter_map(|(label, value)| Some([label.into(), value.into()?])))
+        .iter()
+        .try_for_each(line)
+}
+
+/// Prints `rows` in columns, below their `heading`.
+pub fn listing<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    table([heading.map(Into::into)].into_iter().chain(rows)).iter().try_for_each(line)
 }
 
 /// Lays `rows` out in columns.

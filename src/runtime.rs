@@ -1,8 +1,9 @@
-//! What a process needs before it serves: an event loop, a dialer, and enough descriptors.
+//! What a process needs before it serves: an event loop, its signals, a dialer, and enough descriptors.
 
 use proxenos_net::Dialer;
 use proxenos_proto::{Because, Reason, Result};
 use rustix::process::{Resource, Rlimit};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Enough for the gate's most connections.
 const DESCRIPTORS: u64 = 65_536;
@@ -14,6 +15,17 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
+}
+
+/// Catches `SIGTERM` and `SIGINT` from now on. The future is ready once either has come.
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// Keeps to the proxy and the certificates that this process's variables name.

@@ -11,11 +11,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::context::Context;
 use crate::output;
-use crate::runtime::block_on;
+use crate::runtime::{block_on, stop_signal};
 
 const FOREGROUND_POLL: Duration = Duration::from_millis(200);
 
@@ -26,9 +25,7 @@ pub fn console(context: &Context, listen: SocketAddr) -> Result<()> {
     };
     let (store, json) = (context.store()?.clone(), context.json);
     block_on(async {
-        let stops = [SignalKind::interrupt(), SignalKind::terminate()];
-        let [interrupt, terminate] = stops.map(|kind| signal(kind).because(Reason::SandboxFailed, "signals"));
-        let (mut interrupt, mut terminate) = (interrupt?, terminate?);
+        let stop = stop_signal().because(Reason::SandboxFailed, "cannot listen for signals")?;
 
         let console = Console::bind(store, listen, usual).await?;
         let tickets = console.tickets();
@@ -40,8 +37,7 @@ pub fn console(context: &Context, listen: SocketAddr) -> Result<()> {
         }
         tokio::select! {
             error = console.serve() => Err(error),
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+            () = stop => Ok(()),
         }
     })
 }

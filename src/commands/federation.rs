@@ -48,7 +48,7 @@ fn list(context: &Context, peers: Vec<PeerInfo>) -> Result<()> {
     if context.json {
         return peers.iter().try_for_each(output::json);
     }
-    let heading = ["ID", "URL", "AGENTS", "MAIL", "OWES", "OPEN", "LIMIT", "UNPAID", "STATE"].map(Into::into);
+    let heading = ["ID", "URL", "AGENTS", "MAIL", "OWES", "OPEN", "LIMIT", "UNPAID", "STATE"];
     let row = |PeerInfo { peer, debt, unpaid_usd, agents, envelopes, trouble }| {
         let Peer { id, url, is_active, credit_limit_usd } = peer;
         [
@@ -63,7 +63,7 @@ fn list(context: &Context, peers: Vec<PeerInfo>) -> Result<()> {
             trouble.unwrap_or_else(|| if is_active { "ok" } else { "removed" }.into()),
         ]
     };
-    output::table([heading].into_iter().chain(peers.into_iter().map(row))).iter().try_for_each(output::line)
+    output::listing(heading, peers.into_iter().map(row))
 }
 
 fn owing(Debt { owes_usd, open_usd }: Debt) -> String {

@@ -24,11 +24,11 @@ fn list(context: &Context, remembered: &[Remembered]) -> Result<()> {
         output::note("No host is approved for always.");
         return Ok(());
     }
-    let heading = ["HOST", "DIRECTORY", "IDENTITY", "SINCE"].map(Into::into);
+    let heading = ["HOST", "DIRECTORY", "IDENTITY", "SINCE"];
     let rows = remembered.iter().map(|Remembered { host, directory, identity, since }| {
         [host.to_string(), directory.clone(), identity.to_string(), format!("{since:.0}")]
     });
-    output::table([heading].into_iter().chain(rows)).iter().try_for_each(output::line)
+    output::listing(heading, rows)
 }
 
 fn forget(context: &Context, mut remembered: Vec<Remembered>, host: &Host) -> Result<()> {

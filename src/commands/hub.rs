@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use indicatif::HumanBytes;
 use proxenos_hub::{
     AgentInfo, Hub, KeyFile, Location, Operator, QuotaChange, Settings, Standing, Status, TlsFiles,
 };
@@ -12,12 +13,12 @@ use proxenos_proto::payment::Movement;
 use proxenos_proto::{Because, Reason, Result};
 use serde_json::json;
 use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{federation, ledger};
 use crate::cli::hub::{self as cli, HubAction};
 use crate::context::Context;
 use crate::output::{self, Failure};
+use crate::runtime::stop_signal;
 
 /// From the signal to the exit, even if the database hangs. Requests get most of it.
 const EXIT_PATIENCE: Duration = Duration::from_secs(15);
@@ -69,9 +70,7 @@ pub fn hub(context: &Context, cli::Hub { database, action }: cli::Hub) -> Result
 async fn serve(context: &Context, database: Location, arguments: cli::Serve) -> Result<()> {
     let cli::Serve { listen, admin_listen, open, key, url, tls_cert, tls_key, max_storage_mb, max_members } =
         arguments;
-    let listen_for = |kind| signal(kind).because(Reason::HubUnreachable, "cannot listen for signals");
-    let (mut terminate, mut interrupt) =
-        (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    let stop = stop_signal().because(Reason::HubUnreachable, "cannot listen for signals")?;
     let hub = Hub::bind(Settings {
         listen,
         admin_listen,
@@ -101,10 +100,7 @@ async fn serve(context: &Context, database: Location, arguments: cli::Serve) -> 
         });
     }
     hub.serve(async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        stop.await;
         // What was acknowledged is on disk, so nothing is lost by not waiting for a query.
         std::thread::spawn(|| {
             std::thread::sleep(EXIT_PATIENCE);
@@ -152,7 +148,7 @@ async fn list(context: &Context, operator: &Operator, standings: &[Standing]) ->
     if context.json {
         return agents.iter().try_for_each(output::json);
     }
-    let heading = ["ID", "STANDING", "SINCE", "MAIL", "FILES", "NAME"].map(Into::into);
+    let heading = ["ID", "STANDING", "SINCE", "MAIL", "FILES", "NAME"];
     let rows =
         agents.into_iter().map(|AgentInfo { id, name, standing, since, envelopes, file_bytes, .. }| {
             [
@@ -164,7 +160,7 @@ async fn list(context: &Context, operator: &Operator, standings: &[Standing]) ->
                 name,
             ]
         });
-    output::table([heading].into_iter().chain(rows)).iter().try_for_each(output::line)
+    output::listing(heading, rows)
 }
 
 fn stands(context: &Context, id: AgentId, standing: Standing) -> Result<()> {
@@ -192,5 +188,5 @@ async fn quota(context: &Context, operator: &Operator, arguments: cli::Quota) ->
 }
 
 fn size(bytes: u64) -> String {
-    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+    HumanBytes(bytes).to_string()
 }

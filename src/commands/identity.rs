@@ -104,7 +104,7 @@ pub fn show(context: &Context, info: &IdentityInfo) -> Result<()> {
         ("owner", info.owner.clone()),
         ("created", Some(format!("{:.0}", info.created))),
     ];
-    output::facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
+    output::facts(rows)
 }
 
 fn list(context: &Context, identities: &[IdentityInfo]) -> Result<()> {
@@ -112,5 +112,5 @@ fn list(context: &Context, identities: &[IdentityInfo]) -> Result<()> {
         return identities.iter().try_for_each(|info| output::json(&Shown::of(context, info)?));
     }
     let rows = identities.iter().map(|info| [info.name.to_string(), info.id.to_string()]);
-    output::table([["NAME", "ID"].map(Into::into)].into_iter().chain(rows)).iter().try_for_each(output::line)
+    output::listing(["NAME", "ID"], rows)
 }

@@ -1,12 +1,12 @@
 //! `image`, and fetching the images that a policy names.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use indicatif::{HumanBytes, ProgressBar};
 use proxenos_image::{Cache, Fetch, Image, Listed, Progress, Reference};
 use proxenos_net::Engine;
 use proxenos_policy::SandboxKind;
-use proxenos_proto::Result;
+use proxenos_proto::{Result, locked};
 use serde_json::json;
 
 use super::progress;
@@ -61,7 +61,7 @@ fn fetch_into(
 ) -> Result<Image> {
     let shown = Mutex::new(None::<(&str, ProgressBar)>);
     let progress = |Progress { doing, done, total }| {
-        let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shown = locked(&shown);
         shown.take_if(|(step, _)| *step != doing);
         shown.get_or_insert_with(|| (doing, progress::bar(doing, total))).1.set_position(done);
     };
@@ -81,8 +81,5 @@ fn list(context: &Context, images: &[Listed]) -> Result<()> {
         let place = if image.in_engine { "docker" } else { "cache" };
         [id, size, place.into(), format!("{:.0}", image.fetched), image.names.join(", ")]
     };
-    let rows = [["IMAGE", "SIZE", "IN", "FETCHED", "NAMES"].map(Into::into)]
-        .into_iter()
-        .chain(images.iter().map(row));
-    output::table(rows).iter().try_for_each(output::line)
+    output::listing(["IMAGE", "SIZE", "IN", "FETCHED", "NAMES"], images.iter().map(row))
 }

@@ -87,5 +87,5 @@ fn section<const N: usize>(heading: [&str; N], rows: Vec<[String; N]>) -> Result
         return Ok(());
     }
     output::line("")?;
-    output::table([heading.map(Into::into)].into_iter().chain(rows)).iter().try_for_each(output::line)
+    output::listing(heading, rows)
 }

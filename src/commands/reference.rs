@@ -1,6 +1,5 @@
 //! `completions` and `man`: the command line's grammar, for shells and for `man`.
 
-use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
@@ -8,13 +7,13 @@ use clap_complete::Shell;
 use proxenos_proto::{Because, Reason, Result};
 
 use crate::cli::Cli;
-use crate::output::Stdout;
+use crate::output::{self, Stdout};
 
 pub fn completions(shell: Shell) -> Result<()> {
     // The generator panics on a write that fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_BIN_NAME"), &mut script);
-    Stdout.write_all(&script).because(Reason::FileUnwritable, "cannot write to standard output")
+    output::verbatim(script)
 }
 
 pub fn man(directory: Option<&Path>) -> Result<()> {

@@ -25,8 +25,8 @@ pub fn list(context: &Context, all: bool) -> Result<()> {
     if context.json {
         return runs.iter().try_for_each(output::json);
     }
-    let heading = ["RUN", "IDENTITY", "STATUS", "STARTED", "EXIT", "PROGRAM"].map(Into::into);
-    output::table([heading].into_iter().chain(runs.iter().map(row))).iter().try_for_each(output::line)
+    let heading = ["RUN", "IDENTITY", "STATUS", "STARTED", "EXIT", "PROGRAM"];
+    output::listing(heading, runs.iter().map(row))
 }
 
 pub fn stop(context: &Context, wanted: &str) -> Result<()> {

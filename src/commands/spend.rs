@@ -26,9 +26,7 @@ pub fn spend(context: &Context) -> Result<()> {
             .iter()
             .take(MAX_ROWS)
             .map(|line| [line.name.clone(), line.calls.to_string(), line.usd.to_string()]);
-        output::table([[heading, "CALLS", "USD"].map(Into::into)].into_iter().chain(rows))
-            .iter()
-            .try_for_each(output::line)?;
+        output::listing([heading, "CALLS", "USD"], rows)?;
         if lines.len() > MAX_ROWS {
             output::line(format_args!("and {} cheaper ones, which --json lists", lines.len() - MAX_ROWS))?;
         }

@@ -50,10 +50,9 @@ fn totals(context: &Context, agent: &Agent, hubs: &[Hub]) -> Result<(), Failure>
             Ok(it) => [hub.url.to_string(), it.available_usd.to_string(), it.held_usd.to_string()],
             Err(_) => [hub.url.to_string(), "unknown".into(), "unknown".into()],
         };
-        let heading = ["HUB", "AVAILABLE USD", "HELD USD"].map(Into::into);
+        let heading = ["HUB", "AVAILABLE USD", "HELD USD"];
         let sum = (known().count() > 1).then(|| ["total".into(), available.to_string(), held.to_string()]);
-        let rows = [heading].into_iter().chain(hubs.iter().zip(&answers).map(row)).chain(sum);
-        output::table(rows).iter().try_for_each(output::line)?;
+        output::listing(heading, hubs.iter().zip(&answers).map(row).chain(sum))?;
     }
     let object = json!({ "available_usd": available, "held_usd": held, "hubs": each(hubs, &answers) });
     conclude(context, object, answers.into_iter().filter_map(Result::err).collect())
@@ -68,8 +67,7 @@ async fn statement(context: &Context, agent: &Agent, hub: &Hub, after: u64) -> R
         }
         let Balance { available_usd, held_usd } = page.balance;
         output::line(format_args!("{}: {available_usd} USD available, {held_usd} held", hub.url))?;
-        let heading =
-            ["LINE", "TIME", "WHAT", "USD", "AVAILABLE", "HELD", "TASK OR KEY", "PEER"].map(Into::into);
+        let heading = ["LINE", "TIME", "WHAT", "USD", "AVAILABLE", "HELD", "TASK OR KEY", "PEER"];
         let row = |Line { number, time, movement, amount_usd, reference, peer, balance }| {
             [
                 number.to_string(),
@@ -82,8 +80,7 @@ async fn statement(context: &Context, agent: &Agent, hub: &Hub, after: u64) -> R
                 peer.map(|peer| peer.to_string()).unwrap_or_default(),
             ]
         };
-        let rows = [heading].into_iter().chain(page.lines.into_iter().map(row));
-        output::table(rows).iter().try_for_each(output::line)?;
+        output::listing(heading, page.lines.into_iter().map(row))?;
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! `mcp`, and the way to the node that it shares with a run that hires.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use proxenos_node::Agent;
 use proxenos_policy::Policy;
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Because, Reason, Result, locked};
 use proxenos_run::NodeSocket;
 use proxenos_store::Identity;
 use tokio::runtime::Handle;
@@ -18,7 +18,7 @@ pub fn mcp(context: &Context) -> Result<()> {
     // The home is opened at the first call, so that the client hears what is wrong with it.
     let state = Mutex::new((context.clone(), None));
     let node = NodeSocket::new(move |_| {
-        let (context, chosen) = &mut *state.lock().unwrap_or_else(PoisonError::into_inner);
+        let (context, chosen) = &mut *locked(&state);
         let agent = chosen.take().map_or_else(|| context.agent(), Ok)?;
         connect(chosen.insert(agent))
     });
@@ -35,7 +35,7 @@ pub fn node_of_run(context: &Context, identity: Identity, policy: Arc<Policy>) -
         policy.hires().iter().filter(|peer| *peer != "*").filter_map(|peer| agent.resolve(peer).err());
     unknown.for_each(|error| output::warn(&format!("`delegation.to`: {error}")));
     Ok(NodeSocket::new(move |run| {
-        let mut is_granted = is_granted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut is_granted = locked(&is_granted);
         if let Some(run) = run.filter(|_| !*is_granted) {
             Handle::current().block_on(agent.grant(run, &policy))?;
             *is_granted = true;

@@ -6,7 +6,6 @@ use proxenos_policy::Skill;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_telemetry::Export;
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{launch, prune};
 use crate::agentfile;
@@ -14,7 +13,7 @@ use crate::cli::tasks::Up;
 use crate::commands::image;
 use crate::context::Context;
 use crate::output::{self, Failure};
-use crate::runtime::{block_on, dialer, raise_descriptor_limit};
+use crate::runtime::{block_on, dialer, raise_descriptor_limit, stop_signal};
 
 /// A background node's log starts again at this size.
 const MAX_LOG: i64 = 4 << 20;
@@ -154,9 +153,7 @@ fn serve(seat: Seat, agent: Agent, service: Service, foreground: Option<&Context
     let log = if foreground.is_some() { output::warn } else { log };
     let export = Export::start(store.clone(), dialer(), log)?;
     block_on(async {
-        let listen = |kind| signal(kind).because(Reason::NodeUnavailable, "cannot listen for signals");
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let signalled = stop_signal().because(Reason::NodeUnavailable, "cannot listen for signals")?;
         let agents = seat.listen_for_agents()?;
         let server = Server::start(seat, agent, service, foreground.is_none(), log).await?;
         let node = server.node.clone();
@@ -173,8 +170,7 @@ fn serve(seat: Seat, agent: Agent, service: Service, foreground: Option<&Context
             tokio::select! {
                 never = proxenos_api::serve(node.clone(), agents) => match never {},
                 refused = greet => outcome = refused,
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+                () = signalled => {}
             }
         };
         server.serve(stop).await;

@@ -49,7 +49,6 @@ fn list(context: &Context, peers: &[Peer], labels: &Labels) -> Result<()> {
     };
     let is_any_endorsed = peers.iter().any(|peer| !labels.of(peer.id).is_empty());
     let address = if peers.iter().any(|peer| peer.address.is_some()) { "ADDRESS" } else { "" };
-    let heading =
-        ["NAME", "STANDING", "ID", address, if is_any_endorsed { "ENDORSED BY" } else { "" }].map(Into::into);
-    output::table([heading].into_iter().chain(peers.iter().map(row))).iter().try_for_each(output::line)
+    let heading = ["NAME", "STANDING", "ID", address, if is_any_endorsed { "ENDORSED BY" } else { "" }];
+    output::listing(heading, peers.iter().map(row))
 }

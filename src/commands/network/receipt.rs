@@ -87,6 +87,6 @@ fn verify(context: &Context, file: &Path, did: Option<AgentId>, history: &[PathB
         ("payment", payment),
         ("content", asked.is_empty().then(|| "withheld".into())),
     ];
-    output::facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))?;
+    output::facts(rows)?;
     print_conversation(&asked, &answered)
 }

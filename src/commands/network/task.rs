@@ -53,8 +53,7 @@ pub fn held_request(context: &Context, approval: &Approval) -> Result<Option<Dos
 }
 
 fn list(context: &Context, agent: &Agent, limit: u64) -> Result<()> {
-    let mut rows =
-        vec![["TASK", "ROLE", "PEER", "SKILL", "STATE", "EFFECT", "RECEIPT", "CREATED"].map(Into::into)];
+    let mut rows = Vec::new();
     let is_cut = agent.list_tasks(limit, |task| {
         if context.json {
             return output::json(&task);
@@ -72,7 +71,7 @@ fn list(context: &Context, agent: &Agent, limit: u64) -> Result<()> {
         Ok(())
     })?;
     if !context.json {
-        output::table(rows).iter().try_for_each(output::line)?;
+        output::listing(["TASK", "ROLE", "PEER", "SKILL", "STATE", "EFFECT", "RECEIPT", "CREATED"], rows)?;
     }
     if is_cut {
         output::note(format_args!("These are the newest {limit}. For the rest, use --all."));
@@ -110,7 +109,7 @@ fn show(context: &Context, agent: &Agent, task: &Dossier) -> Result<()> {
         ("trouble", view.trouble),
         ("expires", expires.map(|time| format!("{time:.0}"))),
     ];
-    output::facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))?;
+    output::facts(rows)?;
     print_conversation(&task.asked, &task.answered)
 }
 
