@@ -8,6 +8,7 @@ use proxenos_hub::{DEFAULT_MAX_MEMBERS, DEFAULT_MAX_STORAGE_MB};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::url::Url;
 
+use super::address;
 use super::credit::Adjust;
 use super::federation::{Clear, PeerAction};
 
@@ -127,10 +128,4 @@ pub struct Quota {
     /// Go back to the defaults, for all that is not given
     #[arg(long)]
     pub reset: bool,
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let literal =
-        text.strip_prefix("localhost:").map_or_else(|| text.into(), |port| format!("127.0.0.1:{port}"));
-    literal.parse().map_err(|_| "give an IP address and a port, such as 127.0.0.1:8700 or [::]:8700")
 }

@@ -124,7 +124,7 @@ pub enum Command {
     /// Serve pages of runs, spending, approvals, tasks and the journal to a browser on this machine
     Console {
         /// An IP address of loopback, and a port. Port 0 picks a free one
-        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = address)]
         listen: SocketAddr,
     },
     /// Say what is wrong with this installation, and how to mend it
@@ -423,6 +423,12 @@ pub enum Identity {
         #[arg(long, value_name = "DIR", num_args = 0..=1)]
         constle: Option<PathBuf>,
     },
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let literal =
+        text.strip_prefix("localhost:").map_or_else(|| text.into(), |port| format!("127.0.0.1:{port}"));
+    literal.parse().map_err(|_| "give an IP address and a port, such as 127.0.0.1:8700 or [::]:8700")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

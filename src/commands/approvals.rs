@@ -21,7 +21,13 @@ struct Listed<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     task: Option<TaskView>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    attached: Vec<(&'static str, &'a str)>,
+    attached: Vec<Attached<'a>>,
+}
+
+#[derive(Serialize)]
+struct Attached<'a> {
+    what: &'static str,
+    text: &'a str,
 }
 
 pub fn list(context: &Context, id: Option<&str>) -> Result<()> {
@@ -33,7 +39,8 @@ pub fn list(context: &Context, id: Option<&str>) -> Result<()> {
     if context.json {
         return waiting.iter().try_for_each(|approval| {
             let held = held_request(context, approval)?;
-            let attached = held.iter().flat_map(Dossier::attached).collect();
+            let attached =
+                held.iter().flat_map(Dossier::attached).map(|(what, text)| Attached { what, text }).collect();
             output::json(&Listed { approval, task: held.as_ref().map(Dossier::view), attached })
         });
     }

@@ -119,7 +119,7 @@ fn key_path(context: &Context, cli::KeyFile { key_file }: cli::KeyFile) -> PathB
 fn signs(context: &Context, history: &History) -> Result<()> {
     let (id, key, rotations) = (history.id(), history.key(), history.events().len() - 1);
     if context.json {
-        return output::json(&json!({ "id": id, "key": key, "rotations": rotations }));
+        return output::json(&json!({ "id": id, "did_key": key, "rotations": rotations }));
     }
     output::facts([("id", id.to_string()), ("key", key.to_string()), ("rotations", rotations.to_string())])
 }

@@ -17,12 +17,12 @@ pub fn vm(context: &Context, cli::Vm::Prepare { kernel, modules }: cli::Vm) -> R
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let host = Host::find(home, std::env::split_paths(&search_path), kvm.is_err());
     let [qemu, firecracker] = [Monitor::Qemu, Monitor::Firecracker].map(|monitor| prepared.modules(monitor));
-    let mut problems: Vec<&Error> =
+    let mut faults: Vec<&Error> =
         [qemu.as_ref().err(), firecracker.as_ref().err(), host.as_ref().err(), kvm.as_ref().err()]
             .into_iter()
             .flatten()
             .collect();
-    problems.dedup_by_key(|problem| &problem.message);
+    faults.dedup_by_key(|fault| &fault.message);
     let monitor = host.as_ref().ok().map(|host| host.monitor.as_str());
 
     if context.json {
@@ -33,10 +33,10 @@ pub fn vm(context: &Context, cli::Vm::Prepare { kernel, modules }: cli::Vm) -> R
             "loads": { "qemu": qemu.as_ref().ok(), "firecracker": firecracker.as_ref().ok() },
             "monitor": monitor,
             "kvm": kvm.is_ok(),
-            "problems": problems,
+            "faults": faults,
         }));
     }
-    problems.iter().for_each(|Error { message, hint, .. }| output::warn(&format!("{message}. {hint}")));
+    faults.iter().for_each(|Error { message, hint, .. }| output::warn(&format!("{message}. {hint}")));
     let monitor = match (monitor, &kvm) {
         (None, _) => "none".into(),
         (Some(monitor), Ok(())) => monitor.into(),

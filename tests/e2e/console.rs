@@ -157,7 +157,9 @@ fn it_listens_only_on_loopback_and_only_while_it_is_on() {
     let world = World::new();
     assert_has(&world.proxenos("console --listen 0.0.0.0:0").fails(2, "usage"), "only on loopback");
     let console = Console::start(&world, "state");
-    world.proxenos(&format!("console --listen {}", &console.origin[7..])).fails(1, "port_unavailable");
+    world
+        .proxenos(&format!("console --listen {}", console.origin[7..].replace("127.0.0.1", "localhost")))
+        .fails(1, "port_unavailable");
     world.proxenos("config set console off").ok();
     console.process.fails(1, "console_off");
     world.proxenos("console").fails(1, "console_off");

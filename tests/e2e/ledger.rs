@@ -48,7 +48,7 @@ fn the_operator_grants_debits_and_checks() {
     assert_has(&alice.proxenos("balance --statement").ok(), "debit  1.25  3.75");
     let mut page = alice.proxenos("balance --statement --after 1 --json").json();
     let signed: Attested<Statement> = serde_json::from_value(page["attested"].take()).unwrap();
-    let statement = signed.open(page["id"].as_str().unwrap().parse().unwrap()).unwrap();
+    let statement = signed.open(page["hub"].as_str().unwrap().parse().unwrap()).unwrap();
     assert_eq!((statement.lines.len(), json!(statement)), (1, page["statement"].take()));
 
     let totals = json!({ "issued": "-3.75", "available": "3.75", "held": "0.00", "redeemed": "0.00", "peer": "0.00", "cleared": "0.00" });

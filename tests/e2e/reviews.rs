@@ -85,7 +85,7 @@ fn a_review_goes_to_each_hub_that_knows_its_provider_and_counts_once() {
     alice.send(&bob, "x").ok();
     second.kill();
     let partly = alice.proxenos("review last 4 --json").exits(0);
-    assert_eq!(partly.json()["hubs"], json!([format!("{}/", hub.url)]));
+    assert_eq!(partly.json()["hubs"], json!([{ "url": format!("{}/", hub.url) }]));
     assert_has(&partly.stderr, "sends the review again");
     second.start();
     assert_eq!(alice.proxenos("review last 4 --json").json()["hubs"].as_array().unwrap().len(), 2);

@@ -71,9 +71,9 @@ fn missing_programs_are_named_and_stop_only_what_needs_them() {
     let prepared = world.proxenos(PREPARE).arg("--json").env("PATH", world.root.join("bin")).json();
     assert!(prepared["loads"]["qemu"].is_array());
     assert!(prepared["loads"]["firecracker"].is_null() && prepared["monitor"].is_null());
-    let problems = prepared["problems"].to_string();
-    assert_has(&problems, "firecracker cannot boot the guest kernel: cannot run `lz4`");
-    assert_has(&problems, "Install QEMU");
+    let faults = prepared["faults"].to_string();
+    assert_has(&faults, "firecracker cannot boot the guest kernel: cannot run `lz4`");
+    assert_has(&faults, "Install QEMU");
 }
 
 #[test]

@@ -33,8 +33,9 @@ pub fn redeem(context: &Context, arguments: cli::Redeem) -> Result<()> {
     let (decision, receipt) = block_on(agent.redeem(hub, amount, arguments.key))?;
     let key = decision.redemption.key;
     if context.json {
-        let fields = json!({ "key": key, "amount_usd": amount, "time": decision.time, "receipt": receipt });
-        return output::json(&about(hub, fields));
+        return output::json(&json!({
+            "hub": hub.id, "url": hub.url, "key": key, "amount_usd": amount, "time": decision.time, "receipt": receipt,
+        }));
     }
     output::note("The hub's operator sees this in `proxenos hub ledger`. Paying it out is up to them.");
     output::line(format_args!("redeemed {amount} USD at {}, under the key {key}", hub.url))
@@ -62,7 +63,7 @@ async fn statement(context: &Context, agent: &Agent, hub: &Hub, after: u64) -> R
     let mut pages = agent.statement(hub, after);
     while let Some((page, signed)) = pages.next().await? {
         if context.json {
-            output::json(&about(hub, json!({ "statement": page, "attested": signed })))?;
+            output::json(&json!({ "hub": hub.id, "url": hub.url, "statement": page, "attested": signed }))?;
             continue;
         }
         let Balance { available_usd, held_usd } = page.balance;

@@ -52,7 +52,7 @@ fn publish(context: &Context, agent: &Agent, term: &Term, amendment: Amendment) 
     }
     if context.json {
         let mut object = json!(list);
-        object["hubs"] = json!(posted.hubs);
+        object["hubs"] = posted.hubs.iter().map(|url| json!({ "url": url })).collect();
         return output::json(&object);
     }
     posted.hubs.iter().for_each(|hub| output::note(format_args!("Published at {hub}, for anyone to read.")));

@@ -21,7 +21,7 @@ pub fn review(context: &Context, arguments: Review) -> Result<()> {
     output::note("This is public: anyone can see that you hired this agent, when, and how the task ended.");
     if context.json {
         let mut object = json!(review);
-        object["hubs"] = json!(posted.hubs);
+        object["hubs"] = posted.hubs.iter().map(|url| json!({ "url": url })).collect();
         return output::json(&object);
     }
     let line = |hub| output::line(format_args!("rated {} {} of 5 at {hub}", review.provider, review.rating));
@@ -38,7 +38,7 @@ pub fn tally(tally: Tally) -> Option<String> {
 pub fn add_to_card(card: &mut Value, reputation: &Reputation) {
     let at_hub = |(hub, tally): &(_, Tally)| {
         let mut summary = tally.summary();
-        summary["hub"] = json!(hub);
+        summary["url"] = json!(hub);
         summary
     };
     let fullest = reputation.tallies.iter().map(|(_, tally)| *tally).max();
