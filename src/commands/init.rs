@@ -27,7 +27,7 @@ pub fn init(context: &Context, arguments: &Init) -> Result<(), Failure> {
         file.trust(context)?;
     }
     if context.json {
-        return Ok(output::json(&json!({ "file": file.path }))?);
+        return Ok(output::json(&json!({ "file": file.path.as_deref().map(Path::to_string_lossy) }))?);
     }
     let (verb, invocation) = match &learned {
         Some(learned) => ("Read", learned.invocation.as_str()),

@@ -12,6 +12,15 @@ fn assert_refused(world: &World, flags: &str, reason: &str) -> String {
 }
 
 #[test]
+fn init_names_its_file_in_a_directory_whose_name_is_not_utf_8() {
+    scenario(&[], |world| {
+        let made =
+            world.host(r#"odd=$(printf 'a\377'); mkdir "$odd"; cd "$odd"; proxenos init --json"#).json();
+        assert_has(made["file"].as_str().unwrap(), "/a\u{fffd}/agent.yaml");
+    });
+}
+
+#[test]
 fn init_writes_a_file_that_validates_and_runs_and_never_overwrites() {
     scenario(&[], |world| {
         world.proxenos("init").ok();
