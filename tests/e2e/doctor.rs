@@ -239,8 +239,11 @@ fn wiring_that_leads_nowhere_fails() {
     assert_has(examine(1).has("wiring", "fail", "which does not exist"), "proxenos wire codex");
     world.proxenos("wire codex").ok();
     examine(0).has("wiring", "ok", "Codex starts this program");
-    let elsewhere = world.proxenos("doctor --json").env("PROXENOS_HOME", world.root.join("other"));
-    Report::of(elsewhere, 0).has("wiring", "info", "uses another home");
+    for script in ["mv ../state ../aside", "mv ../aside ../state"] {
+        world.host(script).ok();
+        let elsewhere = world.proxenos("doctor --json").env("PROXENOS_HOME", world.root.join("other"));
+        Report::of(elsewhere, 0).has("wiring", "info", "uses another home");
+    }
     world.host("sed -i s/default/gone/ ../home/.codex/config.toml; echo '{' >../home/.claude.json").ok();
     let report = examine(1);
     report.has("wiring", "fail", "acts as `gone`");

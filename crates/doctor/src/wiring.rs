@@ -29,7 +29,8 @@ fn examine_one(
     let Some(Wired { program, state, identity }) = wiring.wired()? else { return Ok(None) };
 
     let again = format!("Run `proxenos wire {}`.", agent.name());
-    let is_same = |one: &Path, other: &Path| one.canonicalize().ok() == other.canonicalize().ok();
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+    let is_same = |one: &Path, other: &Path| real(one) == real(other);
     let is_known = |name: &String| identities.into_iter().flatten().any(|info| info.name.as_str() == name);
     let shown = program.display();
     Ok(Some(if program.is_absolute() && !program.exists() {
