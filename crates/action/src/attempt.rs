@@ -4,6 +4,7 @@ use std::fmt;
 
 use proxenos_policy::Provider;
 use proxenos_proto::host::Target;
+use proxenos_proto::text::clip;
 use serde::Serialize;
 
 use crate::PeerAttempt;
@@ -93,10 +94,6 @@ impl Attempt {
         }
         self
     }
-}
-
-pub(crate) fn clip(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
 }
 
 impl fmt::Display for Attempt {

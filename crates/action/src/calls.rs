@@ -4,11 +4,12 @@ use proxenos_approval::{Question, Rules};
 use proxenos_policy::{Dialect, McpServer, Pattern, Policy, Provider};
 use proxenos_proto::journal::Event;
 use proxenos_proto::money::Usd;
+use proxenos_proto::text::clip;
 use proxenos_proto::{Reason, Result};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::attempt::{MAX_NAME_BYTES, clip};
+use crate::attempt::MAX_NAME_BYTES;
 use crate::budget::{Kind, Worst};
 use crate::{Action, Attempt, Estimate, Price};
 

@@ -6,11 +6,12 @@ use proxenos_net::{Path, is_internal};
 use proxenos_policy::{Policy, Publish, Route};
 use proxenos_proto::host::{Host, Target};
 use proxenos_proto::journal::Event;
+use proxenos_proto::text::clip;
 use proxenos_proto::{Reason, Result};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::attempt::{MAX_NAME_BYTES, clip};
+use crate::attempt::MAX_NAME_BYTES;
 use crate::{Action, Actions, Attempt, Consent, Protocol};
 
 const MAX_METHOD_BYTES: usize = 32;

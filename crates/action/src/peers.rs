@@ -9,13 +9,14 @@ use proxenos_proto::bytes::Id;
 use proxenos_proto::journal::Event;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::text::Invalid;
+use proxenos_proto::text::clip;
 use proxenos_proto::{Error, Reason, Result, serde_as_string, words};
 use proxenos_store::rusqlite::params;
 use proxenos_store::settings::Database;
 use proxenos_store::{Durability, Identity, Tx, query, random, sql_error};
 use serde::Serialize;
 
-use crate::attempt::{MAX_NAME_BYTES, clip};
+use crate::attempt::MAX_NAME_BYTES;
 use crate::{Action, Actions, Attempt};
 
 const MAX_ID_BYTES: usize = 128;

@@ -1,11 +1,11 @@
 //! What a run was refused: recorded up to a bound, counted beyond it, and summed up for the user.
 
 use proxenos_proto::journal::Event;
+use proxenos_proto::text::clip;
 use proxenos_proto::{Error, Reason};
 use serde::Serialize;
 
 use crate::Attempt;
-use crate::attempt::clip;
 
 /// A program must not be able to fill the disk by being refused.
 const MAX_RECORDS: u64 = 1000;
