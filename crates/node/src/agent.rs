@@ -107,3 +107,13 @@ impl Deref for Agent {
         &self.0
     }
 }
+
+#[cfg(test)]
+impl Agent {
+    /// The only identity of `home`, which is made if there is none.
+    pub(crate) fn of_home(home: &std::path::Path) -> Agent {
+        let store = Store::open(home).unwrap();
+        let identity = store.identity_or_create(&Default::default()).unwrap();
+        Agent::new(store, identity, Dialer::new(|_| None))
+    }
+}

@@ -6,7 +6,7 @@ use proxenos_proto::merkle::Hash;
 use proxenos_proto::payment::Settlement;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::version::V1;
-use proxenos_proto::wire::{Effect, Entry, Kind, Place, Receipt, Role};
+use proxenos_proto::wire::{Effect, Entry, Place, Receipt, Role};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::Tx;
 
@@ -80,12 +80,9 @@ pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Resul
 
 /// What a run sends is stored in the home, so it counts against the run's disk. A bare cancel is free.
 fn charge_run(tx: &Tx, head: &Head, entry: &Entry) -> Result<()> {
-    let is_free =
-        entry.body.kind == Kind::Cancel && entry.body.message.is_none() && entry.body.metadata.is_none();
-    let Some(run) = head.run.filter(|_| !is_free) else { return Ok(()) };
+    let Some(run) = head.run.filter(|_| !entry.body.is_bare_cancel()) else { return Ok(()) };
     let charge = "UPDATE grants SET room = room - ? WHERE run = ? RETURNING room";
-    let room =
-        one(tx.sql(), charge, (Cost::of(&entry.body).total(), run.to_string()), |row| row.get::<_, i64>(0))?;
+    let room = one(tx.sql(), charge, (Cost::of(entry).total(), run.to_string()), |row| row.get::<_, i64>(0))?;
     if room.is_some_and(i64::is_negative) {
         let error = Reason::StorageFull.error("the run has sent as much as its disk holds");
         return Err(error.hint("Raise `sandbox.disk_mb`."));

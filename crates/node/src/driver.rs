@@ -174,7 +174,7 @@ impl Node {
     ) -> Result<()> {
         let head = live.head.clone();
         if let (Event::Worked(body), true) = (&event, head.is_stranger) {
-            locked(&self.meter).count_stored(head.number, Cost::of(body));
+            locked(&self.meter).count_stored(head.number, Cost::of_body(body));
         }
         let stepped = self.agent.write(move |tx, agent| {
             amend.map(|amend| papers::amend(tx, &head, amend)).transpose()?;

@@ -122,19 +122,15 @@ pub fn answer(tx: &Tx, agent: &Agent, Snapshot { head, .. }: &Snapshot, letter: 
 #[cfg(test)]
 mod tests {
     use jiff::{SignedDuration, Timestamp};
-    use proxenos_net::Dialer;
     use proxenos_proto::bytes::Id;
     use proxenos_proto::wire::{Body, Message, OpeningKey};
-    use proxenos_store::Store;
 
     use super::*;
 
     #[test]
     fn only_a_new_key_or_a_date_beyond_any_skew_shows_that_a_request_is_new() {
         let home = tempfile::tempdir().unwrap();
-        let store = Store::open(home.path()).unwrap();
-        let identity = store.identity_or_create(&Default::default()).unwrap();
-        let agent = Agent::new(store, identity, Dialer::new(|_| None));
+        let agent = Agent::of_home(home.path());
         let key = || Some(OpeningKey(agent.vault.ensure(Purpose::Mail, 1..=1).unwrap().remove(0)).id());
         let is_doubted = |kind, minutes, key| {
             let body = Body { kind, key, ..Body::message(Message::of(Vec::new())) };

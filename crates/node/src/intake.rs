@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::events::Record;
 use crate::machine::{self, Event, FirstLetter, Load, Provider, Side, Standing, Task, Verdict};
-use crate::meter::{Cost, ENTRY_OVERHEAD};
+use crate::meter::Cost;
 use crate::tables::refusals::{self, Asked};
 use crate::tables::tasks::{self, Head, Snapshot};
 use crate::tables::{expiry, papers};
@@ -115,7 +115,7 @@ fn hear_stranger(
     letter: Letter,
 ) -> Result<Snapshot> {
     let read = task.task.exchange.read;
-    let costs: Vec<_> = letter.entries.iter().filter(|entry| entry.seq > read).map(cost).collect();
+    let costs: Vec<_> = letter.entries.iter().filter(|entry| entry.seq > read).map(Cost::of).collect();
     let load = locked(&node.meter).load(tx.now(), Load::default());
     let is_too_much =
         read > 0 && !costs.is_empty() && !load.has_room(costs.iter().map(|cost| cost.total()).sum());
@@ -217,12 +217,4 @@ fn accept(
     }
     let side = Side::Provider(Provider::new(verdict.handler, held_until).selling(sale));
     tasks::insert(tx, agent, head, Task::new(side, verdict.max_file_bytes, now), None)
-}
-
-/// By its exact text, which may hold fields that we skip.
-fn cost(entry: &Entry) -> Cost {
-    Cost {
-        rows: ENTRY_OVERHEAD + entry.text().len() as u64,
-        files: entry.body.files().map(|file| file.size).sum(),
-    }
 }

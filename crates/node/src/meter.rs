@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use proxenos_proto::identity::AgentId;
-use proxenos_proto::wire::{Body, Day};
+use proxenos_proto::wire::{Body, Day, Entry};
 
 use crate::machine::Load;
 
@@ -12,7 +12,7 @@ use crate::machine::Load;
 const RECORDS_PER_HOUR: u32 = 1000;
 
 /// What an entry costs besides its text: its rows and records, and a share of the task's.
-pub const ENTRY_OVERHEAD: u64 = 8 << 10;
+const ENTRY_OVERHEAD: u64 = 8 << 10;
 
 /// A caller and a skill.
 type Key = (AgentId, Option<String>);
@@ -40,9 +40,15 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub fn of(body: &Body) -> Cost {
+    /// By its exact text, which may hold fields that we skip.
+    pub fn of(entry: &Entry) -> Cost {
+        Cost { rows: ENTRY_OVERHEAD + entry.text().len() as u64, files: entry.body.file_bytes() }
+    }
+
+    /// The same for an entry that is yet to be written.
+    pub fn of_body(body: &Body) -> Cost {
         let text = serde_json::to_vec(body).map_or(0, |text| text.len() as u64);
-        Cost { rows: ENTRY_OVERHEAD + text, files: body.files().map(|file| file.size).sum() }
+        Cost { rows: ENTRY_OVERHEAD + text, files: body.file_bytes() }
     }
 
     pub fn total(self) -> u64 {

@@ -7,7 +7,7 @@ use proxenos_net::{HubClient, within};
 use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::url::Url;
-use proxenos_proto::{Error, Reason, Result};
+use proxenos_proto::{Error, Result};
 use proxenos_store::rusqlite::Connection;
 
 use crate::directory::most_telling;
@@ -59,9 +59,7 @@ pub fn known_history(sql: &Connection, agent: &Agent, id: AgentId) -> Result<Opt
 pub fn latest_history(sql: &Connection, agent: &Agent, shown: History) -> Result<History> {
     match known_history(sql, agent, shown.id())? {
         Some(known) if known.extends(&shown) => Ok(known),
-        Some(known) if !shown.extends(&known) => {
-            Err(Reason::HistoryForked.error(format!("{} has shown two key histories", shown.id())))
-        }
+        Some(known) if !shown.extends(&known) => Err(pins::superseded(&shown, &known)),
         _ => Ok(shown),
     }
 }

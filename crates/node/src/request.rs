@@ -137,7 +137,7 @@ impl Node {
     async fn store_request(self: &Arc<Self>, mut draft: Draft) -> Result<(Snapshot, Sent)> {
         let (agent, node) = (&self.agent, self.clone());
         self.check_original().await?;
-        if draft.body.files().map(|file| file.size).sum::<u64>() > MAX_FILE {
+        if draft.body.file_bytes() > MAX_FILE {
             return Err(
                 Reason::FilesTooLarge.error(format!("a task's files have at most {} GiB", MAX_FILE >> 30))
             );

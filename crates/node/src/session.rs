@@ -12,7 +12,7 @@ use proxenos_proto::hub::Contact;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
-use proxenos_proto::wire::{Body, Kind, Part, Role, State};
+use proxenos_proto::wire::{Body, Part, Role, State};
 use proxenos_proto::{Because, Reason, Result};
 
 use crate::driver::Live;
@@ -193,10 +193,7 @@ impl Session {
     /// Adds a message, a status or a cancel to one of its tasks. Dropping the future does not stop that.
     pub async fn say(&self, task: &Followed, body: Body) -> Result<()> {
         let (node, id, role) = (self.node.clone(), task.id, task.role);
-        // A cancel with nothing in it only takes back what was asked.
-        let is_bare_cancel =
-            body.kind == Kind::Cancel && body.parts().next().is_none() && body.metadata.is_none();
-        if role == Role::Requester && !is_bare_cancel {
+        if role == Role::Requester && !body.is_bare_cancel() {
             self.check(task.peer(), body.parts()).await?;
         }
         detached(async move { node.say(id, role, body).await }).await

@@ -197,7 +197,7 @@ fn reply(
 fn cancel(context: &Context, agent: &Agent, task: TaskView) -> Result<()> {
     let mut client = launch::started(agent)?;
     if task.state != State::Canceled {
-        client.say(task.id, task.role, Body { kind: Kind::Cancel, ..Body::default() })?;
+        client.say(task.id, task.role, Body::cancel())?;
         client.wait(task.id, task.role, true, Some(Instant::now() + CANCEL_PATIENCE), |_| {})?;
     }
     print_state(context, agent, &task)

@@ -64,9 +64,8 @@ impl Route {
         let below = request.uri().path().strip_prefix("/a2a/").unwrap_or(request.uri().path());
         let mut path = below.split('/').filter(|segment| !segment.is_empty()).map(decode).peekable();
         let peer = path.next_if(|first| first != WELL_KNOWN).unwrap_or_default();
-        let query = request.uri().query().unwrap_or_default().replace('+', " ");
-        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-        let query: BTreeMap<_, _> = pairs.map(|(name, value)| (decode(name), decode(value))).collect();
+        let query = request.uri().query().unwrap_or_default();
+        let query: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let header =
             request.headers().get(VERSION_HEADER).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let parameter = query.iter().find(|(name, _)| name.eq_ignore_ascii_case(VERSION_HEADER));

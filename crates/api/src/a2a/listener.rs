@@ -192,9 +192,8 @@ async fn bind(port: u16) -> Result<TcpListener> {
 }
 
 async fn bind_any() -> Result<(TcpListener, u16)> {
-    let mut random = [0; 2];
-    proxenos_store::fill_random(&mut random)?;
-    for port in PORTS.cycle().skip(u16::from_le_bytes(random).into()).take(100) {
+    let start = u16::from_le_bytes(proxenos_store::random()?);
+    for port in PORTS.cycle().skip(start.into()).take(100) {
         if let Ok(listener) = bind(port).await {
             return Ok((listener, port));
         }

@@ -10,7 +10,7 @@ use proxenos_a2a::{ErrorKind, Event, ListTasks, Message, SendRequest, TaskPage, 
 use proxenos_net::{Body, body};
 use proxenos_node::{Filter, Followed, Listed, Sent, Session};
 use proxenos_proto::identity::AgentId;
-use proxenos_proto::wire::{self, Kind, MAX_FILES, Role, State};
+use proxenos_proto::wire::{self, MAX_FILES, Role, State};
 use proxenos_proto::{Reason, Result};
 use tokio::time::timeout;
 
@@ -158,9 +158,7 @@ impl Endpoint {
         match answer {
             Answer::Pay => self.session.pay(task).await,
             Answer::Decline if task.state() == State::Canceled => Ok(()),
-            Answer::Decline => {
-                self.session.say(task, wire::Body { kind: Kind::Cancel, ..wire::Body::default() }).await
-            }
+            Answer::Decline => self.session.say(task, wire::Body::cancel()).await,
         }
     }
 
@@ -197,7 +195,7 @@ impl Endpoint {
 
     async fn cancel(&self, asked: TaskRef) -> Result<Bytes, Refusal> {
         let task = self.task(&asked.id)?;
-        let cancel = wire::Body { kind: Kind::Cancel, metadata: asked.metadata, ..wire::Body::default() };
+        let cancel = wire::Body { metadata: asked.metadata, ..wire::Body::cancel() };
         self.session.say(&task, cancel).await.map_err(|error| match error.reason {
             Reason::TaskEnded => Refusal::new(ErrorKind::TaskNotCancelable, error),
             _ => error.into(),

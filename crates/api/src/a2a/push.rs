@@ -9,7 +9,7 @@ use proxenos_net::{Dialer, Upstream};
 use proxenos_node::Dossier;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_store::Durability;
-use proxenos_store::query::all;
+use proxenos_store::query::{all, one};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Interface;
@@ -134,12 +134,11 @@ impl Interface {
 
     fn owed(&self, number: i64) -> Result<Option<Owed>> {
         let select = "SELECT task, sealed, told FROM a2a_webhooks WHERE number = ? AND told NOT NULL";
-        let found = self.node.agent.store.read(|sql| {
-            all(sql, select, [number], |row| {
+        self.node.agent.store.read(|sql| {
+            one(sql, select, [number], |row| {
                 Ok(Owed { task: row.get(0)?, sealed: row.get(1)?, told: row.get(2)? })
             })
-        });
-        Ok(found?.pop())
+        })
     }
 
     /// If a power cut undoes this, an event is posted twice.

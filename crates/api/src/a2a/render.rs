@@ -81,7 +81,7 @@ impl Room {
 /// About how large an answer is that shows `entries`.
 pub fn size<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> u64 {
     let (text, files) = entries.into_iter().fold((0, 0), |(text, files), entry| {
-        (text + entry.text().len() as u64, files + entry.body.files().map(|file| file.size).sum::<u64>())
+        (text + entry.text().len() as u64, files + entry.body.file_bytes())
     });
     text + files.min(MAX_INLINE) * 4 / 3
 }

@@ -1,5 +1,6 @@
 //! Push notification configs: checking, storing and reading them.
 
+use data_encoding::HEXLOWER;
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
 use proxenos_a2a::{ErrorKind, PushConfig, PushConfigRef};
@@ -107,8 +108,7 @@ impl Endpoint {
         }
         if config.id.is_empty() {
             // The same again, for a call that is repeated.
-            config.id =
-                Hash::of(&[config.url.as_bytes()]).0[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+            config.id = HEXLOWER.encode(&Hash::of(&[config.url.as_bytes()]).0[..8]);
         }
         let webhook = Webhook { config, url, is_legacy: self.dialect.is_legacy() };
         webhook.headers()?;

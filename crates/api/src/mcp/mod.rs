@@ -10,14 +10,14 @@ mod result;
 mod tasks;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use hyper::body::Incoming;
 use hyper::{Request, Response};
 use proxenos_net::Body;
 use proxenos_node::Session;
 use proxenos_proto::name::RunId;
-use proxenos_proto::{Reason, Result};
+use proxenos_proto::{Reason, Result, locked};
 use proxenos_tool::endpoint::{Call, HttpEndpoint, Offer};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -42,7 +42,7 @@ pub async fn handle(session: Session, request: Request<Incoming>) -> Response<Bo
 /// Each run has its own while it has requests open, so none can use up another's room or cancel its calls.
 fn endpoint_of(run: Option<RunId>) -> Arc<HttpEndpoint> {
     static IN_USE: Mutex<BTreeMap<Option<RunId>, Weak<HttpEndpoint>>> = Mutex::new(BTreeMap::new());
-    let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut in_use = locked(&IN_USE);
     in_use.get(&run).and_then(Weak::upgrade).unwrap_or_else(|| {
         let endpoint = Arc::new(HttpEndpoint::new(&OFFER));
         in_use.retain(|_, other| other.strong_count() > 0);

@@ -99,8 +99,7 @@ fn result(text: &Value, structured: Value, is_error: bool) -> Value {
 }
 
 fn tag() -> Result<String> {
-    let mut random = [0; 8];
-    proxenos_store::fill_random(&mut random).map(|()| format!("stranger-{}", HEXLOWER.encode(&random)))
+    proxenos_store::random::<8>().map(|random| format!("stranger-{}", HEXLOWER.encode(&random)))
 }
 
 /// Returns whether there was anything to fence. Strangers write only strings, so every object is ours.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proxenos_net::off_thread;
 use proxenos_node::{Decider, Filter, Followed, Request, Session};
 use proxenos_proto::Result;
-use proxenos_proto::wire::{Body, Kind, Role, State};
+use proxenos_proto::wire::{Body, Role, State};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -137,7 +137,7 @@ pub async fn reply(session: &Session, call: Reply) -> Result<Value> {
 pub async fn cancel(session: &Session, call: Cancel) -> Result<Value> {
     let task = session.follow(&call.id)?;
     if task.state() != State::Canceled {
-        session.say(&task, Body { kind: Kind::Cancel, ..Body::default() }).await?;
+        session.say(&task, Body::cancel()).await?;
         let _ = timeout(CANCEL_PATIENCE, task.ended()).await;
     }
     settle(task, Duration::ZERO).await

@@ -113,7 +113,7 @@ pub fn admit(policy: &Policy, request: &Entry, caller: Caller, load: Load) -> Re
         return Err(Reason::SkillNotFound);
     }
     let max_file_bytes = skill.map_or(MAX_FILE, |skill| skill.quota.max_file_bytes);
-    let file_bytes: u64 = request.body.files().map(|file| file.size).sum();
+    let file_bytes = request.body.file_bytes();
     let is_stranger = caller.standing != Standing::Allowed;
     let per_minute = skill.and_then(|skill| skill.quota.per_caller_per_minute);
     let is_full = |skill: &Skill| load.in_flight >= skill.quota.max_in_flight;

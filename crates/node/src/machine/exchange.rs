@@ -104,28 +104,14 @@ impl Exchange {
         let Exchange { handed, read: seen, ask, causes, .. } = *self;
         Some((
             self.due?,
-            Dispatch {
-                entries: handed + 1..=self.offered(),
-                seen,
-                ask,
-                lacks: false,
-                is_for_proof: false,
-                causes,
-            },
+            Dispatch { entries: handed + 1..=self.offered(), ask, causes, ..Dispatch::note(seen, false) },
         ))
     }
 
     /// A letter with no entries, which is no part of the exchange.
     pub fn proof_letter(&self) -> Dispatch {
         let Exchange { written, read: seen, causes, .. } = *self;
-        Dispatch {
-            entries: written + 1..=written,
-            seen,
-            ask: false,
-            lacks: false,
-            is_for_proof: true,
-            causes,
-        }
+        Dispatch { entries: written + 1..=written, is_for_proof: true, causes, ..Dispatch::note(seen, false) }
     }
 
     /// Whether a hub has taken some of the entries of `letter` before.
@@ -237,7 +223,7 @@ impl Exchange {
     /// Counts the peer's next entry, unless that would be more than it may send.
     pub(super) fn take(&mut self, entry: &Entry) -> Result<(), Reason> {
         let read_bytes = self.read_bytes + MIN_ENTRY_BYTES.max(entry.text().len() as u64);
-        let file_bytes: u64 = entry.body.files().map(|file| file.size).sum();
+        let file_bytes = entry.body.file_bytes();
         let is_too_long = read_bytes > MAX_LOG_BYTES;
         self.is_full = is_too_long || file_bytes > self.file_room;
         if self.is_full {

@@ -226,7 +226,7 @@ impl Requester {
         if !was_offered || self.is_answered {
             step.exchange.stop_sending();
         } else if !self.has_canceled && !self.is_restored && reason != Reason::TaskExpired {
-            self.write(step, Body { kind: Kind::Cancel, ..Body::default() });
+            self.write(step, Body::cancel());
         }
         let effect = if may_have_run { Effect::Unverified } else { Effect::Unavailable };
         step.set(state, Some(effect), Some(reason.into()));
@@ -267,7 +267,7 @@ impl Requester {
         match Purchase::quoted(body) {
             Ok(purchase) => self.purchase = purchase.map(Box::new),
             Err(reason) => {
-                self.write(step, Body { kind: Kind::Cancel, ..Body::default() });
+                self.write(step, Body::cancel());
                 step.set(State::Rejected, Some(Effect::Unavailable), Some(reason.into()));
             }
         }

@@ -1,21 +1,10 @@
-use std::path::Path;
-
-use proxenos_net::Dialer;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::wire::Role;
-use proxenos_store::Store;
 
 use super::*;
 use crate::machine::{Requester, Side, Task};
 use crate::random;
 use crate::tables::tasks::{self, Head};
-
-/// Each has its own memory of the keys, as a process has.
-fn process(home: &Path) -> Agent {
-    let store = Store::open(home).unwrap();
-    let identity = store.identity_or_create(&Default::default()).unwrap();
-    Agent::new(store, identity, Dialer::new(|_| None))
-}
 
 /// Stores a task, which came to rest with no date when `passed` was this many days.
 fn add(agent: &Agent, ended: Option<i64>) -> Head {
@@ -37,7 +26,7 @@ fn is_readable(agent: &Agent, head: &Head) -> bool {
 #[test]
 fn with_no_word_on_the_time_what_was_seen_to_pass_counts() {
     let home = tempfile::tempdir().unwrap();
-    let agent = process(home.path());
+    let agent = Agent::of_home(home.path());
     let tasks = [Some(-32), Some(-30), None].map(|ended| add(&agent, ended));
     let pruned = agent.erase(Opinions::default(), None).unwrap();
     assert_eq!((pruned.tasks, pruned.keys, pruned.paused.is_some()), (1, 1, true));
@@ -47,7 +36,7 @@ fn with_no_word_on_the_time_what_was_seen_to_pass_counts() {
 #[test]
 fn a_mail_key_goes_with_its_tasks_though_the_date_was_last_known_long_ago() {
     let home = tempfile::tempdir().unwrap();
-    let (agent, received) = (process(home.path()), Timestamp::now() - DAY * 40);
+    let (agent, received) = (Agent::of_home(home.path()), Timestamp::now() - DAY * 40);
     add(&agent, Some(-40));
     let long_ago = Reading { wall: received - DAY * 100, boot: "earlier".into(), uptime: DAY };
     let clock = tables::to_json(&Clock::at(None, long_ago, &Opinions::default())).unwrap();
@@ -67,7 +56,7 @@ fn a_mail_key_goes_with_its_tasks_though_the_date_was_last_known_long_ago() {
 fn another_process_adds_tasks_meanwhile_and_finishes_what_a_crash_cut_short() {
     for steps in 1..=3 {
         let home = tempfile::tempdir().unwrap();
-        let (crashing, other) = (process(home.path()), process(home.path()));
+        let (crashing, other) = (Agent::of_home(home.path()), Agent::of_home(home.path()));
         let (old, mut open) = (add(&other, Some(-40)), vec![add(&other, None)]);
         assert_eq!(crashing.step(|tx, agent| expiry::expire(tx, agent, Stamp::Counted(-DAY))), Ok(1));
         open.push(add(&other, None));
@@ -80,7 +69,7 @@ fn another_process_adds_tasks_meanwhile_and_finishes_what_a_crash_cut_short() {
         open.push(add(&other, None));
         assert_eq!(other.erase(Opinions::default(), None).unwrap().keys, 1);
 
-        let fresh = process(home.path());
+        let fresh = Agent::of_home(home.path());
         assert_eq!(fresh.vault.get(Purpose::Tasks, Day(1)), Ok(None));
         assert!(open.iter().all(|task| is_readable(&fresh, task)) && !is_readable(&fresh, &old));
     }

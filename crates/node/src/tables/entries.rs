@@ -10,7 +10,6 @@ use proxenos_store::rusqlite::Connection;
 
 use super::tasks::Head;
 use super::{all, from_json, one};
-use crate::random;
 
 const PURPOSE: &str = "stored-entry";
 const SEQ_BITS: u32 = 20;
@@ -20,7 +19,7 @@ pub fn insert(tx: &Tx, head: &Head, by: Role, entry: &Entry) -> Result<()> {
     if entry.seq > MAX_SEQ {
         return Err(Reason::MessageTooLarge.error("the task has too many messages"));
     }
-    let sealed = head.secret.encrypt(PURPOSE, &context(by, entry.seq), random()?, entry.text().as_bytes());
+    let sealed = head.encrypt(PURPOSE, &context(by, entry.seq), entry.text().as_bytes())?;
     tx.execute("INSERT INTO entries VALUES (?, ?, ?)", (place(head, by, entry.seq), entry.hash().0, sealed))
         .map(drop)
 }
@@ -35,8 +34,7 @@ pub fn read(
     range.map(move |seq| {
         let select = "SELECT sealed FROM entries WHERE place = ?";
         let sealed: Option<Vec<u8>> = one(sql, select, [place(head, by, seq)], |row| row.get(0))?;
-        let text = sealed.and_then(|sealed| head.secret.decrypt(PURPOSE, &context(by, seq), &sealed));
-        from_json(text.ok_or_else(|| Reason::StoreUnavailable.error(format!("task {} is damaged", head.id)))?)
+        from_json(head.decrypt(PURPOSE, &context(by, seq), &sealed.unwrap_or_default())?)
     })
 }
 

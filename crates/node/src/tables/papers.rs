@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 
+use proxenos_proto::Result;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::payment::Settlement;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::wire::{Precedence, Receipt, Sandboxed, SealingKey};
-use proxenos_proto::{Reason, Result};
 use proxenos_store::Tx;
 use proxenos_store::rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::tasks::Head;
 use super::{from_json, one, to_json};
-use crate::{Purse, random};
+use crate::Purse;
 
 const PURPOSE: &str = "stored-papers";
 
@@ -23,7 +23,6 @@ pub struct Papers {
     /// The hub or listener through which the peer was last heard, or written to.
     pub hub: Option<AgentId>,
     /// How often its files were sent again.
-    #[serde(default)]
     pub restocks: u32,
     /// The peer's key for this task.
     pub peer_key: Option<SealingKey>,
@@ -64,12 +63,11 @@ pub fn read(sql: &Connection, head: &Head) -> Result<Papers> {
     let Some(sealed) = one(sql, select, [head.number], |row| row.get::<_, Vec<u8>>(0))? else {
         return Ok(Papers::default());
     };
-    let damaged = || Reason::StoreUnavailable.error(format!("task {} is damaged", head.id));
-    from_json(head.secret.decrypt(PURPOSE, &[], &sealed).ok_or_else(damaged)?)
+    from_json(head.decrypt(PURPOSE, &[], &sealed)?)
 }
 
 pub fn write(tx: &Tx, head: &Head, papers: &Papers) -> Result<()> {
-    let sealed = head.secret.encrypt(PURPOSE, &[], random()?, to_json(papers)?.as_bytes());
+    let sealed = head.encrypt(PURPOSE, &[], to_json(papers)?.as_bytes())?;
     tx.execute("INSERT OR REPLACE INTO task_papers VALUES (?, ?)", (head.number, sealed)).map(drop)
 }
 

@@ -65,17 +65,13 @@ pub fn insert(tx: &Tx, agent: &Agent, asked: Asked, reason: Reason) -> Result<()
 
 #[cfg(test)]
 mod tests {
-    use proxenos_net::Dialer;
-    use proxenos_store::Store;
 
     use super::*;
 
     #[test]
     fn a_refusal_outlasts_a_flood_and_spares_allowed_peers() {
         let home = tempfile::tempdir().unwrap();
-        let store = Store::open(home.path()).unwrap();
-        let identity = store.identity_or_create(&Default::default()).unwrap();
-        let agent = Agent::new(store, identity, Dialer::new(|_| None));
+        let agent = Agent::of_home(home.path());
         let [friend, victim, flooder] = [1, 2, 3].map(|byte| AgentId::from_bytes([byte; 32]));
         let asked = |peer, standing, second: u8| {
             let time = Timestamp::from_second(second.into()).unwrap();

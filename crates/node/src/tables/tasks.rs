@@ -79,6 +79,16 @@ impl Head {
     pub fn opening_key(&self) -> OpeningKey {
         OpeningKey(self.secret.derive("task-key", &[]))
     }
+
+    /// Encrypts something of the task's that is stored, so that it lasts no longer than the task's secret.
+    pub fn encrypt(&self, purpose: &str, context: &[u8], plain: &[u8]) -> Result<Vec<u8>> {
+        Ok(self.secret.encrypt(purpose, context, random()?, plain))
+    }
+
+    pub fn decrypt(&self, purpose: &str, context: &[u8], sealed: &[u8]) -> Result<Vec<u8>> {
+        let damaged = || Reason::StoreUnavailable.error(format!("task {} is damaged", self.id));
+        self.secret.decrypt(purpose, context, sealed).ok_or_else(damaged)
+    }
 }
 
 pub fn insert(

@@ -1,15 +1,14 @@
 //! What can be said of a task without reading through its content.
 
 use jiff::Timestamp;
+use proxenos_proto::Result;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::money::Usd;
 use proxenos_proto::wire::{Code, Effect, Entry, Role, State};
-use proxenos_proto::{Reason, Result};
 
 use super::Dossier;
 use crate::machine::{Delivery, ReceiptCheck, Side};
-use crate::random;
 
 const NOTE: &str = "stored-note";
 
@@ -74,13 +73,11 @@ impl Dossier {
 
     /// Encrypts something that is stored elsewhere, and that should last no longer than the task's content.
     pub fn seal(&self, note: &[u8]) -> Result<Vec<u8>> {
-        Ok(self.snapshot.head.secret.encrypt(NOTE, &[], random()?, note))
+        self.snapshot.head.encrypt(NOTE, &[], note)
     }
 
     /// What [`Dossier::seal`] encrypted.
     pub fn unseal(&self, sealed: &[u8]) -> Result<Vec<u8>> {
-        let head = &self.snapshot.head;
-        let damaged = || Reason::StoreUnavailable.error(format!("task {} is damaged", head.id));
-        head.secret.decrypt(NOTE, &[], sealed).ok_or_else(damaged)
+        self.snapshot.head.decrypt(NOTE, &[], sealed)
     }
 }

@@ -81,11 +81,11 @@ async fn prepare(
 
 /// Only a program that ends by itself says what came of its work.
 fn judge(finished: Finished, workspace: &Workspace, files: &Files) -> Result<Report> {
-    let Finished { outcome, has_started, stdout, last_words } = finished;
+    let Finished { outcome, stdout, last_words } = finished;
     if let Some(error) = outcome.errors.into_iter().next() {
         return Ok(match error.reason {
             Reason::Stopped => Report::of(Event::Interrupted, error),
-            _ if !has_started => Report::not_started(error),
+            _ if !outcome.has_started => Report::not_started(error),
             reason => Report::unverified(reason, error),
         });
     }

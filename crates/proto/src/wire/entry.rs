@@ -149,6 +149,11 @@ impl Body {
         Body { message: Some(message), ..Body::default() }
     }
 
+    /// The requester's wish that the task stop, with no word on why.
+    pub fn cancel() -> Body {
+        Body { kind: Kind::Cancel, ..Body::default() }
+    }
+
     /// The provider's word on the task, with no content yet.
     pub fn status(state: State, effect: Option<Effect>, reason: Option<Reason>) -> Body {
         Body {
@@ -185,6 +190,19 @@ impl Body {
     /// The files that travel beside it.
     pub fn files(&self) -> impl Iterator<Item = &FileRef> {
         self.parts().filter_map(|part| part.file.as_ref())
+    }
+
+    /// The size of those files together.
+    pub fn file_bytes(&self) -> u64 {
+        self.files().fold(0, |sum, file| sum.saturating_add(file.size))
+    }
+
+    /// Whether it is a cancel that says nothing else, and so only takes back what was asked.
+    pub fn is_bare_cancel(&self) -> bool {
+        self.kind == Kind::Cancel
+            && self.message.is_none()
+            && self.artifacts.is_empty()
+            && self.metadata.is_none()
     }
 }
 

@@ -68,8 +68,6 @@ pub struct PreparedJob {
 pub struct Finished {
     /// Its run. It succeeded if the exit code is 0 and there is no error.
     pub outcome: Outcome,
-    /// If not, the program certainly did nothing.
-    pub has_started: bool,
     /// What it printed, or nothing if that was too much.
     pub stdout: Stdout,
     /// The end of its error output, unescaped. It is for the provider, not for the requester.
@@ -158,7 +156,7 @@ impl PreparedJob {
             outcome.exit_code = EXIT_LIMIT;
         }
         let stdout = stdout.unwrap_or(Stdout::Text(String::new()));
-        Ok(Finished { has_started: outcome.has_started, outcome, stdout, last_words })
+        Ok(Finished { outcome, stdout, last_words })
     }
 }
 

@@ -205,8 +205,11 @@ async fn a_stopped_program_is_killed_if_it_stays(world: &World) {
     let (workspace, job) =
         (world.workspace(), world.script("trap '' TERM; touch $PROXENOS_OUT/up; sleep 99", b""));
     let is_up = eventually(|| !workspace.outputs().unwrap().is_empty());
-    let Finished { outcome, has_started, .. } = world.run(job, &workspace, is_up).await.unwrap();
-    assert_eq!((has_started, outcome.exit_code, outcome.errors[0].reason), (true, 137, Reason::Stopped));
+    let Finished { outcome, .. } = world.run(job, &workspace, is_up).await.unwrap();
+    assert_eq!(
+        (outcome.has_started, outcome.exit_code, outcome.errors[0].reason),
+        (true, 137, Reason::Stopped)
+    );
     assert_eq!(outcome.errors.len(), 1);
 }
 
@@ -219,12 +222,15 @@ async fn a_program_that_did_not_start_is_told_from_one_that_failed(world: &World
 
     let failed = world.shell("echo out of  luck >&2; exit 125", &workspace).await;
     assert_eq!(
-        (failed.has_started, failed.outcome.exit_code, &*failed.last_words),
+        (failed.outcome.has_started, failed.outcome.exit_code, &*failed.last_words),
         (true, 125, "out of luck")
     );
     fs::set_permissions(world.caller.directory.join("skill.sh"), Permissions::from_mode(0o755)).unwrap();
     let with_no_interpreter = world.run(world.job("[./skill.sh]", b""), &workspace, pending()).await.unwrap();
-    assert_eq!((with_no_interpreter.has_started, with_no_interpreter.outcome.exit_code), (false, 125));
+    assert_eq!(
+        (with_no_interpreter.outcome.has_started, with_no_interpreter.outcome.exit_code),
+        (false, 125)
+    );
 }
 
 async fn a_workspace_goes_whatever_was_left_in_it(world: &World) {

@@ -30,7 +30,7 @@ impl Question {
     pub async fn of(turn: &Turn<'_>, remote: &Remote) -> Result<Question> {
         let (agent, head) = (&turn.node.agent, &turn.live.head);
         let entry = turn.asked.last().cloned().ok_or(Reason::SkillUnavailable)?;
-        if entry.body.files().map(|file| file.size).sum::<u64>() > MAX_FILE_BYTES {
+        if entry.body.file_bytes() > MAX_FILE_BYTES {
             let message =
                 format!("an A2A agent takes at most {} MiB of files in a message", MAX_FILE_BYTES >> 20);
             return Err(Reason::FilesTooLarge.error(message));

@@ -156,7 +156,7 @@ impl<'a> Relay<'a> {
         let files = self.turn.node.agent.files.clone();
         let body =
             off_thread(move || event.into_body(&mut |bytes: &[u8]| files.stage(bytes, |_| {}))).await?;
-        self.remote.file_bytes += body.files().map(|file| file.size).sum::<u64>();
+        self.remote.file_bytes += body.file_bytes();
         self.remote.log_bytes += ENTRY_BYTES + serde_json::to_vec(&body).map_or(0, |text| text.len() as u64);
         let excess = if self.remote.file_bytes > self.turn.skill.quota.max_file_bytes {
             Reason::FilesTooLarge.error("the agent's files are over the skill's quota")
