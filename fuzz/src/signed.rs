@@ -17,7 +17,8 @@ const RECIPIENT: [u8; 32] = [4; 32];
 
 /// No envelope opens but the one that was sealed.
 pub fn envelope(input: &[u8]) -> bool {
-    let opens = Envelope::parse(input).and_then(|it| it.open(&OpeningKey(RECIPIENT.into()), NOW)).is_ok();
+    let opens =
+        Envelope::parse(input).and_then(|it| it.open(&OpeningKey(RECIPIENT.into()).expand(), NOW)).is_ok();
     assert_eq!(opens, input == include_bytes!("../seeds/envelope/vector"));
     opens
 }
@@ -27,7 +28,8 @@ pub fn letter(input: &[u8]) -> bool {
     let Ok(sent) = serde_json::from_slice::<Letter>(input) else { return false };
     let (sender, recipient) = (Seed(SENDER.into()).key(0), OpeningKey(RECIPIENT.into()));
     let sealed = Envelope::seal(&sent, &sender, &recipient.public(), Id([0; 16]), &mut UnwrapErr(SysRng));
-    let Ok(opened) = sealed.and_then(|sealed| Envelope::parse(&sealed)?.open(&recipient, NOW)) else {
+    let Ok(opened) = sealed.and_then(|sealed| Envelope::parse(&sealed)?.open(&recipient.expand(), NOW))
+    else {
         return false;
     };
     let arrived = Letter { from: opened.sender.events().to_vec(), ..opened.letter };

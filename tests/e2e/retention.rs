@@ -66,7 +66,7 @@ impl Rows {
         let mut heard = String::new();
         for envelope in mail.iter().map(|bytes| Envelope::parse(bytes).unwrap()) {
             if let Some((_, key)) = keys.iter().find(|(id, _)| *id == envelope.header.key) {
-                let letter = envelope.open(key, envelope.header.expires - LIFETIME).unwrap().letter;
+                let letter = envelope.open(&key.expand(), envelope.header.expires - LIFETIME).unwrap().letter;
                 heard.extend(letter.entries.iter().map(|entry| entry.text()));
             }
         }

@@ -1,27 +1,48 @@
 //! Takes one step of a task inside a transaction: its new state, entries, records and receipt commit together.
 
 use proxenos_proto::bytes::Id;
-use proxenos_proto::history::History;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::payment::Settlement;
 use proxenos_proto::signed::Signed;
 use proxenos_proto::version::V1;
-use proxenos_proto::wire::{Effect, Entry, Place, Receipt, Role};
+use proxenos_proto::wire::{Effect, Entry, Place, Precedence, Receipt, Role};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::Tx;
 
 use crate::events::Record;
 use crate::machine::{Event, Provider, ReceiptCheck, Store, Task};
 use crate::meter::Cost;
+use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::tables::{entries, expiry, one, papers};
+use crate::tables::{entries, expiry, one};
 use crate::{Agent, pins, random};
 
 /// Applies `event` to `before`, which must have been read in this transaction.
 pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Result<Snapshot> {
+    let (head, task) = (&*before.head, advance(tx, agent, &before.head, &before.task, event)?);
+    let is_held = |task: &Task| task.provider().is_some_and(Provider::is_held);
+    if let Some(approval) = head.approval.as_ref().filter(|_| is_held(&before.task) && !is_held(&task)) {
+        let has_expired = task.facts.reason == Some(Reason::ApprovalTimeout.into());
+        proxenos_approval::withdraw(tx, &agent.identity, approval, has_expired)?;
+    }
+    if let Some((_, approval)) = before.task.unpaid().filter(|_| task.unpaid().is_none()) {
+        proxenos_approval::withdraw(tx, &agent.identity, approval, false)?;
+    }
+    let (has_changed, after) = (task.version != before.task.version, Snapshot { head: before.head, task });
+    if has_changed {
+        tasks::save(tx, &after)?;
+    }
+    if after.task.facts.state.is_final() && !before.task.facts.state.is_final() {
+        expiry::note_end(tx, agent, &after.head)?;
+    }
+    Ok(after)
+}
+
+/// Stores the effects of `event`, and returns the task as it leaves that.
+fn advance(tx: &mut Tx, agent: &Agent, head: &Head, before: &Task, event: Event) -> Result<Task> {
     let receipt = if let Event::Heard(letter) = &event { letter.receipt.clone() } else { None };
-    let (mut task, effects) = before.task.step(event, tx.now())?;
-    let (head, mut last_record) = (&*before.head, 0);
+    let (mut task, effects) = before.step(event, tx.now())?;
+    let mut last_record = 0;
     for effect in effects {
         match effect {
             Store::Keep(entry) => store_entry(tx, agent, head, head.role.other(), &entry)?,
@@ -53,29 +74,15 @@ pub fn step(tx: &mut Tx, agent: &Agent, before: Snapshot, event: Event) -> Resul
             }
             Store::CheckReceipt(last) => {
                 let Some(receipt) = receipt.clone() else { continue };
-                let (check, covered) = check_receipt(tx, agent, head, &last, &receipt)?;
-                papers::amend(tx, head, |papers| papers.receipt = Some(receipt))?;
-                let so_far = Snapshot { head: before.head.clone(), task };
-                task = step(tx, agent, so_far, Event::ReceiptChecked(check, covered))?.task;
+                let papers = papers::read(tx.sql(), head)?;
+                let (check, covered) =
+                    check_receipt(tx, agent, head, &last, &receipt, papers.proof.as_ref())?;
+                papers::write(tx, head, &Papers { receipt: Some(receipt), ..papers })?;
+                task = advance(tx, agent, head, &task, Event::ReceiptChecked(check, covered))?;
             }
         }
     }
-    let is_held = |task: &Task| task.provider().is_some_and(Provider::is_held);
-    if let Some(approval) = head.approval.as_ref().filter(|_| is_held(&before.task) && !is_held(&task)) {
-        let has_expired = task.facts.reason == Some(Reason::ApprovalTimeout.into());
-        proxenos_approval::withdraw(tx, &agent.identity, approval, has_expired)?;
-    }
-    if let Some((_, approval)) = before.task.unpaid().filter(|_| task.unpaid().is_none()) {
-        proxenos_approval::withdraw(tx, &agent.identity, approval, false)?;
-    }
-    let (has_changed, after) = (task.version != before.task.version, Snapshot { head: before.head, task });
-    if has_changed {
-        tasks::save(tx, &after)?;
-    }
-    if after.task.facts.state.is_final() && !before.task.facts.state.is_final() {
-        expiry::note_end(tx, agent, &after.head)?;
-    }
-    Ok(after)
+    Ok(task)
 }
 
 /// What a run sends is stored in the home, so it counts against the run's disk. A bare cancel is free.
@@ -137,14 +144,13 @@ fn check_receipt(
     head: &Head,
     last: &Entry,
     receipt: &Signed<Receipt>,
+    proof: Option<&Precedence>,
 ) -> Result<(ReceiptCheck, u32)> {
     if !receipt.can_be_reviewed(head.created) {
         return Ok((ReceiptCheck::Mismatch, 0));
     }
-    let provider: Option<History> = pins::history(tx.sql(), agent, head.peer)?;
-    let proof = papers::read(tx.sql(), head)?.proof;
-    let Some((receipt, _)) = provider.and_then(|provider| receipt.open_from(&provider, proof.as_ref()).ok())
-    else {
+    let provider = pins::history(tx.sql(), agent, head.peer)?;
+    let Some((receipt, _)) = provider.and_then(|provider| receipt.open_from(&provider, proof).ok()) else {
         return Ok((ReceiptCheck::Mismatch, 0));
     };
     let is_true = (receipt.task, receipt.requester) == (head.id, agent.id())

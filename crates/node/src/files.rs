@@ -136,7 +136,7 @@ impl Files {
     }
 
     fn directory(&self, head: &Head) -> PathBuf {
-        self.0.join(head.opening_key().id().to_string())
+        self.0.join(head.key_id().to_string())
     }
 }
 

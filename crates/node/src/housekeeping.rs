@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::Node;
+use crate::{Node, locked};
 
 pub const HOUSEKEEPING: Duration = Duration::from_secs(600);
 
@@ -26,6 +26,8 @@ impl Node {
             if let Err(error) = self.agent.prune_with(false, self.drained()).await {
                 (self.log)(&error.message);
             }
+            // It may be one of those that were erased.
+            locked(&self.day_key).take();
         }
     }
 }

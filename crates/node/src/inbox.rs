@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use proxenos_proto::bytes::Id;
 use proxenos_proto::hub::Batch;
-use proxenos_proto::wire::{Envelope, Opened};
+use proxenos_proto::wire::{Envelope, ExpandedKey, Opened};
 use proxenos_proto::{Error, Reason, Result};
 
 use crate::events::Record;
@@ -62,13 +63,22 @@ impl Node {
         if envelope.header.to != agent.id() {
             return Err(Reason::EnvelopeAltered.error(format!("the envelope is for {}", envelope.header.to)));
         }
-        let key = match agent.store.read(|sql| tasks::by_key_id(sql, agent, envelope.header.key))? {
-            Some(task) => Some(task.head.opening_key()),
-            None => agent.vault.opening_key(envelope.header.key)?,
+        let (id, now) = (envelope.header.key, Timestamp::now());
+        let Some(stored) = agent.store.read(|sql| tasks::by_key_id(sql, agent, id))? else {
+            return envelope.open(&*self.day_key(id)?, now);
         };
-        let key =
-            key.ok_or_else(|| Reason::EnvelopeAltered.error("the envelope names no key that we have"))?;
-        envelope.open(&key, Timestamp::now())
+        // The task in memory has expanded its key before, to tell the peer.
+        let head = locked(&self.live).get(&stored.head.number).map_or(stored.head, |live| live.head.clone());
+        envelope.open(head.key(), now)
+    }
+
+    /// The vault is asked each time, so a key that it has erased opens nothing.
+    fn day_key(&self, id: Id) -> Result<Arc<ExpandedKey>> {
+        let unknown = || Reason::EnvelopeAltered.error("the envelope names no key that we have");
+        let key = self.agent.vault.opening_key(id)?.ok_or_else(unknown)?;
+        let mut last = locked(&self.day_key);
+        last.take_if(|last| last.id() != id);
+        Ok(last.get_or_insert_with(|| key.expand().into()).clone())
     }
 
     fn drop_mail(&self, link: &Link, error: &Error) {

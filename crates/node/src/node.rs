@@ -11,7 +11,7 @@ use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::url::Url;
-use proxenos_proto::wire::{Day, Grant};
+use proxenos_proto::wire::{Day, ExpandedKey, Grant};
 use proxenos_run::skill::{Spare, Workspace};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -44,6 +44,10 @@ pub struct Node {
     /// The tasks that are not at rest, by number.
     pub(crate) live: Mutex<HashMap<i64, Arc<Live>>>,
     pub(crate) routes: Mutex<HashMap<AgentId, Route>>,
+    /// The look-ups that are under way, by way and peer. Each closes its channel as it ends.
+    pub(crate) look_ups: Mutex<HashMap<(AgentId, AgentId), watch::Receiver<()>>>,
+    /// The day's key that the latest first letter was sealed to.
+    pub(crate) day_key: Mutex<Option<Arc<ExpandedKey>>>,
     /// The way by which each peer was last heard.
     pub(crate) heard_at: Mutex<HashMap<AgentId, AgentId>>,
     /// How many callers wait for each task, by number.
@@ -126,6 +130,8 @@ impl Node {
             links: watch::Sender::default(),
             live: Mutex::default(),
             routes: Mutex::default(),
+            look_ups: Mutex::default(),
+            day_key: Mutex::default(),
             heard_at: Mutex::default(),
             callers: Mutex::default(),
             spare: Mutex::default(),

@@ -124,7 +124,7 @@ impl Node {
             let is_known = head.role == Role::Requester
                 || peers::get(sql, &self.agent, head.peer)?.standing == Standing::Allowed;
             let pass = self.pass_for(head.peer, is_known, letter.sent);
-            letter.reply = Some(ReplyTo { key: head.opening_key().public(), pass: Some(pass) });
+            letter.reply = Some(ReplyTo { key: head.key().public(), pass: Some(pass) });
         }
         Ok(letter)
     }

@@ -67,7 +67,7 @@ impl Node {
     /// Pins a history that has been verified, or compares it with the pinned one and acts on the difference.
     pub(crate) async fn learn(self: &Arc<Self>, shown: &History) -> Result<()> {
         let is_news = self.agent.store.read(|sql| {
-            let Some(pinned) = history(sql, &self.agent, shown.id())? else {
+            let Some(pinned) = beside(sql, &self.agent, shown)? else {
                 return Ok(Some(Durability::Committed));
             };
             let is_known = pinned.extends(shown)
@@ -98,9 +98,19 @@ pub fn history(sql: &Connection, agent: &Agent, id: AgentId) -> Result<Option<Hi
     stored(sql, agent, id, "history")
 }
 
+/// The pinned history of whoever has `shown`. It is usually that very one, which need not be verified again.
+pub fn beside(sql: &Connection, agent: &Agent, shown: &History) -> Result<Option<History>> {
+    let Some(json) = peers::column(sql, agent, shown.id(), "history")? else { return Ok(None) };
+    if json == to_json(shown)? {
+        Ok(Some(shown.clone()))
+    } else {
+        History::verify(from_json(json)?).map(Some)
+    }
+}
+
 /// Fails unless `shown` is the pinned history or extends it.
 pub fn check(sql: &Connection, agent: &Agent, shown: &History) -> Result<()> {
-    match history(sql, agent, shown.id())? {
+    match beside(sql, agent, shown)? {
         Some(pinned) if !shown.extends(&pinned) => Err(superseded(shown, &pinned)),
         _ => Ok(()),
     }
@@ -108,7 +118,7 @@ pub fn check(sql: &Connection, agent: &Agent, shown: &History) -> Result<()> {
 
 /// Checks the sender of a letter for a task that we have, and pins it if it is new.
 pub fn admit(tx: &Tx, agent: &Agent, sender: &History, letter: &Letter) -> Result<()> {
-    match history(tx.sql(), agent, sender.id())? {
+    match beside(tx.sql(), agent, sender)? {
         None => peers::set(tx, agent, sender.id(), "history", &to_json(sender)?),
         Some(pinned) if sender.extends(&pinned) || is_late_answer(letter, sender, &pinned) => Ok(()),
         Some(pinned) => Err(superseded(sender, &pinned)),

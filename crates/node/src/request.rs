@@ -233,11 +233,8 @@ fn create(
     }
     let (id, now) = (Id(random()?), tx.now());
     tx.append(&agent.identity, run, &Record::TaskSent { task: id, peer, skill: body.skill.as_deref() })?;
-    let head = Head {
-        skill: body.skill.clone(),
-        run,
-        ..Head::new(id, Role::Requester, peer, body.context.clone(), now)?
-    };
+    let mut head = Head::new(id, Role::Requester, peer, body.context.clone(), now)?;
+    (head.skill, head.run) = (body.skill.clone(), run);
     if let Some(run) = run {
         if tasks::count_of_run(tx.sql(), agent, run)? >= MAX_OPEN_OF_RUN {
             let error = Reason::GateFull.error(format!("a run has at most {MAX_OPEN_OF_RUN} open tasks"));

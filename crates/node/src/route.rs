@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::wire::SealingKey;
 use proxenos_proto::{Reason, Result};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::directory::{is_passing, most_telling};
@@ -76,8 +77,13 @@ impl Node {
     ) -> Result<Route> {
         let hub = link.client.id();
         let is_usable = |route: &&Route| route.hub == hub && route.found.elapsed() < max_age;
-        if let Some(route) = locked(&self.routes).get(&peer).filter(is_usable) {
-            return Ok(route.clone());
+        let known = || locked(&self.routes).get(&peer).filter(is_usable).cloned();
+        if let Some(route) = known() {
+            return Ok(route);
+        }
+        let _ours = self.join_look_up(hub, peer).await;
+        if let Some(route) = known() {
+            return Ok(route);
         }
         let contact = Box::pin(self.meet(&link.client, peer)).await?;
         let route = Route { hub, key: contact.key(Timestamp::now())?.clone(), found: Instant::now() };
@@ -85,5 +91,19 @@ impl Node {
         routes.retain(|_, route| route.found.elapsed() < KEPT_ROUTE);
         routes.insert(peer, route.clone());
         Ok(route)
+    }
+
+    /// Waits for the same look-up, if one is under way. If not, others wait until the result is dropped.
+    async fn join_look_up(&self, hub: AgentId, peer: AgentId) -> watch::Sender<()> {
+        let ours = watch::Sender::new(());
+        let mut first = {
+            let mut all = locked(&self.look_ups);
+            all.retain(|_, look_up| look_up.has_changed().is_ok());
+            all.entry((hub, peer)).or_insert_with(|| ours.subscribe()).clone()
+        };
+        if ours.is_closed() {
+            let _ = first.changed().await;
+        }
+        ours
     }
 }

@@ -168,7 +168,7 @@ impl Node {
 
     /// Says whether there is a pin. A stranger gets none until a task of its is taken, since pins take room.
     async fn update_pin(self: &Arc<Self>, shown: &History) -> Result<bool> {
-        let pinned = self.agent.store.read(|sql| pins::history(sql, &self.agent, shown.id()))?;
+        let pinned = self.agent.store.read(|sql| pins::beside(sql, &self.agent, shown))?;
         if pinned.as_ref().is_some_and(|pinned| pinned != shown) {
             self.learn(shown).await?;
         }

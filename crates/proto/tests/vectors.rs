@@ -62,7 +62,7 @@ fn the_code_opens_the_published_vectors() {
     assert_eq!(contact.key(NOW).unwrap(), &PROVIDER.opening.public());
 
     let envelope = published_bytes("/envelope/bytes");
-    let opened = Envelope::parse(&envelope).unwrap().open(&PROVIDER.opening, NOW).unwrap();
+    let opened = Envelope::parse(&envelope).unwrap().open(&PROVIDER.opening.expand(), NOW).unwrap();
     assert_eq!(opened.sender, REQUESTER.history);
     let request = &opened.letter.entries[0];
     let grant = opened.letter.reply.unwrap().pass.unwrap();

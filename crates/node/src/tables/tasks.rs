@@ -1,13 +1,13 @@
 //! One row for each side of a task that is ours.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use proxenos_proto::bytes::{Id, Secret};
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::merkle::Hash;
 use proxenos_proto::name::RunId;
-use proxenos_proto::wire::{Day, OpeningKey, Role};
+use proxenos_proto::wire::{Day, ExpandedKey, OpeningKey, Role};
 use proxenos_proto::{Reason, Result};
 use proxenos_store::rusqlite::{self, Connection, Params, Row, params};
 use proxenos_store::{Purpose, Tx, parsed};
@@ -42,6 +42,7 @@ pub struct Head {
     pub run: Option<RunId>,
     /// Its content is stored under this, and our key for its letters comes from it.
     pub secret: Secret,
+    expanded_key: OnceLock<ExpandedKey>,
 }
 
 /// A task as it was at one moment.
@@ -73,10 +74,21 @@ impl Head {
             approval: None,
             run: None,
             secret,
+            expanded_key: OnceLock::new(),
         })
     }
 
-    pub fn opening_key(&self) -> OpeningKey {
+    /// Our key for its letters.
+    pub fn key(&self) -> &ExpandedKey {
+        self.expanded_key.get_or_init(|| self.opening_key().expand())
+    }
+
+    /// What envelopes call that key.
+    pub fn key_id(&self) -> Id {
+        self.opening_key().id()
+    }
+
+    fn opening_key(&self) -> OpeningKey {
         OpeningKey(self.secret.derive("task-key", &[]))
     }
 
@@ -114,7 +126,7 @@ pub fn insert(
             head.is_stranger,
             head.approval,
             request_key.map(|key| key.0),
-            head.opening_key().id().0,
+            head.key_id().0,
             wrapped,
             head.run.map(|run| run.to_string()),
             task.state().as_str(),
@@ -369,6 +381,7 @@ fn read(row: &Row) -> rusqlite::Result<(Head, u32, Vec<u8>, String)> {
         approval: row.get(8)?,
         run: row.get_ref(11)?.as_str_or_null()?.map(|_| parsed(row, 11)).transpose()?,
         secret: Secret::default(),
+        expanded_key: OnceLock::new(),
     };
     Ok((head, row.get(5)?, row.get(9)?, row.get(10)?))
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use zeroize::Zeroizing;
 
 use super::seal::Kem;
-use super::{Letter, Opened, OpeningKey, SealingKey, padded};
+use super::{ExpandedKey, Letter, Opened, SealingKey, padded};
 use crate::bytes::{Base64, Id};
 use crate::identity::AgentId;
 use crate::key::SigningKey;
@@ -98,14 +98,14 @@ impl<'a> Envelope<'a> {
     }
 
     /// Decrypts the letter, and checks that its sender signed it, for this recipient, and that it is good `now`.
-    pub fn open(&self, key: &OpeningKey, now: Timestamp) -> Result<Opened> {
+    pub fn open(&self, key: &ExpandedKey, now: Timestamp) -> Result<Opened> {
         let (header, rest) = self.bytes.split_at(HEADER);
         let (encapsulation, sealed) = rest.split_at(ENCAPSULATION);
         let plain = Deserializable::from_bytes(encapsulation)
             .and_then(|encapsulation| {
                 hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, Kem>(
                     &OpModeR::Base,
-                    &key.private(),
+                    &key.private,
                     &encapsulation,
                     &[INFO, header].concat(),
                     sealed,

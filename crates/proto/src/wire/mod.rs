@@ -27,7 +27,7 @@ pub use self::message::{Artifact, Message, Part};
 pub use self::pass::{Grant, Pass};
 pub use self::precedence::Precedence;
 pub use self::receipt::{Checked, Export, KeyStatus, Place, Receipt, Sandboxed, Transcript};
-pub use self::seal::{Day, DayKey, OpeningKey, SealingKey};
+pub use self::seal::{Day, DayKey, ExpandedKey, OpeningKey, SealingKey};
 
 /// The longest that a letter, or a request that nobody has answered, stays good.
 pub const LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);

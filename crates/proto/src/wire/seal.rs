@@ -26,6 +26,13 @@ pub struct SealingKey {
 #[derive(Debug, Clone)]
 pub struct OpeningKey(pub Secret);
 
+/// The same, ready for use. To make it ready takes as long as to make a key pair, so one that is used again is kept.
+#[derive(Clone)]
+pub struct ExpandedKey {
+    id: Id,
+    pub(super) private: Box<<Kem as hpke::Kem>::PrivateKey>,
+}
+
 /// A UTC day, counted from 1970-01-01.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Day(pub u32);
@@ -56,12 +63,31 @@ impl OpeningKey {
 
     /// The public half.
     pub fn public(&self) -> SealingKey {
-        let key = Kem::sk_to_pk(&self.private()).to_bytes();
-        SealingKey { id: self.id(), key: Box::new(Base64(key.into())) }
+        self.expand().public()
     }
 
-    pub(super) fn private(&self) -> <Kem as hpke::Kem>::PrivateKey {
-        Deserializable::from_bytes(&*self.0.derive("x-wing", &[]).0).expect("any 32 bytes are an X-Wing key")
+    /// The key as it opens envelopes.
+    pub fn expand(&self) -> ExpandedKey {
+        let private = Deserializable::from_bytes(&*self.0.derive("x-wing", &[]).0);
+        ExpandedKey { id: self.id(), private: Box::new(private.expect("any 32 bytes are an X-Wing key")) }
+    }
+}
+
+impl ExpandedKey {
+    /// What an envelope calls it.
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    /// The public half.
+    pub fn public(&self) -> SealingKey {
+        SealingKey { id: self.id, key: Box::new(Base64(Kem::sk_to_pk(&self.private).to_bytes().into())) }
+    }
+}
+
+impl fmt::Debug for ExpandedKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ExpandedKey({})", self.id)
     }
 }
 

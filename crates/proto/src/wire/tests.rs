@@ -51,7 +51,7 @@ fn sealed(letter: &Letter, signer: usize) -> Vec<u8> {
 }
 
 fn open(bytes: &[u8]) -> Result<Opened> {
-    Envelope::parse(bytes)?.open(&bobs_key(), NOW)
+    Envelope::parse(bytes)?.open(&bobs_key().expand(), NOW)
 }
 
 #[test]
