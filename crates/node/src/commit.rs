@@ -14,7 +14,7 @@ use crate::machine::{Event, Provider, ReceiptCheck, Store, Task};
 use crate::meter::Cost;
 use crate::tables::papers::{self, Papers};
 use crate::tables::tasks::{self, Head, Snapshot};
-use crate::tables::{entries, expiry, one};
+use crate::tables::{entries, expiry, grants};
 use crate::{Agent, pins, random};
 
 /// Applies `event` to `before`, which must have been read in this transaction.
@@ -48,7 +48,9 @@ fn advance(tx: &mut Tx, agent: &Agent, head: &Head, before: &Task, event: Event)
             Store::Keep(entry) => store_entry(tx, agent, head, head.role.other(), &entry)?,
             Store::Write(seq, body) => {
                 let entry = Entry::new(seq, tx.now(), Id(random()?), *body)?;
-                charge_run(tx, head, &entry)?;
+                if let Some(run) = head.run.filter(|_| !entry.body.is_bare_cancel()) {
+                    grants::charge(tx, run, Cost::of(&entry).total())?;
+                }
                 agent.files.adopt(head, &entry.body)?;
                 store_entry(tx, agent, head, head.role, &entry)?;
             }
@@ -83,18 +85,6 @@ fn advance(tx: &mut Tx, agent: &Agent, head: &Head, before: &Task, event: Event)
         }
     }
     Ok(task)
-}
-
-/// What a run sends is stored in the home, so it counts against the run's disk. A bare cancel is free.
-fn charge_run(tx: &Tx, head: &Head, entry: &Entry) -> Result<()> {
-    let Some(run) = head.run.filter(|_| !entry.body.is_bare_cancel()) else { return Ok(()) };
-    let charge = "UPDATE grants SET room = room - ? WHERE run = ? RETURNING room";
-    let room = one(tx.sql(), charge, (Cost::of(entry).total(), run.to_string()), |row| row.get::<_, i64>(0))?;
-    if room.is_some_and(i64::is_negative) {
-        let error = Reason::StorageFull.error("the run has sent as much as its disk holds");
-        return Err(error.hint("Raise `sandbox.disk_mb`."));
-    }
-    Ok(())
 }
 
 fn store_entry(tx: &mut Tx, agent: &Agent, head: &Head, by: Role, entry: &Entry) -> Result<()> {

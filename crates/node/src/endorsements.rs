@@ -17,9 +17,9 @@ use proxenos_store::Tx;
 use proxenos_store::rusqlite::Connection;
 use serde::Serialize;
 
-use crate::directory::most_telling;
 use crate::events::Record;
-use crate::reputation::{Posted, briefly, known_history, latest_history};
+use crate::faults::{briefly, most_telling};
+use crate::reputation::{Posted, known_history, latest_history};
 use crate::tables::{from_json, one, to_json};
 use crate::{Agent, peers, pins};
 

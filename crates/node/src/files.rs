@@ -115,7 +115,7 @@ impl Files {
         old.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 
-    /// The same for a task that has expired, by the name of its key.
+    /// Removes the files of a task that has expired, by the name of its key.
     pub(crate) fn remove(&self, key: Id) -> Result<()> {
         match fs::remove_dir_all(self.0.join(key.to_string())) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

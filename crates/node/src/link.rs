@@ -10,14 +10,14 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use proxenos_net::HubClient;
-use proxenos_proto::hub::{Batch, Collect, Join, MAX_WAIT_SECONDS};
+use proxenos_proto::hub::{Batch, Collect, MAX_WAIT_SECONDS};
 use proxenos_proto::wire::{Day, Grant};
 use proxenos_proto::{Error, Reason, Result};
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
-use crate::directory::is_passing;
+use crate::faults::is_passing;
 use crate::housekeeping::HOUSEKEEPING;
 use crate::way::{Kind, Way};
 use crate::{HubStatus, ListenerStatus, Node, Service, locked};
@@ -339,8 +339,7 @@ impl Node {
         if link.way.kind == Kind::Hub {
             return Box::pin(self.ask_witness(link)).await;
         }
-        let join = Join { history: self.agent.history()?.events().to_vec(), name: self.agent.name().into() };
-        link.client.join(&join).await.map_err(|error| match link.way.kind {
+        link.client.join(&self.agent.application()?).await.map_err(|error| match link.way.kind {
             Kind::Direct(peer) if error.reason == Reason::Unauthenticated => {
                 let message = format!("{} is not the listener of {peer}", link.client.url());
                 Reason::PeerUnknown

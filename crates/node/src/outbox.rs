@@ -16,8 +16,8 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::Signer;
 use proxenos_store::rusqlite::Connection;
 
-use crate::directory::most_telling;
 use crate::failover::Turn;
+use crate::faults::most_telling;
 use crate::intake::Refusal;
 use crate::machine::{Dispatch, Standing, Task};
 use crate::route::KEPT_ROUTE;

@@ -1,20 +1,15 @@
 //! What reviews and endorsements share: asking and telling every hub, and whose history to believe.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
-use proxenos_net::{HubClient, within};
+use proxenos_net::HubClient;
 use proxenos_proto::history::History;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::url::Url;
 use proxenos_proto::{Error, Result};
 use proxenos_store::rusqlite::Connection;
 
-use crate::directory::most_telling;
+use crate::faults::most_telling;
 use crate::{Agent, pins};
-
-/// Every hub is asked, so one that has fallen silent must not hold a command up for long.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Where a statement went. At least one hub has it.
 #[derive(Debug)]
@@ -41,10 +36,6 @@ impl Posted {
         }
         if hubs.is_empty() { Err(most_telling(faults)) } else { Ok(Posted { hubs, faults }) }
     }
-}
-
-pub async fn briefly<T>(client: &HubClient, call: impl Future<Output = Result<T>>) -> Result<T> {
-    within(PATIENCE, client.url(), call).await
 }
 
 /// The history of `id` that is kept here: our own, or a pinned one.

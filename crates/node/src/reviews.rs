@@ -16,9 +16,9 @@ use proxenos_proto::wire::{Receipt, Role};
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_store::Tx;
 
-use crate::directory::most_telling;
 use crate::events::Record;
-use crate::reputation::{Posted, briefly, latest_history};
+use crate::faults::{briefly, most_telling};
+use crate::reputation::{Posted, latest_history};
 use crate::tables::{from_json, one, to_json};
 use crate::{Agent, Dossier, ReceiptCheck, pins};
 

@@ -10,8 +10,8 @@ use proxenos_proto::{Reason, Result};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::directory::{is_passing, most_telling};
 use crate::failover::Turn;
+use crate::faults::{is_passing, most_telling};
 use crate::link::Link;
 use crate::way::Kind;
 use crate::{Node, locked};

@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 use proxenos_net::{Dialer, HubClient, Member, within};
 use proxenos_proto::bytes::Secret;
 use proxenos_proto::history::{Anchor, History, Kind, SignedEvent};
-use proxenos_proto::hub::Join;
 use proxenos_proto::identity::Seed;
 use proxenos_proto::name::Name;
 use proxenos_proto::url::Url;
@@ -132,7 +131,7 @@ impl Agent {
             _ => {}
         }
         // A thief may have left in our name.
-        client.join(&Join { history: history.events().to_vec(), name: self.name().into() }).await?;
+        client.join(&self.application()?).await?;
         client.publish(&self.publication(self.card()?)?).await
     }
 

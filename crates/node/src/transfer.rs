@@ -13,9 +13,9 @@ use proxenos_proto::{Error, Reason, Result};
 use tokio::time::{Instant, sleep};
 
 use crate::backoff::Backoff;
-use crate::directory::{is_passing, most_telling};
 use crate::driver::{Live, Progress};
 use crate::failover::Turn;
+use crate::faults::{is_passing, most_telling};
 use crate::files::Blob;
 use crate::link::Link;
 use crate::machine::{Dispatch, Event, Handler, Provider, Side, Task};

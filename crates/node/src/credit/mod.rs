@@ -13,8 +13,8 @@ use proxenos_proto::{Reason, Result};
 
 use self::books::Books;
 pub use self::check::{Checked, Finding, Flaw};
-use crate::directory::is_same;
-use crate::reputation::briefly;
+use crate::faults::briefly;
+use crate::membership::is_same;
 use crate::{Agent, Hub};
 
 /// The pages of a statement, up to what was its last line when the first was fetched.

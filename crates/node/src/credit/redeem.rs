@@ -9,7 +9,7 @@ use proxenos_proto::{Reason, Result};
 use proxenos_store::{Gap, Tx};
 
 use super::books::{Books, Redeeming};
-use crate::reputation::briefly;
+use crate::faults::briefly;
 use crate::{Agent, Hub, random};
 
 impl Agent {

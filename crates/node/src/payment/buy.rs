@@ -17,8 +17,8 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::purse::{Leave, Purse, is_listed};
-use crate::directory::is_passing;
 use crate::driver::{Live, RECHECK};
+use crate::faults::is_passing;
 use crate::machine::{Errand, Event};
 use crate::tables::papers;
 use crate::tables::tasks::{self, Head};

@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod entries;
 pub mod expiry;
+pub mod grants;
 pub mod hubs;
 pub mod papers;
 pub mod refusals;

@@ -208,6 +208,13 @@ pub fn find(sql: &Connection, agent: &Agent, prefix: &str) -> Result<Snapshot> {
     Err(Reason::TaskNotFound.error(format!("{how_many} task of `{}` matches `{prefix}`", agent.name())))
 }
 
+/// The id of the task that waits for this approval, of itself or of its price.
+pub fn held_by(sql: &Connection, agent: &Agent, approval: &str) -> Result<Option<String>> {
+    let select = "SELECT id FROM tasks INDEXED BY active_tasks
+        WHERE identity = ?1 AND (stage = 'held' AND approval = ?2 OR stage = 'unpaid' AND machine ->> '$.side.requester.purchase.asked[1]' = ?2)";
+    one(sql, select, [agent.name(), approval], |row| row.get(0))
+}
+
 /// Up to `limit` tasks with a number below `before`, the newest first.
 pub fn newest(sql: &Connection, agent: &Agent, before: i64, limit: u32) -> Result<Vec<Snapshot>> {
     let tail = "INDEXED BY tasks_in_order WHERE identity = ? AND number < ? ORDER BY number DESC LIMIT ?";

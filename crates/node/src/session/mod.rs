@@ -1,7 +1,7 @@
 //! What an agent may do through the node: hire within its policy, and look at its own tasks. Nothing here
 //! grants anything.
 
-mod exchange;
+mod followed;
 
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ use proxenos_proto::identity::AgentId;
 use proxenos_proto::money::Usd;
 use proxenos_proto::name::RunId;
 use proxenos_proto::wire::{Body, Part, Role, State};
-use proxenos_proto::{Because, Reason, Result};
+use proxenos_proto::{Because, Error, Reason, Result};
 
-use crate::driver::Live;
+pub use self::followed::Followed;
 use crate::events::Record;
 use crate::request::{Origin, Sent};
-use crate::tables::tasks::{self, Snapshot};
-use crate::tables::{expiry, from_json, one, to_json};
-use crate::{Agent, Dossier, Found, Node, Purse, Request};
+use crate::tables::grants::{self, Grant};
+use crate::tables::{expiry, tasks};
+use crate::{Agent, Dossier, Found, Node, Purse, Request, locked};
 
 /// One caller's way to the node. Clones are cheap.
 #[derive(Clone)]
@@ -62,30 +62,12 @@ pub struct Listed {
     pub total: u64,
 }
 
-/// A task that is being watched. It shows only what is on disk.
-pub struct Followed {
-    node: Arc<Node>,
-    id: Id,
-    role: Role,
-    live: Arc<Live>,
-}
-
 impl Agent {
     /// Stores whom `run` may hire, what it may pay and how much it may send, for the node to apply while it lasts.
     pub async fn grant(&self, run: RunId, policy: &Policy) -> Result<()> {
-        let (to, room) = (to_json(&policy.hires())?, policy.sandbox.disk_mb << 20);
-        let purse = to_json(&Purse::of(policy))?;
-        let stored = self.write(move |tx, agent| {
-            tx.execute(
-                "DELETE FROM grants WHERE run NOT IN (SELECT run FROM runs WHERE status = 'running')",
-                [],
-            )?;
-            tx.execute(
-                "INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?, ?)",
-                (run.to_string(), agent.name(), to, room, purse),
-            )
-        });
-        stored.await.map(drop)
+        let grant = Grant { to: policy.hires().to_vec(), purse: Purse::of(policy) };
+        let room = policy.sandbox.disk_mb << 20;
+        self.write(move |tx, agent| grants::save(tx, agent, run, &grant, room)).await
     }
 }
 
@@ -97,19 +79,10 @@ impl Node {
                 let policy = &self.service().policy;
                 (policy.delegation.as_ref().and_then(|delegation| delegation.to.clone()), Purse::of(policy))
             }
-            Some(run) => {
-                let (select, store) =
-                    ("SELECT peers, purse FROM grants WHERE run = ? AND identity = ?", &self.agent.store);
-                let key = (run.to_string(), self.agent.name());
-                match store.read(|sql| one(sql, select, key, |row| <(String, String)>::try_from(row)))? {
-                    Some((to, purse)) if store.is_supervised(run)? => {
-                        (Some(from_json(to)?), from_json(purse)?)
-                    }
-                    _ => {
-                        return Err(Reason::RunNotActive.error(format!("run {run} is not one that may hire")));
-                    }
-                }
-            }
+            Some(run) => match self.agent.store.read(|sql| grants::of(sql, &self.agent, run))? {
+                Some(Grant { to, purse }) if self.agent.store.is_supervised(run)? => (Some(to), purse),
+                _ => return Err(Reason::RunNotActive.error(format!("run {run} is not one that may hire"))),
+            },
         };
         // An agent trusts itself, so hiring it would open its private skills to the sandbox.
         let is_us = |peer: &String| self.agent.resolve(peer) == Ok(self.agent.id());
@@ -183,6 +156,20 @@ impl Session {
         detached(async move { node.send_from(origin, request).await }).await
     }
 
+    /// Sends `body` as a new task, unless `key` or a lost connection shows it to be a repeat.
+    pub async fn ask(&self, peer: AgentId, body: Body, key: String, max_price: Option<Usd>) -> Result<Sent> {
+        self.check(peer, body.parts()).await?;
+        let (node, origin) = (self.node.clone(), self.origin(true, max_price));
+        detached(async move { node.send_body(origin, peer, body, Some(key)).await }).await
+    }
+
+    /// Adds a message to a task that it sent, unless its id or a lost connection shows it to be a repeat.
+    pub async fn follow_up(&self, task: &Followed, body: Body) -> Result<Sent> {
+        self.check(task.peer(), body.parts()).await?;
+        let (node, head) = (self.node.clone(), task.live.head.clone());
+        detached(async move { node.follow_up(head, body).await }).await
+    }
+
     /// Pays the price of one of its tasks, if the policy would have but for the caller's own limit.
     pub async fn pay(&self, task: &Followed) -> Result<()> {
         self.check(task.peer(), []).await?;
@@ -192,7 +179,7 @@ impl Session {
 
     /// Adds a message, a status or a cancel to one of its tasks. Dropping the future does not stop that.
     pub async fn say(&self, task: &Followed, body: Body) -> Result<()> {
-        let (node, id, role) = (self.node.clone(), task.id, task.role);
+        let (node, id, role) = (self.node.clone(), task.id(), task.role());
         if role == Role::Requester && !body.is_bare_cancel() {
             self.check(task.peer(), body.parts()).await?;
         }
@@ -214,7 +201,7 @@ impl Session {
         {
             return Err(missing());
         }
-        Ok(Followed { node: self.node.clone(), id, role: stored.head.role, live: self.node.take_up(stored) })
+        Ok(Followed { node: self.node.clone(), live: self.node.take_up(stored) })
     }
 
     /// A page of its tasks.
@@ -243,63 +230,13 @@ impl Session {
         Some(self.to.as_ref()?.iter().filter_map(|peer| self.agent().resolve(peer).ok()).collect())
     }
 
-    async fn refuse(&self, peer: AgentId, error: proxenos_proto::Error) -> proxenos_proto::Error {
-        if crate::locked(&self.node.meter).may_record(Timestamp::now()) {
+    async fn refuse(&self, peer: AgentId, error: Error) -> Error {
+        if locked(&self.node.meter).may_record(Timestamp::now()) {
             let (run, record) = (self.run, Record::DelegationBlocked { peer, reason: error.reason });
             // A refusal stands even if the journal cannot take it.
             let _ = self.agent().write(move |tx, agent| tx.append(&agent.identity, run, &record)).await;
         }
         error
-    }
-}
-
-impl Followed {
-    /// The task's id.
-    pub fn id(&self) -> Id {
-        self.id
-    }
-
-    /// Our side.
-    pub fn role(&self) -> Role {
-        self.role
-    }
-
-    /// The other side.
-    pub fn peer(&self) -> AgentId {
-        self.live.head.peer
-    }
-
-    /// Where it is.
-    pub fn state(&self) -> State {
-        self.live.task().state()
-    }
-
-    /// The task as it is now.
-    pub fn dossier(&self) -> Result<Dossier> {
-        let (agent, task) =
-            (&self.node.agent, Snapshot { head: self.live.head.clone(), task: self.live.task() });
-        agent.store.read(|sql| Dossier::whole(sql, agent, task))
-    }
-
-    /// Returns once the task has ended or waits for us, with all of its files here.
-    pub async fn settled(&self) {
-        self.live.until(|task| task.is_settled()).await;
-    }
-
-    /// Returns once no price waits to be approved.
-    pub async fn decided(&self) {
-        self.live.until(|task| task.unpaid().is_none()).await;
-    }
-
-    /// Returns once it has ended, with all of its files here.
-    pub async fn ended(&self) {
-        self.live.until(|task| task.is_settled() && task.facts.state.is_final()).await;
-    }
-
-    /// Returns once the task has changed since `seen`, and brings that up to date. Only new entries are read.
-    pub async fn advance(&self, seen: &mut Dossier) -> Result<()> {
-        let task = self.live.until(|task| task.version > seen.version()).await;
-        self.node.agent.store.read(|sql| seen.advance(sql, task))
     }
 }
 
@@ -317,6 +254,6 @@ fn matches(contact: &Contact, query: &str) -> bool {
     query.split_whitespace().all(|word| text.contains(word))
 }
 
-fn not_allowed(peer: &str) -> proxenos_proto::Error {
+fn not_allowed(peer: &str) -> Error {
     Reason::PeerNotAllowed.error(format!("the policy does not let this agent hire `{peer}`"))
 }
