@@ -298,7 +298,8 @@ fn a_result_is_not_paid_for_until_a_hub_has_its_files() {
     meddler.cut(|call| call.starts_with("PUT /v1/files"));
     let task = alice.post(&bob, "--max-price 1 a");
     bob.sees(&task, "state", "completed");
-    assert!(comes_true(|| bob.proxenos("status --json").json()["stuck"] != json!([])));
+    assert!(comes_true(|| bob.proxenos("status --json").json()["stuck"][0]["task"] == task));
+    assert_eq!(bob.proxenos("status --json").json()["stuck"][0]["error"]["reason"], "hub_unreachable");
     assert_eq!(money(&alice), "0.95 0.05 0.00 0.05");
     meddler.cut(|_| false);
     assert_eq!(alice.wait(&task, 0)["paid_usd"], "0.05");

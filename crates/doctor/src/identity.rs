@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use proxenos_net::Dialer;
 use proxenos_node::control::{Client, Place};
-use proxenos_node::{Agent, Fork, Status};
+use proxenos_node::{Agent, Fork, Status, Stuck};
 use proxenos_proto::text::counted;
 use proxenos_proto::{Error, Reason, Result};
 use proxenos_run::Caller;
@@ -96,7 +96,7 @@ fn outbox(agent: &Agent, status: Option<Status>) -> Result<Vec<Finding>> {
         )),
         (Some(_), Some(_)) => Check::Outbox.ok(format!("the node is sending {tasks}")),
     };
-    let stuck = status.into_iter().flat_map(|status| status.stuck).map(|(task, error)| {
+    let stuck = status.into_iter().flat_map(|status| status.stuck).map(|Stuck { task, error }| {
         Check::Outbox.warn(Error { message: format!("task {task} is stuck: {}", error.message), ..error })
     });
     let stuck: Vec<_> = stuck.collect();

@@ -57,7 +57,7 @@ pub use files::Files;
 pub use gap::Resumed;
 pub use listener::ListenerStatus;
 pub use machine::{Delivery, ReceiptCheck, Standing};
-pub use node::{HubStatus, Node, Status};
+pub use node::{HubStatus, Node, Status, Stuck};
 pub use payment::Purse;
 pub use peers::Peer;
 pub use pins::Fork;

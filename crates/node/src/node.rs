@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use proxenos_policy::InboundPolicy;
-use proxenos_proto::Result;
 use proxenos_proto::bytes::Id;
 use proxenos_proto::identity::AgentId;
 use proxenos_proto::key::DidKey;
 use proxenos_proto::url::Url;
 use proxenos_proto::wire::{Day, ExpandedKey, Grant};
+use proxenos_proto::{Error, Result};
 use proxenos_run::skill::{Spare, Workspace};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -78,7 +78,7 @@ pub struct Status {
     /// The skills that it serves.
     pub skills: Vec<String>,
     /// Why it cannot run one of them, such as a credential that it was started without.
-    pub fault: Option<proxenos_proto::Error>,
+    pub fault: Option<Error>,
     /// Its hubs.
     pub hubs: Vec<HubStatus>,
     /// The peers that it has an address for, each under its own id.
@@ -90,7 +90,16 @@ pub struct Status {
     /// The tasks with something that no hub has taken yet.
     pub outbox: usize,
     /// Some of the tasks that cannot move on, with the cause.
-    pub stuck: Vec<(Id, proxenos_proto::Error)>,
+    pub stuck: Vec<Stuck>,
+}
+
+/// A task that cannot move on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stuck {
+    /// Its id.
+    pub task: Id,
+    /// Why not.
+    pub error: Error,
 }
 
 /// How a node stands with one hub.
@@ -105,7 +114,7 @@ pub struct HubStatus {
     /// Whether it has our latest card and keys.
     pub published: bool,
     /// Why not.
-    pub error: Option<proxenos_proto::Error>,
+    pub error: Option<Error>,
 }
 
 impl Node {
@@ -177,7 +186,7 @@ impl Node {
         let count = |counts: fn(&Task) -> bool| {
             locked(&self.live).values().filter(|live| counts(&live.task())).count()
         };
-        let obstacle = |live: &Arc<Live>| Some((live.head.id, live.obstacle()?));
+        let obstacle = |live: &Arc<Live>| Some(Stuck { task: live.head.id, error: live.obstacle()? });
         let stuck = locked(&self.live).values().filter_map(obstacle).take(STUCK_SHOWN).collect();
         let (all, is_direct) =
             (self.all_links(), |link: &&Arc<Link>| matches!(link.way.kind, Kind::Direct(_)));

@@ -33,8 +33,8 @@ pub struct Peer {
 impl Agent {
     /// The peers that have a name, a standing or a fork.
     pub fn peers(&self) -> Result<Vec<Peer>> {
-        let select = "SELECT peer, name, standing, disputed, address FROM peers
-            WHERE identity = ? AND (name NOT NULL OR standing != 'stranger' OR disputed) ORDER BY name, peer";
+        let select = "SELECT peer, name, standing, is_forked, address FROM peers
+            WHERE identity = ? AND (name NOT NULL OR standing != 'stranger' OR is_forked) ORDER BY name, peer";
         self.store.read(|sql| all(sql, select, [self.name()], read))
     }
 
@@ -116,7 +116,7 @@ impl Agent {
 
 /// The operator's word on `id`. An agent trusts itself.
 pub fn get(sql: &Connection, agent: &Agent, id: AgentId) -> Result<Peer> {
-    let select = "SELECT peer, name, standing, disputed, address FROM peers WHERE identity = ? AND peer = ?";
+    let select = "SELECT peer, name, standing, is_forked, address FROM peers WHERE identity = ? AND peer = ?";
     let peer = one(sql, select, (agent.name(), id.to_string()), read)?;
     let peer =
         peer.unwrap_or(Peer { id, name: None, standing: Standing::Stranger, address: None, forked: false });

@@ -170,7 +170,7 @@ fn note_fork(tx: &mut Tx, agent: &Agent, pinned: &History, shown: &History) -> R
         Some(_) if is_disputed => Ok(()),
         _ => {
             peers::set(tx, agent, peer, "rival", &to_json(shown)?)?;
-            peers::set(tx, agent, peer, "disputed", &true)?;
+            peers::set(tx, agent, peer, "is_forked", &true)?;
             let (pinned, rival) = (pinned.fingerprint(), shown.fingerprint());
             agent.record(tx, &Record::HistoryForked { peer, pinned, rival }).map(drop)
         }
@@ -184,7 +184,7 @@ fn settle(tx: &mut Tx, agent: &Agent, peer: AgentId, chosen: Hash) -> Result<Vec
             Reason::HistoryForked.error(format!("neither key history of {peer} has this fingerprint"));
         return Err(error.hint("Have its owner send you a task, and compare again."));
     }
-    peers::set(tx, agent, peer, "disputed", &false)?;
+    peers::set(tx, agent, peer, "is_forked", &false)?;
     agent.record(tx, &Record::ForkSettled { peer, pinned: chosen })?;
     if chosen == pinned.fingerprint() {
         return Ok(Vec::new());

@@ -15,16 +15,16 @@ CREATE TABLE hubs (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE peers (
-    identity TEXT NOT NULL,
-    peer     TEXT NOT NULL,
-    name     TEXT,
-    address  TEXT,                      -- of its listener, as the operator gave it
-    standing TEXT NOT NULL DEFAULT 'stranger',
-    horizon  INTEGER NOT NULL DEFAULT 0,
-    history  TEXT,                      -- pinned: only an extension replaces it
-    rival    TEXT,                      -- a history that forks from the pinned one
-    disputed INTEGER NOT NULL DEFAULT 0,-- until the operator has chosen between the two
-    pass     TEXT,
+    identity  TEXT NOT NULL,
+    peer      TEXT NOT NULL,
+    name      TEXT,
+    address   TEXT,                       -- of its listener, as the operator gave it
+    standing  TEXT NOT NULL DEFAULT 'stranger',
+    horizon   INTEGER NOT NULL DEFAULT 0,
+    history   TEXT,                       -- pinned: only an extension replaces it
+    rival     TEXT,                       -- a history that forks from the pinned one
+    is_forked INTEGER NOT NULL DEFAULT 0, -- until the operator has chosen between the two
+    pass      TEXT,
     UNIQUE (identity, peer)
 ) STRICT;
 

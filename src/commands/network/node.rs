@@ -1,7 +1,7 @@
 //! `up`, `down` and `status`.
 
 use proxenos_node::control::{Client, Place, Seat, Server};
-use proxenos_node::{Agent, Fork, HubStatus, ListenerStatus, Service, Setup, Status, Twin};
+use proxenos_node::{Agent, Fork, HubStatus, ListenerStatus, Service, Setup, Status, Stuck, Twin};
 use proxenos_policy::Skill;
 use proxenos_proto::{Because, Reason, Result};
 use proxenos_telemetry::Export;
@@ -96,7 +96,9 @@ pub fn status(context: &Context) -> Result<()> {
     let fault = status.as_ref().and_then(|status| status.fault.as_ref());
     rows.extend(fault.map(|error| ("fault", format!("{error} [{}]", error.reason))));
     let stuck = status.iter().flat_map(|status| &status.stuck);
-    rows.extend(stuck.map(|(task, error)| ("stuck", format!("task {task}: {error} [{}]", error.reason))));
+    rows.extend(
+        stuck.map(|Stuck { task, error }| ("stuck", format!("task {task}: {error} [{}]", error.reason))),
+    );
     rows.extend(agent.forks()?.into_iter().map(|Fork { peer, pinned, rival }| {
         let advice = "Ask its owner, and run `proxenos peers pin` [history_forked]";
         ("fork", format!("{peer} has two key histories: {pinned} (pinned) and {rival}. {advice}"))

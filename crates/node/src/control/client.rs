@@ -36,7 +36,7 @@ impl Client {
 
     /// How the node is doing: now, or once its hubs have its card or have failed to take it.
     pub fn status(&mut self, once_published: bool) -> Result<Status> {
-        match self.call(&Command::Status(once_published))? {
+        match self.call(&Command::Status { once_published })? {
             Answer::Status(status) => Ok(status),
             _ => Err(lost()),
         }
@@ -44,28 +44,28 @@ impl Client {
 
     /// Has it serve `setup`. Its skills get their credentials from `variables`.
     pub fn configure(&mut self, setup: Option<Setup>, variables: Vec<(OsString, OsString)>) -> Result<()> {
-        self.call(&Command::Configure(setup, variables)).map(drop)
+        self.call(&Command::Configure { setup, variables }).map(drop)
     }
 
     /// Tells the node at `place`, if it runs, that hubs, peers or approvals have changed.
     pub fn refresh(place: &Place) -> Result<()> {
-        Client::connect(place)?.map_or(Ok(()), |mut client| client.call(&Command::Refresh).map(drop))
+        Client::connect(place)?.map_or(Ok(()), |mut client| client.call(&Command::Refresh {}).map(drop))
     }
 
     /// Has it get the proof for the receipt of `task` from the provider.
     pub fn prove(&mut self, task: Id) -> Result<()> {
-        self.call(&Command::Prove(task)).map(drop)
+        self.call(&Command::Prove { task }).map(drop)
     }
 
     /// Settles a fork of `peer`, for the history with the fingerprint `chosen`.
     pub fn pin(&mut self, peer: AgentId, chosen: Hash) -> Result<()> {
-        self.call(&Command::Pin(peer, chosen)).map(drop)
+        self.call(&Command::Pin { peer, chosen }).map(drop)
     }
 
     /// Ends it, and returns once its process has let go of the home. With `only_on_demand`, a node that the
     /// operator brought up stays, and the error is `AlreadyExists`.
     pub fn down(&mut self, only_on_demand: bool) -> Result<()> {
-        self.call(&Command::Down(only_on_demand))?;
+        self.call(&Command::Down { only_on_demand })?;
         self.0.read(&mut [0]).map(drop).because(Reason::NodeUnavailable, "the node has not ended")
     }
 
@@ -79,7 +79,7 @@ impl Client {
 
     /// Adds an entry of ours to a task.
     pub fn say(&mut self, id: Id, role: Role, body: Body) -> Result<()> {
-        self.call(&Command::Say(id, role, body.into())).map(drop)
+        self.call(&Command::Say { task: id, role, body: body.into() }).map(drop)
     }
 
     /// Waits until the task has ended or, unless `until_end`, waits for us. At `deadline` it just returns.
@@ -91,7 +91,7 @@ impl Client {
         deadline: Option<Instant>,
         mut tell: impl FnMut(Update),
     ) -> Result<()> {
-        self.write(&Command::Wait(id, role, until_end))?;
+        self.write(&Command::Wait { task: id, role, until_end })?;
         while let Some(Answer::Update(update)) = self.read(deadline)? {
             tell(update);
         }

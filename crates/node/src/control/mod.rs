@@ -23,24 +23,42 @@ use crate::{Request, Setup, Status, Update};
 /// The size of the largest line: a message or an Agentfile, escaped.
 const MAX_LINE: u64 = 32 << 20;
 
+/// A command may be of a later version than the node, so each has named fields, which can be added to.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Command {
-    /// Waits until the card is published, if the flag is set.
-    Status(bool),
+    Status {
+        once_published: bool,
+    },
     /// The variables are for skills. They are kept in memory only.
-    Configure(Option<Setup>, Vec<(OsString, OsString)>),
-    Refresh,
-    /// Asks this task's provider for the proof of its receipt.
-    Prove(Id),
-    /// Settles a fork of this peer, for the history with this fingerprint.
-    Pin(AgentId, Hash),
-    /// With the flag set, only a node that was started on demand ends.
-    Down(bool),
+    Configure {
+        setup: Option<Setup>,
+        variables: Vec<(OsString, OsString)>,
+    },
+    Refresh {},
+    /// Asks the task's provider for the proof of its receipt.
+    Prove {
+        task: Id,
+    },
+    /// Settles a fork, for the history with the fingerprint `chosen`.
+    Pin {
+        peer: AgentId,
+        chosen: Hash,
+    },
+    Down {
+        only_on_demand: bool,
+    },
     Send(Box<Request>),
-    Say(Id, Role, Box<Body>),
-    /// Waits past the requester's turn, if the flag is set.
-    Wait(Id, Role, bool),
+    Say {
+        task: Id,
+        role: Role,
+        body: Box<Body>,
+    },
+    Wait {
+        task: Id,
+        role: Role,
+        until_end: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -90,8 +90,8 @@ impl Server {
                     Reason::NodeUnavailable.error(format!("the node cannot read the command: {cause}"));
                 error.hint("If it is of an older version, end its process and run `proxenos up`.")
             });
-            let is_wait = matches!(command, Ok(Command::Wait(..)));
-            let is_down = matches!(command, Ok(Command::Down(_)));
+            let is_wait = matches!(command, Ok(Command::Wait { .. }));
+            let is_down = matches!(command, Ok(Command::Down { .. }));
             let (tell, mut updates) = watch::channel(Update::default());
             let relay = async {
                 loop {
@@ -121,28 +121,28 @@ impl Server {
     async fn obey(&self, command: Command, tell: &watch::Sender<Update>) -> Result<Answer> {
         let node = &self.node;
         match command {
-            Command::Status(once_published) => {
+            Command::Status { once_published } => {
                 if once_published {
                     let _ = timeout(PUBLISHING_TIME, node.published()).await;
                 }
                 return Ok(Answer::Status(node.status()));
             }
-            Command::Configure(setup, variables) => {
+            Command::Configure { setup, variables } => {
                 let variables = variables.into_iter().collect();
                 let caller = Caller { variables, ..node.service().caller.clone() };
                 node.configure(Service::new(setup, caller)?).await?;
                 self.is_on_demand.send_replace(false);
             }
-            Command::Refresh => node.refresh()?,
-            Command::Prove(task) => Box::pin(node.fetch_proof(task)).await?,
-            Command::Pin(peer, chosen) => node.settle_fork(peer, chosen).await?,
-            Command::Down(only_on_demand) if only_on_demand && !*self.is_on_demand.borrow() => {
+            Command::Refresh {} => node.refresh()?,
+            Command::Prove { task } => Box::pin(node.fetch_proof(task)).await?,
+            Command::Pin { peer, chosen } => node.settle_fork(peer, chosen).await?,
+            Command::Down { only_on_demand } if only_on_demand && !*self.is_on_demand.borrow() => {
                 return Err(Reason::AlreadyExists.error("the node is already up"));
             }
-            Command::Down(_) => self.told_to_end.notify_one(),
+            Command::Down { .. } => self.told_to_end.notify_one(),
             Command::Send(request) => return node.send(*request).await.map(Answer::Task),
-            Command::Say(id, role, body) => node.say(id, role, *body).await?,
-            Command::Wait(id, role, until_end) => node.wait(id, role, until_end, tell).await?,
+            Command::Say { task, role, body } => node.say(task, role, *body).await?,
+            Command::Wait { task, role, until_end } => node.wait(task, role, until_end, tell).await?,
         }
         Ok(Answer::Done)
     }
