@@ -124,6 +124,21 @@ fn a_client_accepts_or_declines_a_price_above_its_own_limit_and_never_signs() {
 }
 
 #[test]
+fn of_the_limits_in_a_message_and_in_its_request_the_lower_holds() {
+    let world = World::new();
+    let hub = Hub::open(&world);
+    let (mut alice, bob) = market(&hub);
+    alice.serve(AUTO);
+    let door = Door::open(&alice, &bob);
+    for (of_message, of_request) in [("9", "0.04"), ("0.04", "9")] {
+        let mut request = limited(of_message);
+        request["metadata"] = json!({ "proxenos.max_price_usd": of_request });
+        assert_eq!(stated(&door.send(&request)), WAITS);
+    }
+    assert_eq!(money(&alice), "1.00 0.00 0.00 0.00");
+}
+
+#[test]
 fn above_the_policys_limit_a_client_is_told_the_price_and_must_wait_for_a_person() {
     let (world, webhook) = (World::new(), Webhook::new());
     let hub = Hub::open(&world);

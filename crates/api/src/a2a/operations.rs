@@ -127,7 +127,8 @@ impl Endpoint {
             return Err(Refusal::new(ErrorKind::ContentTypeNotSupported, error));
         }
         let (context, answer) = (message.context_id.clone(), Answer::of(&message.metadata)?);
-        let max_price = x402::take_limit(&mut message.metadata)?.or(x402::take_limit(&mut metadata)?);
+        let limits = [x402::take_limit(&mut message.metadata)?, x402::take_limit(&mut metadata)?];
+        let max_price = limits.into_iter().flatten().min();
         let Some(id) = &message.task_id else {
             if answer.is_some() {
                 return Err(Refusal::invalid("the answer to a price needs the taskId"));
