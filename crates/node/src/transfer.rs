@@ -121,8 +121,15 @@ impl Node {
         if !self.agent.files.has_any(head) {
             return locked(&self.meter).release_files(head.number, are_kept);
         }
-        let ours = self.blobs(head, head.role, 1..=task.exchange.written).unwrap_or_default();
-        let theirs = self.blobs(head, head.role.other(), 1..=task.exchange.read).unwrap_or_default();
+        let ours = self.blobs(head, head.role, 1..=task.exchange.written);
+        let theirs = self.blobs(head, head.role.other(), 1..=task.exchange.read);
+        let (ours, theirs) = match (ours, theirs) {
+            (Ok(ours), Ok(theirs)) => (ours, theirs),
+            // A result that the requester has yet to get may be among them.
+            (Err(error), _) | (_, Err(error)) => {
+                return (self.log)(&format!("task {}: its files are kept: {error}", head.id));
+            }
+        };
         theirs.iter().filter(|blob| !are_kept || !blob.is_whole()).for_each(Blob::remove);
         if !ours.is_empty() && self.may_be_asked_again(head, task) {
             return;

@@ -36,6 +36,8 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head. It is also how long an idle connection is kept.
 const HEAD_TIME: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_secs(2);
+/// How long a command waits for the node to tell its port.
+const PORT_TIME: Duration = Duration::from_secs(60);
 
 /// The open port. Dropping this closes it, with all of its connections.
 pub struct Listening {
@@ -54,6 +56,7 @@ enum PortAnswer {
 pub fn listening_port(place: &Place) -> Result<u16> {
     let ask = || -> io::Result<PortAnswer> {
         let (mut socket, mut response) = (place.connect_as_agent()?, String::new());
+        socket.set_read_timeout(Some(PORT_TIME))?;
         socket.write_all(format!("GET {PORT_PATH} HTTP/1.0\r\n\r\n").as_bytes())?;
         socket.read_to_string(&mut response)?;
         Ok(serde_json::from_str(response.split_once("\r\n\r\n").unwrap_or_default().1)?)

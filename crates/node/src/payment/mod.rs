@@ -29,7 +29,8 @@ impl Node {
         let (payee, price) = (self.agent.id(), skill.price?);
         let (up, down): (Vec<_>, Vec<_>) = self.links().into_iter().partition(|link| link.error().is_none());
         let hubs = if up.is_empty() { down } else { up }.iter().map(|link| link.client.id()).collect();
-        let lifetime = skill.time_limit()?.try_into().ok()?;
+        // Work with no limit would outlast any escrow, so it is quoted for longer than anyone will pay for.
+        let lifetime = skill.time_limit().and_then(|limit| limit.try_into().ok()).unwrap_or(LIFETIME);
         (payer != payee).then(|| Sale::new(task, payer, Quote { payee, price, lifetime, hubs }))
     }
 
