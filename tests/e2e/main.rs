@@ -45,6 +45,7 @@ mod every_backend;
 mod failover;
 mod federation;
 mod files;
+mod fixtures;
 mod git;
 mod git_meanwhile;
 mod git_staged;

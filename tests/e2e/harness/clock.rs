@@ -2,14 +2,17 @@
 
 use std::fs;
 
+use jiff::Timestamp;
+
 use super::{World, have};
 
 /// A world in which [`shift`] moves the time of day for every process, running or not. Uptime stays true.
 pub fn shiftable_world() -> Option<World> {
-    if !have(&["faketime"]) {
-        return None;
-    }
-    let mut world = World::new();
+    have(&["faketime"]).then(|| shiftable(World::new()))
+}
+
+/// Makes `world` such a one.
+pub fn shiftable(mut world: World) -> World {
     let library = world.command("faketime").arg("-m").arg("now").arg("printenv").arg("LD_PRELOAD").ok();
     shift(&world, 0);
     world.variables = vec![
@@ -19,12 +22,21 @@ pub fn shiftable_world() -> Option<World> {
         ("DONT_FAKE_MONOTONIC", "1".into()),
         ("NO_FAKE_STAT", "1".into()),
     ];
-    Some(world)
+    world
 }
 
 /// Puts the world's clock `days` ahead of the true one.
 pub fn shift(world: &World, days: u32) {
+    set_offset(world, i64::from(days) * 24 * 60 * 60);
+}
+
+/// Has the world's clock go on from `time`.
+pub fn set(world: &World, time: Timestamp) {
+    set_offset(world, time.as_second() - Timestamp::now().as_second());
+}
+
+fn set_offset(world: &World, seconds: i64) {
     let next = world.root.join("clock.next");
-    fs::write(&next, format!("+{days}d\n")).unwrap();
+    fs::write(&next, format!("{seconds:+}\n")).unwrap();
     fs::rename(next, world.root.join("clock")).unwrap();
 }

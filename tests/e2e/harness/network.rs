@@ -32,16 +32,20 @@ pub struct Gate {
 
 impl<'a> Hub<'a> {
     pub fn open(world: &'a World) -> Hub<'a> {
-        Hub::open_in(world, "hub")
+        Hub::open_at(world, "127.0.0.1:0")
+    }
+
+    pub fn open_at(world: &'a World, address: &str) -> Hub<'a> {
+        Hub::open_in(world, "hub", address)
     }
 
     /// A second one, whose home is `../other-hub`.
     pub fn another(world: &'a World) -> Hub<'a> {
-        Hub::open_in(world, "other-hub")
+        Hub::open_in(world, "other-hub", "127.0.0.1:0")
     }
 
-    fn open_in(world: &'a World, home: &'static str) -> Hub<'a> {
-        let mut hub = Hub { url: "http://127.0.0.1:0".into(), home, world, process: None };
+    fn open_in(world: &'a World, home: &'static str, address: &str) -> Hub<'a> {
+        let mut hub = Hub { url: format!("http://{address}"), home, world, process: None };
         hub.start();
         hub
     }
@@ -90,9 +94,17 @@ impl<'a> Hub<'a> {
 impl<'a> Party<'a> {
     /// One who has joined no hub.
     pub fn new(world: &'a World, name: &'static str) -> Party<'a> {
+        Party::known_by(world, name, &format!("identity create {name} --json"))
+    }
+
+    /// One whose home is there already.
+    pub fn existing(world: &'a World, name: &'static str) -> Party<'a> {
+        Party::known_by(world, name, "identity show --json")
+    }
+
+    fn known_by(world: &'a World, name: &'static str, words: &str) -> Party<'a> {
         let mut party = Party { id: String::new(), name, world, node: None };
-        party.id =
-            party.proxenos(&format!("identity create {name} --json")).json()["id"].as_str().unwrap().into();
+        party.id = party.proxenos(words).json()["id"].as_str().unwrap().into();
         party
     }
 

@@ -29,8 +29,17 @@ impl World {
         World::of(None)
     }
 
+    /// The same in `/tmp/NAME`, for a state that names its own paths. What was there is removed.
+    pub fn named(name: &str) -> World {
+        let _ = fs::remove_dir_all(Path::new("/tmp").join(name));
+        World::within(tempfile::Builder::new().prefix(name).rand_bytes(0).tempdir_in("/tmp").unwrap(), None)
+    }
+
     pub(super) fn of(uid: Option<u32>) -> World {
-        let directory = tempfile::Builder::new().prefix("proxenos-e2e-").tempdir_in("/tmp").unwrap();
+        World::within(tempfile::Builder::new().prefix("proxenos-e2e-").tempdir_in("/tmp").unwrap(), uid)
+    }
+
+    fn within(directory: TempDir, uid: Option<u32>) -> World {
         let root = directory.path().canonicalize().unwrap();
         let world =
             World { project: root.join("project"), root, uid, variables: Vec::new(), _directory: directory };
