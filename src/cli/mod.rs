@@ -69,16 +69,16 @@ pub enum Command {
     },
     #[command(flatten)]
     Changes(changes::Changes),
-    /// Show what was spent this month, by run, model and tool
+    /// Show what was spent this month, by run, model, tool and hired agent
     Spend,
-    /// List the calls and hosts that wait for a person, with their arguments
+    /// List the calls, hosts, tasks and payments that wait for a person, with their arguments
     Approvals {
         /// Only this one: its id, or the start of it
         id: Option<String>,
     },
-    /// Let a waiting call or connection go ahead
+    /// Let a waiting call, connection, task or payment go ahead
     Approve(Approve),
-    /// Refuse a waiting call, or a host for the rest of its run
+    /// Refuse a waiting call, task or payment, or a host for the rest of its run
     Deny {
         /// Its id, or the start of it
         id: String,

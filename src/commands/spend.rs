@@ -25,7 +25,7 @@ pub fn spend(context: &Context) -> Result<()> {
         let rows = lines
             .iter()
             .take(MAX_ROWS)
-            .map(|line| [line.name.clone(), line.calls.to_string(), line.usd.to_string()]);
+            .map(|line| [line.name.clone(), line.calls.to_string(), line.cost_usd.to_string()]);
         output::listing([heading, "CALLS", "USD"], rows)?;
         if lines.len() > MAX_ROWS {
             output::line(format_args!("and {} cheaper ones, which --json lists", lines.len() - MAX_ROWS))?;

@@ -119,7 +119,10 @@ fn day_and_month_caps_span_runs_and_a_runs_cap_does_not() {
         }
         provider.assert_ledger_equals_bill();
         let spend = world.proxenos("spend --json").json();
-        assert_eq!(spend["models"], json!([{"name": "openai/small", "calls": 2, "usd": spend["day_usd"]}]));
+        assert_eq!(
+            spend["models"],
+            json!([{"name": "openai/small", "calls": 2, "cost_usd": spend["day_usd"]}])
+        );
     });
 }
 

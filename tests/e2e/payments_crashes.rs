@@ -224,7 +224,7 @@ impl<'a> Trade<'a> {
             (completed.len() as u64 * units(PRICE), |usd: &Value| units(usd.as_str().unwrap()));
         let available = |party: &Party| amount(&party.proxenos("balance --json").json()["available_usd"]);
         assert_eq!([units(GRANT) - available(payer), available(provider)], [total; 2]);
-        assert_eq!(amount(&payer.proxenos("spend --json").json()["agents"][0]["usd"]), total);
+        assert_eq!(amount(&payer.proxenos("spend --json").json()["agents"][0]["cost_usd"]), total);
         completed.len()
     }
 }

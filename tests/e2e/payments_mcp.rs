@@ -109,7 +109,7 @@ fn the_hold_outlasts_the_run_and_is_booked_to_it() {
         assert_eq!(alice.wait(id(&task), 0)["paid_usd"], "0.25");
         comes_to(&alice, "0.75 0.00 0.25 0.00");
         let booked = &alice.proxenos("spend --json").json()["runs"][0];
-        assert_eq!((&booked["name"], &booked["usd"]), (&run, &json!("0.25")));
+        assert_eq!((&booked["name"], &booked["cost_usd"]), (&run, &json!("0.25")));
     });
 }
 

@@ -38,7 +38,7 @@ pub struct Line {
     /// The number of calls.
     pub calls: u64,
     /// Their cost.
-    pub usd: Usd,
+    pub cost_usd: Usd,
 }
 
 impl Statement {
@@ -80,7 +80,7 @@ fn lines(
         (*calls, *usd) = (*calls + row.get::<_, u64>(1)?, usd.saturating_add(amount(row, 2)?));
     }
     let mut lines: Vec<_> =
-        totals.into_iter().map(|(name, (calls, usd))| Line { name, calls, usd }).collect();
-    lines.sort_by_key(|line| std::cmp::Reverse(line.usd));
+        totals.into_iter().map(|(name, (calls, cost_usd))| Line { name, calls, cost_usd }).collect();
+    lines.sort_by_key(|line| std::cmp::Reverse(line.cost_usd));
     Ok(lines)
 }

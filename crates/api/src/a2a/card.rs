@@ -61,7 +61,7 @@ pub fn signed(session: &Session, contact: &Contact, url: &str, is_extended: bool
     let mut extensions = Vec::new();
     if is_extended {
         let prices: Vec<_> =
-            skills().map(|skill| json!({ "skill": skill.id, "usd": skill.price_usd })).collect();
+            skills().map(|skill| json!({ "skill": skill.id, "price_usd": skill.price_usd })).collect();
         let params = json!({ "id": profile.agent, "key": contact.history.key(), "prices": prices });
         extensions.push(json!({ "uri": PEER_EXTENSION, "params": params }));
     }

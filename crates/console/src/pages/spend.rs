@@ -143,7 +143,7 @@ fn breakdown(visit: &Visit, identity: &IdentityInfo, statement: &Statement) -> M
 fn dearest(title: &str, column: &str, lines: &[Line], name: impl Fn(&str) -> Markup) -> Markup {
     let row = |line: &Line| Row {
         key: line.name.clone(),
-        cells: [name(&line.name), html! { (count(line.calls)) }, usd(line.usd)],
+        cells: [name(&line.name), html! { (count(line.calls)) }, usd(line.cost_usd)],
     };
     let aside = if lines.len() > SHOWN {
         format!("The dearest {SHOWN} of {}", count(lines.len() as u64))
