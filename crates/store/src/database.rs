@@ -3,6 +3,7 @@
 //! Nothing here may open the database or its `-shm` file, because closing any descriptor of a file drops
 //! all of the process's POSIX locks on it. SQLite takes none on the WAL.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -25,8 +26,9 @@ const SHORT_WAL_PAGES: i64 = 100;
 /// What a store's readers, writer and syncer share.
 pub struct Database {
     pub home: PathBuf,
-    /// Taken for one read or one batch, so a second is opened only when two overlap.
-    idle: Mutex<Vec<Connection>>,
+    /// Taken for one read or one batch, so a second is opened only when two overlap. The writer keeps to the
+    /// front and readers to the back, since a connection drops its page cache whenever another has written.
+    idle: Mutex<VecDeque<Connection>>,
     wal: File,
     /// After a failed sync the kernel may have dropped the data, and a later sync would not say so.
     poison: OnceLock<Error>,
@@ -38,16 +40,29 @@ impl Database {
         let mut sql = connect(&home).because(Reason::StoreUnavailable, &attempt)?;
         schema::migrate(&mut sql, &home)?;
         let wal = File::open(home.join(WAL_FILE)).because(Reason::StoreUnavailable, &attempt)?;
-        Ok(Database { home, idle: Mutex::new(vec![sql]), wal, poison: OnceLock::new() })
+        Ok(Database { home, idle: Mutex::new([sql].into()), wal, poison: OnceLock::new() })
     }
 
     pub fn with_connection<T>(&self, job: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-        let idle = locked(&self.idle).pop();
+        self.lend(VecDeque::pop_back, VecDeque::push_back, job)
+    }
+
+    pub fn with_writers_connection<T>(&self, job: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        self.lend(VecDeque::pop_front, VecDeque::push_front, job)
+    }
+
+    fn lend<T>(
+        &self,
+        take: fn(&mut VecDeque<Connection>) -> Option<Connection>,
+        put_back: fn(&mut VecDeque<Connection>, Connection),
+        job: impl FnOnce(&mut Connection) -> Result<T>,
+    ) -> Result<T> {
+        let idle = take(&mut locked(&self.idle));
         let mut sql = idle.map_or_else(|| connect(&self.home), Ok).map_err(sql_error)?;
         let outcome = job(&mut sql);
         // One that could not roll back still holds SQLite's locks.
         if sql.is_autocommit() {
-            locked(&self.idle).push(sql);
+            put_back(&mut locked(&self.idle), sql);
         }
         outcome
     }

@@ -75,7 +75,7 @@ fn run(database: &Database, jobs: &Receiver<Job>, syncer: &Sender<Vec<Reply>>) {
         let syncs_first = callers.iter().any(|(durability, _)| *durability == Durability::SyncedFirst);
         let commit = |sql: &mut Connection| commit(sql, &database.home, &mut tips, work);
         let write = |sql: &mut Connection| if syncs_first { syncing_first(sql, commit) } else { commit(sql) };
-        let outcomes = match lock.and_then(|_lock| database.with_connection(write)) {
+        let outcomes = match lock.and_then(|_lock| database.with_writers_connection(write)) {
             Ok(outcomes) => outcomes,
             Err(error) => {
                 callers.into_iter().for_each(|(_, reply)| reply.send(Err(error.clone())));
