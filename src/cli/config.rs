@@ -5,6 +5,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use proxenos_store::settings::Key;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Config {
     /// Print a setting, or all of them
     Get {

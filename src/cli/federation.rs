@@ -9,6 +9,7 @@ use proxenos_proto::url::Url;
 use super::credit::Amount;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum PeerAction {
     /// Federate with a hub, whose operator must do the same; or change a peer's URL and limit
     Add {

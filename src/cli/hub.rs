@@ -23,6 +23,7 @@ pub struct Hub {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum HubAction {
     /// Serve a hub, until SIGTERM or Ctrl-C
     Serve(Box<Serve>),

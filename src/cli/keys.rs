@@ -8,6 +8,7 @@ use proxenos_proto::url::Url;
 use crate::passphrase::Source;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Keys {
     /// Move the recovery seed out of the home, into a file under a passphrase
     Protect {

@@ -85,8 +85,12 @@ fn the_manual_names_every_command_and_flag() {
     // Every other piece between backticks is code.
     let code = manual.split('`').skip(1).step_by(2);
     let named: Vec<_> = code.flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '-')).collect();
-    let mut missing = Vec::new();
-    words(&Cli::command(), &mut missing);
+    let (mut grammar, mut missing) = (Cli::command(), Vec::new());
+    // A subcommand has no flags until then.
+    grammar.build();
+    words(&grammar, &mut missing);
+    assert!(missing.iter().any(|word| word == "--credit-limit"), "the deepest flags were not reached");
+    missing.retain(|word| word != "--help" && word != "--version");
     missing.retain(|word| !named.contains(&word.as_str()));
     assert!(missing.is_empty(), "the manual lacks {missing:?}");
 }

@@ -47,6 +47,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a program in a sandbox
     Run(Box<Run>),
@@ -240,6 +241,7 @@ pub struct Run {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Image {
     /// List the images in the cache
     List,
@@ -253,6 +255,7 @@ pub enum Image {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Vm {
     /// Copy a kernel for guests, and the modules that they need, into the home
     Prepare {
@@ -304,6 +307,7 @@ pub struct Approve {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Hosts {
     /// List them, each with the directory that it holds for
     List,
@@ -315,6 +319,7 @@ pub enum Hosts {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Approver {
     /// Make a key, and print its did:key for `human_gates.approver_pubkey`
     Keygen {
@@ -358,6 +363,7 @@ pub struct Audit {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum AuditAction {
     /// Print the journal and its signed checkpoint, for anyone to verify
     Export,
@@ -392,6 +398,7 @@ pub struct Verify {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Identity {
     /// Make an identity
     Create {

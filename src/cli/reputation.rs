@@ -17,6 +17,7 @@ pub struct Review {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Endorse {
     /// Put an agent on your list, or change its label
     Add {

@@ -15,6 +15,7 @@ use super::reputation::{Endorse, Review};
 use super::seconds;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Network {
     /// Show a whole delegation, on loopback and in a temporary home
     Demo,
@@ -156,6 +157,7 @@ pub struct Waiting {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Task {
     /// List tasks, the newest first
     List {
@@ -225,6 +227,7 @@ impl From<ReplyState> for State {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Receipt {
     /// Print a task's receipt, with all that was said, for anyone to verify
     Export {
@@ -249,6 +252,7 @@ pub enum Receipt {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum A2a {
     /// Print the peer's base URL and its bearer token, which is made on first use
     Url {
@@ -266,6 +270,7 @@ pub enum A2a {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Peers {
     /// List the peers that have a name, or are allowed or denied
     List,

@@ -3,6 +3,7 @@
 use clap::Subcommand;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Telemetry {
     /// Send the records that wait, now. Runs and nodes do so by themselves
     Send {
