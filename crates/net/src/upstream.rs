@@ -1,7 +1,7 @@
 //! An HTTP/1.1 client for one server that the operator has named. It never retries what may have been sent.
 
 use std::future::pending;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -163,23 +163,28 @@ impl Server {
         request
     }
 
-    async fn connect(&self) -> Result<Connection> {
-        match &self.way {
-            Way::Dialled(dialer, target) => self.open(dialer.connect(target).await?).await,
+    /// Boxed, or else each crate that sends a request would get its own copy of TLS and HTTP.
+    fn connect(&self) -> Pin<Box<dyn Future<Output = Result<Connection>> + Send + '_>> {
+        Box::pin(async { self.open(self.stream().await?).await })
+    }
+
+    async fn stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(match &self.way {
+            Way::Dialled(dialer, target) => Box::new(dialer.connect(target).await?),
             Way::Inside(server) => {
                 let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
                 server.send(theirs).because(Reason::UpstreamUnreachable, "it has stopped")?;
-                self.open(ours).await
+                Box::new(ours)
             }
             #[cfg(target_os = "linux")]
             Way::Checked(listener) => match listener.connect().await? {
-                crate::local::Stream::Unix(stream) => self.open(stream).await,
-                crate::local::Stream::Tcp(stream) => self.open(stream).await,
+                crate::local::Stream::Unix(stream) => Box::new(stream),
+                crate::local::Stream::Tcp(stream) => Box::new(stream),
             },
-        }
+        })
     }
 
-    async fn open(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Connection> {
+    async fn open(&self, stream: Box<dyn Stream>) -> Result<Connection> {
         let (stream, tap) = Tap::on(stream);
         let opened = async {
             if self.is_tls {
@@ -218,9 +223,11 @@ impl Server {
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-async fn speak_http(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> Result<SendRequest<Full<Bytes>>, Cause> {
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for S {}
+
+async fn speak_http(stream: impl Stream) -> Result<SendRequest<Full<Bytes>>, Cause> {
     let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(driver);
     Ok(connection)
