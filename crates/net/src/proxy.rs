@@ -43,7 +43,7 @@ impl Proxies {
             unless_exempt: Matcher::builder()
                 .all("http://proxy")
                 .no(value("NO_PROXY").unwrap_or_default())
-                .build(),
+                .build_lossy(),
         }
     }
 
@@ -61,7 +61,8 @@ impl Proxies {
 impl Proxy {
     fn parse(variable: &str, url: &str) -> Result<Proxy> {
         let parse = || {
-            let found = Matcher::builder().all(url).build().intercept(&Uri::from_static("https://any"))?;
+            let matcher = Matcher::builder().all(url).build_strict().ok()?;
+            let found = matcher.intercept(&Uri::from_static("https://any"))?;
             let url = Some(found.uri()).filter(|url| url.scheme_str() == Some("http"))?;
             let address = Target { host: url.host()?.parse().ok()?, port: url.port_u16().unwrap_or(80) };
             Some(Proxy { address, authorization: found.basic_auth().cloned() })
@@ -120,6 +121,14 @@ mod tests {
         let variables = [("https_proxy", "corp.test:3128"), ("NO_PROXY", ".inside.test, 10.0.0.0/8")];
         assert_eq!(proxy_for("api.test:443", &variables), Ok(Some("corp.test:3128".into())));
         for target in ["wiki.inside.test:443", "10.1.1.1:22", "127.0.0.1:443"] {
+            assert_eq!(proxy_for(target, &variables), Ok(None), "{target}");
+        }
+    }
+
+    #[test]
+    fn a_star_in_no_proxy_exempts_names_and_addresses() {
+        let variables = [("HTTPS_PROXY", "corp.test:3128"), ("NO_PROXY", "*")];
+        for target in ["api.test:443", "192.0.2.1:443", "[2001:db8::1]:443"] {
             assert_eq!(proxy_for(target, &variables), Ok(None), "{target}");
         }
     }
