@@ -75,6 +75,7 @@ fn product(digits: &[u8], exponent: i64, price: u64) -> Option<u128> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -120,6 +121,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
         #[test]
         fn it_agrees_with_one_division(usage: u64, places in 0..38_u32, price: u64) {
             let (digits, exponent) = decimal(&format!("{usage}e-{places}")).unwrap();
