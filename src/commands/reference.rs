@@ -1,9 +1,11 @@
 //! `completions` and `man`: the command line's grammar, for shells and for `man`.
 
+use std::io;
 use std::path::Path;
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::Man;
 use proxenos_proto::{Because, Reason, Result};
 
 use crate::cli::Cli;
@@ -17,12 +19,25 @@ pub fn completions(shell: Shell) -> Result<()> {
 }
 
 pub fn man(directory: Option<&Path>) -> Result<()> {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
     match directory {
         Some(directory) => std::fs::create_dir_all(directory)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), directory))
+            .and_then(|()| write_pages(&command, directory))
             .because(Reason::FileUnwritable, format_args!("cannot write to {}", directory.display())),
-        None => clap_mangen::Man::new(Cli::command().disable_help_subcommand(true))
+        None => page(&command)
             .render(&mut Stdout)
             .because(Reason::FileUnwritable, "cannot write to standard output"),
     }
+}
+
+fn write_pages(command: &Command, directory: &Path) -> io::Result<()> {
+    page(command).generate_to(directory)?;
+    let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+    shown.try_for_each(|command| write_pages(command, directory))
+}
+
+/// Left alone, a subcommand's footer would be its own last word.
+fn page(command: &Command) -> Man {
+    Man::new(command.clone()).source(concat!(env!("CARGO_BIN_NAME"), " ", env!("CARGO_PKG_VERSION")))
 }

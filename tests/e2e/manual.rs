@@ -100,7 +100,9 @@ fn each_command_has_a_man_page() {
     assert_has(&page, r"proxenos\-run(1)");
     world.proxenos("man pages/man1").ok();
     assert_eq!(world.read("pages/man1/proxenos.1").trim(), page);
-    assert_has(&world.read("pages/man1/proxenos-hub-peer-add.1"), r"\-\-credit\-limit");
+    let nested = world.read("pages/man1/proxenos-hub-peer-add.1");
+    assert_has(&nested, r"\-\-credit\-limit");
+    assert_has(&nested, concat!("\"proxenos ", env!("CARGO_PKG_VERSION")));
     world.proxenos("man pages/man1/proxenos.1").fails(1, "file_unwritable");
 }
 
