@@ -1,4 +1,4 @@
-# Builds an archive for each processor from a tag, and drafts a release with them.
+# Builds an archive from a tag, and drafts a release with it.
 name: Release
 
 on:
@@ -10,11 +10,8 @@ permissions:
 
 jobs:
   build:
-    strategy:
-      matrix:
-        # The binary needs the glibc that it was built with, or a later one.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
-    runs-on: ${{ matrix.runner }}
+    # The binary needs the glibc that it was built with, or a later one.
+    runs-on: ubuntu-22.04
     steps:
       - uses: actions/checkout@v5
         with:
@@ -24,7 +21,7 @@ jobs:
       - run: .ci/archive target/release/proxenos "$GITHUB_REF_NAME" dist
       - uses: actions/upload-artifact@v5
         with:
-          name: ${{ matrix.runner }}
+          name: archive
           path: dist/*.tar.gz
 
   draft:
