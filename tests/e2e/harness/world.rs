@@ -31,7 +31,7 @@ impl World {
 
     /// The same in `/tmp/NAME`, for a state that names its own paths. What was there is removed.
     pub fn named(name: &str) -> World {
-        let _ = fs::remove_dir_all(Path::new("/tmp").join(name));
+        remove(&Path::new("/tmp").join(name));
         World::within(tempfile::Builder::new().prefix(name).rand_bytes(0).tempdir_in("/tmp").unwrap(), None)
     }
 
@@ -173,4 +173,18 @@ impl World {
 /// By another process, since a file that a forking process has open for writing cannot be executed.
 fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        remove(&self.root);
+    }
+}
+
+/// An overlay leaves a directory of mode 0, which only root can empty as it is.
+fn remove(directory: &Path) {
+    if fs::remove_dir_all(directory).is_err() && directory.exists() {
+        let _ = Command::new("chmod").args(["-Rf", "u+rwX"]).arg(directory).status();
+        let _ = fs::remove_dir_all(directory);
+    }
 }
